@@ -1,0 +1,96 @@
+"""A command-line flag for each sampler setting."""
+
+import argparse
+from typing import Any
+
+NAMES = ("greedy", "random", "top_k", "top_p", "min_p", "beam")
+
+
+def _word(text: str) -> bool | str:
+    """`true` and `false` as booleans; the sampler checks any other word."""
+    return {"true": True, "false": False}.get(text.lower(), text.lower())
+
+
+def _value(kind: Any, metavar: str, about: str) -> dict[str, Any]:
+    return {"type": kind, "metavar": metavar, "help": about}
+
+
+def _switch(values: str, about: str) -> dict[str, Any]:
+    """A flag that means `true` when it has no value."""
+    return _value(_word, f"{{{values}}}", about) | {"nargs": "?", "const": True}
+
+
+SETTINGS: dict[str, dict[str, Any]] = {
+    "seed": _value(int, "N", "makes the draws repeatable"),
+    "temperature": _value(float, "X", "divides the logits; 0 is greedy"),
+    "k": _value(int, "N", "top_k and top_p: keep this many tokens"),
+    "p": _value(float, "X", "top_p and min_p: the threshold"),
+    "top_k": _value(int, "N", "keep this many tokens"),
+    "top_p": _value(float, "X", "keep the likeliest tokens up to this mass"),
+    "min_p": _value(float, "X", "keep tokens this many times as likely as the best"),
+    "typical_p": _value(float, "X", "keep the most typical tokens up to this mass"),
+    "num_beams": _value(int, "N", "beams to keep"),
+    "length_penalty": _value(float, "X", "beams: higher favours longer sequences"),
+    "length_normalization": _value(_word, "{power,gnmt}", "beams: how length counts"),
+    "early_stopping": _switch("true,false,never", "beams: when a search ends"),
+    "batch_beams": _switch("auto,true,false", "one model call for all beams"),
+    "num_return_sequences": _value(int, "N", "sequences to print"),
+    "jit_compile": _switch("auto,true,false", "compile with XLA"),
+    "run_eagerly": _switch("true,false", "run in Python, for debugging"),
+}
+
+# `--sampler top_p --top-p 0.8` can only mean the sampler's own `p`.
+_ALIASES = {
+    "TopKSampler": {"top_k": "k"},
+    "TopPSampler": {"top_p": "p", "top_k": "k"},
+    "MinPSampler": {"min_p": "p"},
+}
+
+
+def flag_name(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
+def add_sampler_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("sampler")
+    group.add_argument(
+        "--sampler",
+        metavar="NAME",
+        help=f"{', '.join(NAMES)} (default: top_k, or the first that takes the flags)",
+    )
+    for setting, options in SETTINGS.items():
+        group.add_argument(flag_name(setting), **options)
+
+
+def make_sampler(args: argparse.Namespace) -> Any:
+    """The sampler that the flags describe; `None` if none is given."""
+    from keras_samplers.samplers import registry
+
+    given = {k: v for k, v in vars(args).items() if k in SETTINGS and v is not None}
+    if args.sampler is None and not given:
+        return None
+    names = ("top_k", *NAMES) if args.sampler is None else (args.sampler,)
+    refused: list[list[str]] = []
+    for cls in map(registry.class_named, names):
+        aliases = _ALIASES.get(cls.__name__, {})
+        settings = {aliases.get(name, name): value for name, value in given.items()}
+        if len(settings) < len(given):
+            both = [
+                flag_name(k)
+                for pair in aliases.items()
+                if set(pair) <= set(given)
+                for k in pair
+            ]
+            raise ValueError(f"Give each setting once. Received: {' '.join(both)}")
+        if "seed" not in cls._parameters():
+            settings.pop("seed", None)  # Harmless where nothing is random.
+        refused.append([flag_name(k) for k in settings if k not in cls._parameters()])
+        if not refused[-1]:
+            return cls(**settings)
+    subject = (
+        f"The {args.sampler} sampler does not take"
+        if args.sampler
+        else "No sampler takes all of"
+    )
+    flags = refused[0] if args.sampler else map(flag_name, given)
+    raise ValueError(f"{subject} these flags. Received: {' '.join(flags)}")

@@ -1,0 +1,193 @@
+"""Tracing, compilation and control flow on TensorFlow."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from keras_samplers._typing import Tensor, Tree
+from keras_samplers.backend.mode import Mode
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+State = TypeVar("State")
+
+
+def is_tracing() -> bool:
+    return not tf.executing_eagerly()
+
+
+def _in_xla() -> bool:
+    return is_tracing() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def warm_up() -> None:
+    """Starts the runtime, which logs what it finds as it does."""
+    tf.function(tf.square, jit_compile=True, autograph=False)(tf.ones(()))
+
+
+class Compiled:
+    """`function`, traced once for each set of shapes and Python arguments.
+
+    Unlike a bare `tf.function` it forgets its least recently used traces, and is safe
+    to call from several threads. Inside a caller's trace it is simply `function`.
+    """
+
+    _CAPACITY = 32
+
+    def __init__(self, function: Callable[..., Tree]) -> None:
+        self._function = function
+        self._traces: OrderedDict[tuple[Mode, str], Any] = OrderedDict()
+        self._lock = threading.RLock()
+
+    def __call__(self, mode: Mode, *args: Tree) -> Tree:
+        if mode is Mode.EAGER or is_tracing() or tf.config.functions_run_eagerly():
+            return self._function(*args)
+        specs = tf.nest.map_structure(_spec, args)
+        key = mode, repr(specs)
+        with self._lock:
+            if key not in self._traces:
+                self._traces[key] = self._trace(mode, specs)
+                if len(self._traces) > self._CAPACITY:
+                    self._traces.popitem(last=False)
+            self._traces.move_to_end(key)
+            trace = self._traces[key]
+        return trace(*filter(tf.is_tensor, tf.nest.flatten(args)))
+
+    def _trace(self, mode: Mode, specs: Tree) -> Any:
+        leaves = tf.nest.flatten(specs)
+
+        def flat(*tensors: Tensor) -> Tree:
+            remaining = iter(tensors)
+            filled = [next(remaining) if _is_spec(x) else x for x in leaves]
+            return self._function(*tf.nest.pack_sequence_as(specs, filled))
+
+        function = tf.function(flat, jit_compile=mode is Mode.XLA, autograph=False)
+        return function.get_concrete_function(*filter(_is_spec, leaves))
+
+
+def _spec(x: Any) -> Any:
+    return tf.TensorSpec(x.shape, x.dtype) if tf.is_tensor(x) else x
+
+
+def _is_spec(x: Any) -> bool:
+    return isinstance(x, tf.TensorSpec)
+
+
+def untouched(function: Function) -> Function:
+    """Keeps a caller's AutoGraph out of `function`.
+
+    It has nothing to convert in this package, and would slow tracing and bury our
+    error messages.
+    """
+    return tf.autograph.experimental.do_not_convert(function)
+
+
+def user_function(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """Lets `function` use Python control flow on tensors, as in `tf.function`."""
+    if not is_tracing():
+        return function
+    context = tf.__internal__.autograph.control_status_ctx()
+    enabled = type(context)(type(context.status).ENABLED)
+    return tf.__internal__.autograph.tf_convert(function, enabled)
+
+
+def close_over(
+    function: Callable[..., Tree], *args: Tree
+) -> tuple[Callable[..., Tree], list[tuple[int | None, ...]]]:
+    """Traces `function` for arguments like `args`, to be called without a retrace.
+
+    Returns:
+        The traced function, and the shapes of the tensors that it captures,
+        variables aside. Eager code is not traced, so its captures are unknown.
+    """
+    if not is_tracing():
+        return function, []
+    specs = tf.nest.map_structure(_spec, args)
+    traced = tf.function(function, autograph=False).get_concrete_function(*specs)
+    return traced, [
+        (None,) if tensor.shape.rank is None else tuple(tensor.shape)
+        for tensor, _ in traced.graph.captures
+        if tensor.dtype != tf.resource
+    ]
+
+
+def repair_if(broken: Tensor, repair: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`repair(x)`, which is skipped for a sound `x` where a branch is cheaper.
+
+    XLA fuses the repair into one pass, and would copy `x` to return it from a branch.
+    """
+    if _in_xla():
+        return repair(x)
+    return tf.cond(broken, lambda: repair(x), lambda: x)
+
+
+class _ShapesChanged(Exception):
+    """Abandons a trace of the loop's body, to try again with looser invariants."""
+
+    def __init__(self, invariants: list[tf.TensorShape]) -> None:
+        self.invariants = invariants
+
+
+def while_loop(
+    condition: Callable[[State], Tensor], body: Callable[[State], State], state: State
+) -> State:
+    """One `tf.while_loop` over a tree of tensors, in which leaves may be `None`.
+
+    Each leaf's invariant starts as its shape on entry, and gives up only the axes
+    that the body changes: models need the static sizes of the others. So `body` is
+    traced once, and again only if something grows. Axis 0 never grows.
+    """
+    leaves = tf.nest.flatten(state)
+    invariants = [leaf.shape for leaf in leaves if leaf is not None]
+
+    def pack(tensors: Any) -> State:
+        remaining = iter(tensors)
+        filled = [None if leaf is None else next(remaining) for leaf in leaves]
+        return tf.nest.pack_sequence_as(state, filled)
+
+    def unpack(tree: State) -> list[Tensor]:
+        return [leaf for leaf in tf.nest.flatten(tree) if leaf is not None]
+
+    def flat_body(*tensors: Tensor) -> list[Tensor]:
+        outputs = unpack(body(pack(tensors)))
+        if is_tracing():
+            pairs = list(zip(invariants, outputs, strict=True))
+            needed = [_loosen(invariant, x.shape) for invariant, x in pairs]
+            if needed != invariants:
+                raise _ShapesChanged(needed)
+            for invariant, x in pairs:
+                x.set_shape(invariant)
+        return outputs
+
+    while True:
+        try:
+            outputs = tf.while_loop(
+                lambda *tensors: condition(pack(tensors)),
+                flat_body,
+                unpack(state),
+                shape_invariants=invariants,
+                parallel_iterations=1,
+            )
+        except _ShapesChanged as change:
+            invariants = change.invariants
+        else:
+            return pack(outputs)
+
+
+def _loosen(before: tf.TensorShape, after: tf.TensorShape) -> tf.TensorShape:
+    """The tightest invariant that admits both shapes."""
+    if before.rank is None or after.rank is None:
+        return before
+    received = f"Received: cache shape={before} going in and {after} coming out"
+    if before.rank != after.rank or not before[:1].is_compatible_with(after[:1]):
+        raise ValueError(
+            f"`next` must keep each cache leaf's rank and batch size. {received}"
+        )
+    if _in_xla() and not before.is_compatible_with(after):
+        raise ValueError(
+            "Under XLA the cache must keep its shape. Pad it to its final size, or "
+            f"pass `jit_compile=False`. {received}"
+        )
+    return before[:1].concatenate(before.most_specific_compatible_shape(after)[1:])

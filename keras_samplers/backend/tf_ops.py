@@ -1,0 +1,74 @@
+"""Ops whose `keras.ops` form is slow, or has no TFLite builtin."""
+
+import numpy as np
+import tensorflow as tf
+
+from keras_samplers._typing import Tensor
+
+
+def argmax(x: Tensor) -> Tensor:
+    """The first index of the largest entry along the last axis. No NaN allowed."""
+    return tf.argmax(x, axis=-1, output_type=tf.int32)
+
+
+def top_k(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The `k` largest floats on the last axis, best first, ties by lower index."""
+    # XLA would rank -0.0 below 0.0.
+    x = tf.where(tf.equal(x, 0.0), 0.0, x)
+    values, indices = tf.math.top_k(x, k, sorted=True)
+    return values, indices
+
+
+def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    """`take`, for indices that are known to be in range."""
+    return tf.gather(x, indices, axis=axis)
+
+
+def gather_each(x: Tensor, indices: Tensor) -> Tensor:
+    """`x[r, indices[r]]` for each row `r`; `indices` is `[R]` or `[R, n]`."""
+    return tf.gather(x, indices, axis=1, batch_dims=1)
+
+
+def xor(x: Tensor, y: Tensor) -> Tensor:
+    return tf.bitwise.bitwise_xor(x, y)
+
+
+def xor_shift(x: Tensor, bits: int) -> Tensor:
+    """`x ^ (x >> bits)` on uint32."""
+    return xor(x, tf.bitwise.right_shift(x, np.uint32(bits)))
+
+
+def float_from_bits(x: Tensor) -> Tensor:
+    return tf.bitcast(x, tf.float32)
+
+
+def split_words(x: Tensor) -> Tensor:
+    """The low and high 32 bits of integers, on a new last axis of int32."""
+    if x.dtype == tf.int32:  # TFLite cannot divide int64.
+        return tf.stack([x, -tf.cast(x < 0, tf.int32)], axis=-1)
+    x = tf.cast(x, tf.int64)
+    return tf.cast(tf.stack([x, x // 2**32], axis=-1), tf.int32)
+
+
+def static_shape(x: Tensor) -> tuple[int | None, ...] | None:
+    """The sizes known when tracing; `None` if not even the rank is."""
+    return None if x.shape.rank is None else tuple(x.shape)
+
+
+def known_value(x: Tensor) -> np.ndarray | None:
+    """`x` as an array, or `None` where only the running graph will know it."""
+    value = tf.get_static_value(x)
+    return None if value is None else np.asarray(value)
+
+
+def require(condition: Tensor, message: str) -> None:
+    """Raises now if `condition` is known to fail, else when the graph runs.
+
+    XLA and TFLite drop the second kind of check, so results must stay defined
+    without it.
+    """
+    known = known_value(condition)
+    if known is None:
+        tf.debugging.Assert(tf.reduce_all(condition), [message])
+    elif not known.all():
+        raise ValueError(message)

@@ -1,0 +1,122 @@
+"""The `keras-samplers` command.
+
+Nothing here imports Keras before the arguments are parsed, so `--help` is instant.
+"""
+
+import argparse
+import contextlib
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, TextIO
+
+from keras_samplers import __version__
+from keras_samplers._flags import add_sampler_flags, make_sampler
+
+DEFAULT_MODEL = "hf://distilbert/distilgpt2"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="keras-samplers", description="Generate text with Keras 3."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    about = "Continue a prompt."
+    generate = commands.add_parser("generate", help=about, description=about)
+    generate.set_defaults(run=_generate)
+    add = generate.add_argument
+    add("prompt", metavar="PROMPT", help="the text to continue")
+    add(
+        "--model",
+        default=DEFAULT_MODEL,
+        help="hf://owner/model, a KerasHub preset, a folder, or a .keras file "
+        "(default: %(default)s)",
+    )
+    add("--max-new-tokens", type=int, metavar="N", help="tokens to add (default: 256)")
+    add("--max-length", type=int, metavar="N", help="the most tokens, prompt included")
+    add("--strip-prompt", action="store_true", help="print only what is generated")
+    add_sampler_flags(generate)
+    return parser
+
+
+@contextlib.contextmanager
+def _quiet_start() -> Iterator[None]:
+    """Hides what TensorFlow's native code prints while it starts.
+
+    Some of it ignores every setting, so the file descriptor itself is redirected.
+    """
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    sys.stderr.flush()
+    terminal = os.dup(2)
+    with tempfile.TemporaryFile() as sink:
+        os.dup2(sink.fileno(), 2)
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(terminal, 2)
+            os.close(terminal)
+
+
+def _load(args: argparse.Namespace) -> Any:
+    """The `Generator` that the flags describe. Bad settings fail before it loads."""
+    with _quiet_start():
+        import keras
+
+        from keras_samplers import backend
+        from keras_samplers.models.generator import Generator
+
+        backend.warm_up()
+    sampler = make_sampler(args)
+    if args.model.endswith(".keras"):
+        model = keras.saving.load_model(args.model, compile=False)
+        generator = model if isinstance(model, Generator) else Generator(model)
+    else:
+        generator = Generator.from_preset(args.model)
+    if sampler is not None:
+        generator.compile(sampler=sampler)
+    return generator
+
+
+def _generate(args: argparse.Namespace, output: TextIO) -> None:
+    for flag, least in (("max_new_tokens", 0), ("max_length", 1)):
+        if (value := getattr(args, flag)) is not None and value < least:
+            raise ValueError(
+                f"`{flag}` must be at least {least}. Received: {flag}={value}"
+            )
+    texts = _load(args).generate(
+        args.prompt,
+        args.max_length,
+        max_new_tokens=args.max_new_tokens,
+        strip_prompt=args.strip_prompt,
+    )
+    print(texts if isinstance(texts, str) else "\n\n".join(texts), file=output)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"keras-samplers: warning: {message}", file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command, and returns its exit status."""
+    args = _parser().parse_args(argv)
+    output = sys.stdout
+    try:
+        # Keras prints its progress to standard output, which is for results alone.
+        with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            args.run(args, output)
+        output.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except (ImportError, OSError, TypeError, ValueError) as error:
+        print(f"keras-samplers: error: {error}", file=sys.stderr)
+        return 1
+    return 0

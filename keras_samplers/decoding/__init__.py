@@ -1,0 +1,1 @@
+"""The algorithms as pure steps, and the drivers that run them."""

@@ -1,0 +1,220 @@
+"""Checks the arguments of a call, and turns them into tensors."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from keras import ops, tree
+
+from keras_samplers import _checks, backend
+from keras_samplers._checks import complaint
+from keras_samplers._typing import Tensor, Tree
+from keras_samplers.decoding.model import dtype_of
+
+
+def numeric(name: str, value: Any, what: str) -> Tensor:
+    """A dense tensor of numbers. `what` says what they stand for."""
+    if backend.is_ragged(value):
+        raise TypeError(complaint(name, f"a dense array of {what}", value))
+    if ops.is_tensor(value):
+        if dtype_of(value) != "string":
+            return ops.convert_to_tensor(value)
+    else:
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            expected = f"an array of {what}, with rows of one length"
+            raise ValueError(complaint(name, expected, value)) from None
+        if array.dtype.kind in "biuf" or array.dtype.name == "bfloat16":
+            plain = not isinstance(value, np.ndarray) and array.dtype.kind == "i"
+            small = plain and np.abs(array).max(initial=0) <= _checks.INT32_MAX
+            return ops.convert_to_tensor(array.astype("int32") if small else array)
+    raise TypeError(complaint(name, f"{what}, not text or other objects", value))
+
+
+def wrong_shape(name: str, x: Tensor, expected: str) -> ValueError:
+    return ValueError(
+        f"`{name}` must have the shape {expected}. "
+        f"Received: {name}.shape={backend.static_shape(x)}"
+    )
+
+
+def fits(x: Tensor, *shapes: tuple[int | None, ...]) -> bool:
+    """Whether `x` may have one of `shapes`, in which `None` is any size."""
+    actual = backend.static_shape(x)
+    return actual is not None and any(
+        len(shape) == len(actual)
+        and all(a == b or None in (a, b) for a, b in zip(shape, actual, strict=True))
+        for shape in shapes
+    )
+
+
+def token_buffer(name: str, value: Any) -> Tensor:
+    """Ids `[B, T]` in the numeric dtype that they came in."""
+    ids = numeric(name, value, "token ids")
+    if not fits(ids, (None, None)):
+        raise wrong_shape(name, ids, "`[batch, length]`")
+    if dtype_of(ids) == "bool":
+        raise TypeError(complaint(f"{name}.dtype", "numeric", "bool"))
+    if 0 in tuple(ids.shape):
+        raise ValueError(
+            f"`{name}` must hold at least one token. "
+            f"Received: {name}.shape={tuple(ids.shape)}"
+        )
+    return ids
+
+
+def mask_for(ids: Tensor, value: Any, name: str = "mask") -> Tensor:
+    mask = numeric(name, value, "booleans")
+    if not fits(mask, tuple(ids.shape)):
+        raise wrong_shape(name, mask, f"of the token ids, {tuple(ids.shape)}")
+    return ops.cast(mask, "bool")
+
+
+def _integers(name: str, value: Any) -> Tensor:
+    x = numeric(name, value, "integers")
+    if "int" not in dtype_of(x):
+        raise TypeError(complaint(name, "an integer, or integers", value))
+    return x
+
+
+def _per_row(name: str, x: Tensor, batch_size: int | None) -> Tensor:
+    if not fits(x, (), (batch_size,)):
+        expected = f"`[]` or `[{batch_size or 'batch'}]`, one for each prompt"
+        raise wrong_shape(name, x, expected)
+    return x
+
+
+def start_index(value: Any, length: int | None) -> Tensor:
+    index = numeric("index", value, "an integer")
+    if not fits(index, ()):
+        raise wrong_shape("index", index, "`[]`")
+    known = backend.known_value(index)
+    if known is not None and not (0 <= known <= (length or known) and known % 1 == 0):
+        expected = f"an integer from 0 to the buffer's length, {length}"
+        raise ValueError(complaint("index", expected, known.item()))
+    return ops.cast(index, "int32")
+
+
+def limits(value: Any, batch_size: int | None) -> Tensor | None:
+    """`max_new_tokens` as int32 `[]` or `[B]`."""
+    if value is None:
+        return None
+    name = "max_new_tokens"
+    x = _per_row(name, _integers(name, value), batch_size)
+    known = backend.known_value(x)
+    if known is None:
+        return ops.cast(x, "int32")
+    if (known < 0).any():
+        raise ValueError(complaint(name, "at least 0", known.tolist()))
+    return ops.convert_to_tensor(np.minimum(known.astype("int64"), 2**30), "int32")
+
+
+def stop_ids(value: Any, name: str = "stop_token_ids") -> Tensor | None:
+    """One id or several as int32 `[1, S]`; `None` if there are none."""
+    if value is None:
+        return None
+    if _checks.is_list(value) and len(value) and all(map(ops.is_tensor, value)):
+        value = ops.stack(value)
+    if ops.is_tensor(value):
+        known = backend.known_value(value)
+        if known is None:
+            ids = ops.reshape(ops.cast(_integers(name, value), "int32"), (1, -1))
+            if not ids.shape[1]:
+                raise wrong_shape(name, value, "`[count]`, known when tracing")
+            return ids
+        value = known.tolist()
+    checked = _checks.token_ids(name, [value] if _checks.is_integer(value) else value)
+    return ops.convert_to_tensor([checked], "int32") if checked else None
+
+
+def seed_words(value: Any, batch_size: int | None) -> Tensor | None:
+    """A call's `seed` as the low and high word of each: int32 `[2]` or `[B, 2]`."""
+    if value is None:
+        return None
+    if _checks.is_integer(value):  # Python's integers can be of any size.
+        value = np.array(int(value) % 2**64, "uint64").astype("int64")
+    seed = _per_row("seed", _integers("seed", value), batch_size)
+    return backend.split_words(seed)
+
+
+def row_seeds(words: Tensor | None, batch: Tensor) -> Tensor | None:
+    """`Task.seeds` for the rows of `batch`, from `seed_words`.
+
+    One seed is told apart by row number. Seeds of their own need none, so that a
+    row's place in the batch does not matter.
+    """
+    if words is None:
+        return None
+    numbers = ops.arange(ops.shape(batch)[0], dtype="int32")[:, None]
+    zeros = ops.zeros_like(numbers)
+    last = numbers if len(words.shape) == 1 else zeros
+    return ops.concatenate([words + zeros, last], axis=-1)
+
+
+def step_inputs(logits: Any, history: Any) -> tuple[Tensor, Tensor | None]:
+    """Logits `[V]` or `[B, V]`, and int32 ids of the same rank, padded with -1."""
+    logits = numeric("logits", logits, "numbers")
+    if not (fits(logits, (None,), (None, None)) and logits.shape[-1]):
+        expected = "`[vocabulary]` or `[batch, vocabulary]`, the vocabulary size known"
+        raise wrong_shape("logits", logits, expected)
+    if history is None:
+        return logits, None
+    ids = numeric("history", history, "token ids, padded with -1")
+    if not fits(ids, (*logits.shape[:-1], None)):
+        raise wrong_shape("history", ids, f"{(*logits.shape[:-1], 'length')}")
+    if ids.shape[-1] == 0:
+        return logits, None
+    known = backend.known_value(_integers("history", ids))
+    if known is not None and ((known < -1) | (known >= logits.shape[-1])).any():
+        expected = f"ids below the vocabulary size, {logits.shape[-1]}, or -1"
+        raise ValueError(complaint("history", expected, known.tolist()))
+    return logits, ops.cast(ids, "int32")
+
+
+def pad_rows(name: str, value: Any, fill: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Lists of ids as an int32 array padded on the right, and its mask."""
+    lists = [
+        _checks.token_ids(name, backend.known_value(x) if ops.is_tensor(x) else x)
+        for x in value
+    ]
+    lengths = np.array([len(ids) for ids in lists])
+    mask = np.arange(lengths.max(initial=0)) < lengths[:, None]
+    padded = np.full(mask.shape, fill, "int32")
+    padded[mask] = [token for ids in lists for token in ids]
+    return padded, mask
+
+
+class Call(NamedTuple):
+    """The tensors of a call in KerasHub's form."""
+
+    prompt: Tensor
+    cache: Tree
+    start: Tensor
+    mask: Tensor | None
+    stop_ids: Tensor | None
+    max_new_tokens: Tensor | None = None
+    seed: Tensor | None = None
+
+    @classmethod
+    def check(
+        cls,
+        next: Any,
+        prompt: Any,
+        cache: Tree,
+        index: Any,
+        mask: Any,
+        stop_token_ids: Any,
+        hidden_states: Any,
+    ) -> "Call":
+        if not callable(next):
+            raise TypeError(complaint("next", "a function", next))
+        ids = token_buffer("prompt", prompt)
+        return cls(
+            ids,
+            tree.map_structure(
+                lambda x: None if x is None else ops.convert_to_tensor(x), cache
+            ),
+            start_index(index, ids.shape[1]),
+            None if mask is None else mask_for(ids, mask),
+            stop_ids(stop_token_ids),
+        )

@@ -1,0 +1,136 @@
+"""Calls the user's `next` function, and holds it to its contract."""
+
+import keras
+import numpy as np
+from keras import ops, tree
+
+from keras_samplers import backend
+from keras_samplers._checks import complaint
+from keras_samplers._typing import NextFn, Tensor, Tree
+from keras_samplers.decoding import rows
+
+Prediction = tuple[Tensor, Tensor | None, Tree]  # Logits, hidden state and cache.
+
+
+def dtype_of(x: Tensor) -> str:
+    return keras.backend.standardize_dtype(x.dtype)
+
+
+def _largest_id(dtype: str) -> int:
+    if "float" in dtype:
+        mantissa_bits = 7 if dtype == "bfloat16" else np.finfo(dtype).nmant
+        return 2 ** (mantissa_bits + 1)
+    return np.iinfo(dtype).max
+
+
+def _checked_cache(before: Tree, after: Tree) -> Tree:
+    """`after` in the containers of `before`; a list may come back as a tuple."""
+    slots = tree.flatten(before)
+    old = [leaf for leaf in slots if leaf is not None]
+    new = [ops.convert_to_tensor(x) for x in tree.flatten(after) if x is not None]
+    old_dtypes, new_dtypes = ([dtype_of(x) for x in leaves] for leaves in (old, new))
+    if old_dtypes != new_dtypes:
+        raise ValueError(
+            "`next` must return a cache with the structure and dtypes of the one it "
+            f"was given. Received: cache leaves={old_dtypes} going in and "
+            f"{new_dtypes} coming out"
+        )
+    remaining = iter(new)
+    filled = [None if slot is None else next(remaining) for slot in slots]
+    return tree.pack_sequence_as(before, filled)
+
+
+class Model:
+    """`next` for a search that has `width` rows for each prompt.
+
+    Args:
+        next: The user's function.
+        dtype: The dtype in which it expects token ids.
+        width: Rows for each prompt.
+        batch_beams: Whether one call takes all rows, or each takes one row of every
+            prompt. "auto" makes one call unless that looks unsafe.
+    """
+
+    def __init__(
+        self, next: NextFn, dtype: str, width: int, batch_beams: bool | str
+    ) -> None:
+        self._next = next
+        self._dtype = dtype
+        self._width = width
+        self._batched = True if width == 1 else batch_beams
+        self.vocab_size: int | None = None
+
+    def __call__(self, token_ids: Tensor, cache: Tree, index: Tensor) -> Prediction:
+        token_ids = ops.cast(token_ids, self._dtype)
+        if self._batched is True:
+            return self._predict(token_ids, cache, index)
+        if self._batched == "auto":
+            prediction = self._predict_if_safe(token_ids, cache, index)
+            self._batched = prediction is not None
+            if prediction is not None:
+                return prediction
+        return self._predict_by_beam(token_ids, cache, index)
+
+    def _predict(self, token_ids: Tensor, cache: Tree, index: Tensor) -> Prediction:
+        output = backend.user_function(self._next)(token_ids, cache, index)
+        if not isinstance(output, tuple | list) or len(output) != 3:
+            raise TypeError(
+                "`next` must return `(logits, hidden_states, cache)`. "
+                f"Received: output={type(output).__name__}"
+                + (f" of {len(output)}" if isinstance(output, tuple | list) else "")
+            )
+        logits, hidden, new_cache = output
+        logits = ops.cast(ops.convert_to_tensor(logits), "float32")
+        self._check_logits(logits, token_ids.shape[0])
+        hidden = hidden if ops.is_tensor(hidden) else None
+        return logits, hidden, _checked_cache(cache, new_cache)
+
+    def _check_logits(self, logits: Tensor, count: int | None) -> None:
+        shape = backend.static_shape(logits)
+        if shape is None or len(shape) != 2 or not shape[1]:
+            raise ValueError(
+                "`next` must return logits of shape `[batch, vocabulary]`, with a "
+                "vocabulary size that is known when tracing (see `tf.ensure_shape`). "
+                f"Received: logits.shape={shape}"
+            )
+        if None not in (count, shape[0]) and shape[0] != count:
+            raise ValueError(
+                f"`next` must return one row of logits for each of its {count} rows "
+                f"of tokens. Received: logits.shape={shape}"
+            )
+        self.vocab_size = shape[1]
+        if shape[1] - 1 > _largest_id(self._dtype):
+            expected = f"wide enough for ids up to {shape[1] - 1}"
+            raise ValueError(complaint("prompt.dtype", expected, self._dtype))
+
+    def _predict_if_safe(
+        self, token_ids: Tensor, cache: Tree, index: Tensor
+    ) -> Prediction | None:
+        """One call on all rows, or `None` if `next` may be tied to the batch size.
+
+        In a graph such a function can trace well and fail only when it runs, so any
+        captured tensor that may have a batch axis counts against it.
+        """
+        try:
+            predict, captured = backend.close_over(
+                self._predict, token_ids, cache, index
+            )
+            prediction = predict(token_ids, cache, index)
+        except Exception:  # A fault of another kind comes back in the narrow calls.
+            return None
+        if token_ids.shape[0] is None:
+            tied = any(captured) or prediction[0].shape[0] is not None
+        else:
+            batch_size = token_ids.shape[0] // self._width
+            tied = any(None in shape or batch_size in shape for shape in captured)
+        return None if tied else prediction
+
+    def _predict_by_beam(
+        self, token_ids: Tensor, cache: Tree, index: Tensor
+    ) -> Prediction:
+        grouped = rows.group((token_ids, cache), self._width)
+        inputs = [rows.column(grouped, beam) for beam in range(self._width)]
+        predict, _ = backend.close_over(self._predict, *inputs[0], index)
+        predictions = [predict(*beam, index) for beam in inputs]
+        stacked = rows.map_rows(lambda *xs: ops.stack(xs, axis=1), *predictions)
+        return rows.ungroup(stacked)

@@ -1,0 +1,57 @@
+"""What a search returns."""
+
+import dataclasses
+import enum
+from collections.abc import Callable
+
+from keras_samplers._typing import Tensor
+
+
+class FinishReason(enum.IntEnum):
+    """Why a sequence ended. One that is still running has the value 0."""
+
+    STOP = 1
+    """It generated a stop token."""
+    LENGTH = 2
+    """It reached its limit, or filled the buffer."""
+    NO_TOKEN = 3
+    """Every token was banned or NaN, or a beam slot holds no hypothesis."""
+
+
+# Plain integers for use in ops.
+RUNNING = 0
+STOP, LENGTH, NO_TOKEN = (int(reason) for reason in FinishReason)
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """N sequences for each of B prompts, in buffers of length T.
+
+    Attributes:
+        token_ids: int32 `[B, N, T]`, prompt included. Past a sequence's end the
+            buffer is as it was given.
+        lengths: int32 `[B, N]`, the last token's position plus one. A stop token
+            counts.
+        token_log_probs: float32 `[B, N, T]`, the model's own log-probability of each
+            generated token, whatever the sampler's settings; 0 elsewhere.
+        scores: float32 `[B, N]`. For beams the score they are ranked by, otherwise
+            the sum of `token_log_probs`.
+        finish_reasons: int32 `[B, N]`, values of `FinishReason`.
+    """
+
+    token_ids: Tensor
+    lengths: Tensor
+    token_log_probs: Tensor
+    scores: Tensor
+    finish_reasons: Tensor
+
+    def __tf_flatten__(self) -> tuple[None, tuple[Tensor, ...]]:
+        return None, tuple(getattr(self, f.name) for f in dataclasses.fields(self))
+
+    @classmethod
+    def __tf_unflatten__(cls, _: None, components: tuple[Tensor, ...]) -> "Result":
+        return cls(*components)
+
+
+def map_fields(function: Callable[[Tensor], Tensor], result: Result) -> Result:
+    return Result(*map(function, vars(result).values()))

@@ -1,0 +1,61 @@
+"""Operations on trees whose leaves have the batch on axis 0.
+
+Leaves that are `None` or scalars belong to no row, and pass through.
+"""
+
+from collections.abc import Callable
+
+from keras import ops, tree
+
+from keras_samplers import backend
+from keras_samplers._typing import Tensor, Tree
+
+
+def map_rows(function: Callable[..., Tensor], *trees: Tree) -> Tree:
+    def apply(first: Tensor, *others: Tensor) -> Tensor:
+        if first is None or len(first.shape) == 0:
+            return first
+        return function(first, *others)
+
+    return tree.map_structure(apply, *trees)
+
+
+def take(rows: Tree, indices: Tensor) -> Tree:
+    return map_rows(lambda x: backend.gather(x, indices), rows)
+
+
+def numbers(x: Tensor, times: int = 1) -> Tensor:
+    """0, 1, 2, ... up to `times` the number of rows in `x`."""
+    return ops.arange(ops.shape(x)[0] * times, dtype="int32")
+
+
+def repeat(rows: Tree, times: int) -> Tree:
+    """Row `b` becomes rows `b * times` to `(b + 1) * times - 1`."""
+    if times == 1:
+        return rows
+    return map_rows(lambda x: backend.gather(x, numbers(x, times) // times), rows)
+
+
+def group(rows: Tree, size: int) -> Tree:
+    """`[B * size, ...]` as `[B, size, ...]`."""
+
+    def reshape(x: Tensor) -> Tensor:
+        count, *rest = ops.shape(x)
+        return ops.reshape(x, (count // size, size, *rest))
+
+    return map_rows(reshape, rows)
+
+
+def ungroup(rows: Tree) -> Tree:
+    """`[B, size, ...]` as `[B * size, ...]`."""
+
+    def reshape(x: Tensor) -> Tensor:
+        count, size, *rest = ops.shape(x)
+        return ops.reshape(x, (count * size, *rest))
+
+    return map_rows(reshape, rows)
+
+
+def column(rows: Tree, index: int) -> Tree:
+    """`[B, size, ...]` at one `index` of its second axis."""
+    return map_rows(lambda x: backend.gather(x, index, axis=1), rows)

@@ -1,0 +1,1 @@
+"""Pure functions of tensors: truncation, drawing and the random hash."""

@@ -1,0 +1,87 @@
+"""Finds the best tokens by looking at blocks of the vocabulary.
+
+A maximum or a sum over a block is vectorised; an argmax, a top-k or a cumulative
+sum is not. So the slow op runs on one number per block, then on the few blocks that
+it chose.
+"""
+
+import math
+
+from keras import ops
+
+from keras_samplers import backend
+from keras_samplers._typing import Tensor
+from keras_samplers.logits.scores import BANNED, is_broken, repair, sanitize, usable
+
+
+def _block_size(vocab_size: int, k: int) -> int:
+    """The power of two that balances the number of blocks against `k` blocks."""
+    return 2 ** round(math.log2(vocab_size / k) / 2)
+
+
+class Blocks:
+    """Logits `[R, V]` as `[R, count, size]`, sized for looking into `k` blocks.
+
+    Only what is read gets repaired, so sound logits are never rewritten.
+    """
+
+    def __init__(self, logits: Tensor, k: int = 1) -> None:
+        vocab_size = logits.shape[-1]
+        self.size = _block_size(vocab_size, k)
+        self.count = -(-vocab_size // self.size)
+        self._broken = is_broken(logits)
+        if spare := self.count * self.size - vocab_size:
+            logits = ops.pad(logits, [[0, 0], [0, spare]], constant_values=BANNED)
+        self._logits = ops.reshape(logits, (-1, self.count, self.size))
+
+    def scores(self) -> Tensor:
+        return backend.repair_if(self._broken, repair, self._logits)
+
+    def maxima(self) -> Tensor:
+        """`[R, count]`."""
+        # Outside the branch, where XLA gives it a faster kernel.
+        maxima = ops.max(self._logits, axis=-1)
+        return ops.cond(
+            self._broken, lambda: ops.max(repair(self._logits), axis=-1), lambda: maxima
+        )
+
+    def take(self, blocks: Tensor) -> Tensor:
+        """The scores in each row's own `blocks`, which are `[R]` or `[R, n]`."""
+        return repair(backend.gather_each(self._logits, blocks))
+
+
+def best(logits: Tensor) -> Tensor:
+    """Each row's best id `[R]`, the lowest among equals; -1 if all are banned."""
+    blocks = Blocks(logits)
+    maxima = blocks.maxima()
+    block = backend.argmax(maxima)
+    ids = block * blocks.size + backend.argmax(blocks.take(block))
+    return ops.where(usable(ops.max(maxima, axis=-1)), ids, -1)
+
+
+def top_k(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The best `min(k, V)` scores and their ids, best first, ties by lower id."""
+    k = min(k, logits.shape[-1])
+    size = _block_size(logits.shape[-1], k)
+    if size < 8:
+        return backend.top_k(sanitize(logits), k)
+    blocks = Blocks(logits, k)
+    # A token outside the k best blocks has k block maxima ranked ahead of it.
+    _, chosen = backend.top_k(blocks.maxima(), k)
+    # Back in the order of their ids, so that ties fall the same way.
+    negated, _ = backend.top_k(-ops.cast(chosen, "float32"), k)
+    chosen = ops.cast(-negated, "int32")
+    values, places = backend.top_k(ops.reshape(blocks.take(chosen), (-1, k * size)), k)
+    return values, backend.gather_each(chosen, places // size) * size + places % size
+
+
+def spread(ids: Tensor, values: Tensor, vocab_size: int) -> Tensor:
+    """Sums `values` `[R, n]` into zeros `[R, V]` at `ids`; -1 is left out."""
+    rows = ops.shape(ids)[0]
+    places = ops.arange(rows, dtype="int32")[:, None] * vocab_size + ops.maximum(ids, 0)
+    flat = ops.scatter(
+        ops.reshape(places, (-1, 1)),
+        ops.reshape(ops.where(ids < 0, 0.0, values), (-1,)),
+        (rows * vocab_size,),
+    )
+    return ops.reshape(flat, (-1, vocab_size))

@@ -1,0 +1,59 @@
+"""Random numbers as a hash of seed, sequence, position and round.
+
+Only uint32 add, multiply, xor and right shift are used. They give the same bits in
+every mode, and they are TFLite builtins.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from keras import ops
+
+from keras_samplers import backend
+from keras_samplers._typing import Tensor
+
+_GOLDEN = np.uint32(0x9E3779B9)  # 2**32 / phi: spreads consecutive counters.
+
+
+def _mix(x: Tensor) -> Tensor:
+    """A bijection on uint32, with the constants of Chris Wellons's `lowbias32`."""
+    x = backend.xor_shift(x, 16) * np.uint32(0x7FEB352D)
+    x = backend.xor_shift(x, 15) * np.uint32(0x846CA68B)
+    return backend.xor_shift(x, 16)
+
+
+def _absorb(state: Tensor, word: Tensor) -> Tensor:
+    return _mix(state + ops.cast(word, "uint32") * _GOLDEN)
+
+
+def make_keys(seeds: Tensor, sequences: Tensor) -> Tensor:
+    """One 64-bit key per row, as int32 `[R, 2]`.
+
+    Args:
+        seeds: int32 `[R, 3]`: the seed's low and high words, and the prompt's number.
+        sequences: int32 `[R]`, which of its prompt's samples each row is.
+    """
+    state = ops.convert_to_tensor(np.array([[0x243F6A88, 0x85A308D3]], "uint32"))
+    for word in (seeds[:, 0], seeds[:, 1], seeds[:, 2], sequences):
+        state = _absorb(state, word[:, None])
+    # Kept as int32 because TFLite cannot gather or slice uint32.
+    return ops.cast(state, "int32")
+
+
+class Noise(NamedTuple):
+    """The random numbers of one position in each row."""
+
+    state: Tensor  # uint32 [R, 1]
+
+    @classmethod
+    def at(cls, keys: Tensor, positions: Tensor) -> "Noise":
+        """`keys` is from `make_keys`; `positions` is int32 `[R]`."""
+        state = _absorb(ops.cast(keys[:, :1], "uint32"), positions[:, None])
+        return cls(backend.xor(state, ops.cast(keys[:, 1:], "uint32")))
+
+    def uniforms(self, round_: Tensor = 0) -> Tensor:
+        """Two independent numbers in `(0, 1)` per row: float32 `[R, 2]`."""
+        bits = _absorb(self.state, 2 * round_ + np.array([[1, 2]], "int32"))
+        # The top 23 bits and a half: exact in float32, and never 0 or 1.
+        top = backend.xor(bits, backend.xor_shift(bits, 9))
+        return (ops.cast(ops.cast(top, "int32"), "float32") + 0.5) * 2.0**-23

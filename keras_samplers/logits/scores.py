@@ -1,0 +1,71 @@
+"""What a score means: banned tokens, bad numbers and temperature.
+
+Throughout this package `logits` are float32 and may hold anything, while `scores`
+have been repaired.
+"""
+
+import numpy as np
+from keras import ops
+
+from keras_samplers import backend
+from keras_samplers._typing import Tensor
+
+BANNED = -np.inf
+# TFLite turns `-inf` constants into -3.4e38, so bans are found by this threshold.
+LOWEST = -1e37
+HIGHEST = float(np.finfo("float32").max)
+
+
+def usable(scores: Tensor) -> Tensor:
+    return scores >= LOWEST
+
+
+def is_broken(logits: Tensor) -> Tensor:
+    """Whether there may be a NaN or a `+inf`."""
+    # A sum carries both in every runtime; a maximum does not.
+    return ops.logical_not(ops.sum(logits) < HIGHEST)
+
+
+def repair(logits: Tensor) -> Tensor:
+    """Bans NaN, and makes `+inf` the highest finite score."""
+    return ops.where(usable(logits), ops.minimum(logits, HIGHEST), BANNED)
+
+
+def sanitize(logits: Tensor) -> Tensor:
+    """`repair`, for tensors large enough that it pays to look first."""
+    return backend.repair_if(is_broken(logits), repair, logits)
+
+
+def peak(scores: Tensor) -> Tensor:
+    """The best score, with its axis kept. Finite even where all are banned."""
+    return ops.maximum(ops.max(scores, axis=-1, keepdims=True), LOWEST)
+
+
+def log_weights(scores: Tensor, best: Tensor, temperature: float = 1.0) -> Tensor:
+    """`(scores - best) / temperature`, which is 0 for the best at any temperature."""
+    if temperature == 1.0:
+        return scores - best
+    # The bounds keep the factor a normal float32, so that no product is NaN.
+    return (scores - best) * min(max(1.0 / temperature, 1e-30), HIGHEST)
+
+
+def weights(scores: Tensor, temperature: float = 1.0) -> Tensor:
+    """Probabilities up to a factor: the best has weight 1, the banned 0."""
+    return ops.exp(log_weights(scores, peak(scores), temperature))
+
+
+def normalize(weights: Tensor) -> Tensor:
+    """Scales each row to sum to 1. A row of zeros stays as it is."""
+    return weights / ops.maximum(ops.sum(weights, axis=-1, keepdims=True), 1e-30)
+
+
+def log_softmax(
+    scores: Tensor, temperature: float = 1.0, of: Tensor | None = None
+) -> Tensor:
+    """Log-probabilities of `scores` `[R, V]`, or only of the scores `of` `[R, n]`."""
+    best = peak(scores)
+    shifted = log_weights(scores, best, temperature)
+    total = ops.sum(ops.exp(shifted), axis=-1, keepdims=True)
+    if of is not None:
+        shifted = log_weights(of, best, temperature)
+    return shifted - ops.log(ops.maximum(total, 1.0))

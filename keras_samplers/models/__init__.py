@@ -1,0 +1,1 @@
+"""`Generator`, and what it knows about models, tokenizers and files."""

@@ -1,0 +1,281 @@
+"""`Generator`: a language model together with its sampler."""
+
+import dataclasses
+import os
+from typing import Any, Self
+
+import keras
+from keras import ops
+from keras.saving import deserialize_keras_object, serialize_keras_object
+
+from keras_samplers import _checks
+from keras_samplers._checks import complaint
+from keras_samplers.backend import Mode
+from keras_samplers.decoding import arguments
+from keras_samplers.decoding.result import Result, map_fields
+from keras_samplers.models import hub, language_model, outputs, request
+from keras_samplers.models.inputs import Inputs, read
+from keras_samplers.models.runner import Runner
+from keras_samplers.models.wrapper import Wrapper
+from keras_samplers.samplers import registry
+from keras_samplers.samplers.sampler import Sampler
+
+
+@dataclasses.dataclass
+class _Decoding:
+    """What `compile` sets for generation, in a box that Keras does not look into."""
+
+    sampler: Sampler
+    jit_compile: bool | str
+    runner: Runner | None = None
+
+
+@keras.saving.register_keras_serializable(package="keras_samplers")
+class Generator(Wrapper):
+    """A Keras model that generates text with a language model.
+
+    Args:
+        model: A KerasHub causal or seq2seq task, or any Keras model from token ids
+            `[batch, length]` to logits `[batch, length, vocabulary]`. Generating
+            leaves it as it is; `fit` trains it.
+        tokenizer: For text in and out, where `model` has no preprocessor: a KerasHub
+            tokenizer, a `TextVectorization` layer, or an object with `encode` and
+            `decode`.
+        **kwargs: The keywords of `keras.Model`, such as `name`.
+
+    Example:
+
+    >>> # A fake model, whose likeliest token is the last one plus 1.
+    >>> table = keras.layers.Embedding(8, 8, weights=[np.eye(8, k=1)])
+    >>> generator = ks.Generator(keras.Sequential([table]))
+    >>> generator.compile(sampler="greedy")
+    >>> generator.generate([[1], [3, 4]], max_new_tokens=3)
+    [[1, 2, 3, 4], [3, 4, 5, 6, 7]]
+    """
+
+    _decoding: _Decoding
+
+    def __init__(
+        self, model: keras.Model, tokenizer: Any = None, **kwargs: Any
+    ) -> None:
+        super().__init__(model, tokenizer, **kwargs)
+        self.compile()
+
+    @classmethod
+    def from_preset(cls, name: str | os.PathLike[str], **kwargs: Any) -> Self:
+        """Loads a pretrained model with KerasHub, which the `hub` extra installs.
+
+        Args:
+            name: `"hf://owner/model"`, the name of a KerasHub preset, or a folder.
+            **kwargs: For KerasHub's `from_preset`, such as `dtype`.
+        """
+        return cls(hub.load_preset(name, **kwargs))
+
+    @property
+    def sampler(self) -> Sampler:
+        """The sampler that `compile` chose."""
+        return self._decoding.sampler
+
+    @sampler.setter
+    def sampler(self, value: Any) -> None:
+        self._decoding = _Decoding(_sampler(value), self._decoding.jit_compile)
+
+    def compile(
+        self,
+        optimizer: Any = "auto",
+        loss: Any = "auto",
+        *,
+        sampler: Any = "top_k",
+        jit_compile: bool | str = "auto",
+        run_eagerly: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        """Sets how to train, and how to generate.
+
+        Args:
+            optimizer: As in Keras. `"auto"` is Adam, at a learning rate of 2e-5 for a
+                KerasHub model.
+            loss: As in Keras. `"auto"` is cross-entropy on logits.
+            sampler: Anything that `get` takes.
+            jit_compile: Whether to compile with XLA. `"auto"` leaves it to the sampler.
+            run_eagerly: Whether to run in Python, for debugging.
+            **kwargs: For `keras.Model.compile`.
+        """
+        jit_compile, run_eagerly = _checks.mode_flags(jit_compile, run_eagerly)
+        decoding = _Decoding(_sampler(sampler), jit_compile)
+        if isinstance(optimizer, str) and optimizer == "auto":
+            pretrained = hub.is_hub(self.model, "CausalLM")
+            optimizer = keras.optimizers.Adam(2e-5 if pretrained else 1e-3)
+        if isinstance(loss, str) and loss == "auto":
+            loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        super().compile(
+            optimizer, loss, jit_compile=jit_compile, run_eagerly=run_eagerly, **kwargs
+        )
+        self._decoding = decoding
+
+    def generate(
+        self,
+        inputs: Any,
+        max_length: int | None = None,
+        *,
+        max_new_tokens: Any = None,
+        stop_token_ids: Any = "auto",
+        seed: Any = None,
+        strip_prompt: bool = False,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+    ) -> Any:
+        """Continues each prompt, and answers in the form that it was given.
+
+        Args:
+            inputs: A text, a list of token ids, a list of either, one of KerasHub's
+                input dicts, or a `tf.data.Dataset` of those. Ids are used as given.
+            max_length: The most tokens in a sequence, prompt included.
+            max_new_tokens: The most tokens to generate: an integer, or one for each
+                prompt. The tighter limit wins. With neither, 256 within the model's
+                context, or as many as fit the buffer of an input dict.
+            stop_token_ids: Ids that end a sequence, or `None`. `"auto"` takes the
+                tokenizer's end tokens.
+            seed: An integer, or one for each prompt. It leaves the sampler's own seed
+                state alone.
+            strip_prompt: Whether to return only what was generated.
+            batch_size: The most prompts to run at once. It changes no result.
+            verbose: Whether to show a progress bar. `"auto"` shows one if there are
+                several batches.
+
+        Returns:
+            A sequence for each prompt, or with `num_return_sequences` above 1 a list
+            of them.
+        """
+        strip_prompt = _checks.flag("strip_prompt", strip_prompt)
+        given, call = self._request(
+            inputs, max_length, max_new_tokens, stop_token_ids, seed
+        )
+        result = self._run(call, False, batch_size, verbose)
+        outputs.warn_of_dead_ends(result.finish_reasons)
+        adapter = self._runner().adapter
+        return outputs.write(given, result, adapter, self._codec(), strip_prompt)
+
+    def decode(
+        self,
+        inputs: Any,
+        max_length: int | None = None,
+        *,
+        max_new_tokens: Any = None,
+        stop_token_ids: Any = "auto",
+        seed: Any = None,
+        strip_prompt: bool = False,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+    ) -> Result:
+        """As `generate`, but returns ids, lengths, scores and finish reasons.
+
+        The result always has a batch axis. With `strip_prompt`, each sequence starts
+        at its first generated token, and `lengths` counts from there.
+        """
+        strip_prompt = _checks.flag("strip_prompt", strip_prompt)
+        given, call = self._request(
+            inputs, max_length, max_new_tokens, stop_token_ids, seed
+        )
+        result = self._run(call, True, batch_size, verbose)
+        if strip_prompt:
+            result = outputs.without_prompts(result, given.prompts)
+        return map_fields(ops.convert_to_tensor, result)
+
+    def _runner(self) -> Runner:
+        decoding = self._decoding
+        if decoding.runner is None:
+            adapter = language_model.adapter_for(self.model)
+            decoding.runner = Runner(adapter, decoding.sampler._programs.method)
+        return decoding.runner
+
+    def _mode(self) -> Mode | None:
+        own = Mode.from_flags(self._decoding.jit_compile, self.run_eagerly)
+        return own or self.sampler._mode()
+
+    def _request(
+        self,
+        inputs: Any,
+        max_length: Any,
+        max_new_tokens: Any,
+        stop_ids: Any,
+        seed: Any,
+    ) -> tuple[Inputs, request.Request]:
+        runner, codec = self._runner(), self._codec()
+        max_length = _checks.optional_integer("max_length", max_length, 1)
+        given = read(inputs, runner.adapter, codec, max_length)
+        prompts = given.prompts
+        request.check_prompts(prompts, runner.adapter, max_length)
+        limits, length = request.plan_lengths(
+            prompts, runner.adapter.context, max_length, max_new_tokens
+        )
+        stop_ids = request.stop_ids(stop_ids, runner.adapter, codec)
+        # Drawn once for all prompts, so that batching changes no token.
+        words = runner.method.seed_words(self.sampler._call_seed(seed, len(prompts)))
+        seeds = arguments.row_seeds(words, ops.convert_to_tensor(limits))
+        seeds = None if seeds is None else ops.convert_to_numpy(seeds)
+        return given, request.Request(prompts, limits, length, stop_ids, seeds)
+
+    def _run(
+        self, call: request.Request, detailed: bool, batch_size: Any, verbose: Any
+    ) -> Result:
+        runner = self._runner()
+        shown = _checks.choice("verbose", verbose, ("auto", False, True, 0, 1, 2))
+        parts = runner.results(
+            call,
+            self._mode(),
+            detailed=detailed,
+            batch_size=_checks.optional_integer("batch_size", batch_size, 1),
+            verbose=None if shown == "auto" else bool(shown),
+        )
+        shape = (len(call.prompts), runner.method.returned, call.length)
+        return outputs.merge(parts, shape)
+
+    def get_config(self) -> dict[str, Any]:
+        if not (self.tokenizer is None or hasattr(self.tokenizer, "get_config")):
+            expected = (
+                "a Keras object, with `get_config`, for a `Generator` to be saved"
+            )
+            raise TypeError(complaint("tokenizer", expected, self.tokenizer))
+        return {
+            "name": self.name,
+            "trainable": self.trainable,
+            "model": serialize_keras_object(self.model),
+            "tokenizer": serialize_keras_object(self.tokenizer),
+            # Not only in the compile config, which `compile=False` skips.
+            "decoding": self._decoding_config(),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        config = dict(config)
+        decoding = config.pop("decoding")
+        for key in ("model", "tokenizer"):
+            config[key] = deserialize_keras_object(config[key])
+        generator = cls(**config)
+        generator.compile(**decoding)
+        return generator
+
+    def _decoding_config(self) -> dict[str, Any]:
+        return {
+            "sampler": registry.serialize(self.sampler),
+            "jit_compile": self._decoding.jit_compile,
+            "run_eagerly": self.run_eagerly,
+        }
+
+    def get_compile_config(self) -> dict[str, Any]:
+        built = self.optimizer is not None and self.optimizer.built
+        return super().get_compile_config() | self._decoding_config() | {"built": built}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        config = dict(config)
+        built, sampler = config.pop("built"), config.pop("sampler")
+        self.compile(sampler=sampler, **deserialize_keras_object(config))
+        if built:  # Otherwise its slots would triple the memory of the weights.
+            self.optimizer.build(self.trainable_variables)
+
+
+def _sampler(identifier: Any) -> Sampler:
+    if (sampler := registry.get(identifier)) is None:
+        raise TypeError(complaint("sampler", "a sampler, or its name or config", None))
+    return sampler

@@ -1,0 +1,113 @@
+"""Reads what users pass to `generate`, and answers in the same form."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+from keras import ops, tree
+
+from keras_samplers import backend
+from keras_samplers._checks import complaint, is_integer
+from keras_samplers.models.adapter import Adapter
+from keras_samplers.models.prompts import Prompts
+from keras_samplers.models.text import Codec, to_python
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    prompts: Prompts
+    form: Literal["text", "ids", "dict"]
+    single: bool = False  # One prompt, given without a list around it.
+
+
+def has_text(x: Any) -> bool:
+    return any(
+        isinstance(leaf, str | bytes)
+        or "string" in str(getattr(leaf, "dtype", ""))
+        or getattr(getattr(leaf, "dtype", None), "kind", "") in ("U", "S", "O")
+        for leaf in tree.flatten(x)
+    )
+
+
+def read(
+    value: Any, adapter: Adapter, codec: Codec | None, max_length: int | None
+) -> Inputs:
+    if backend.is_dataset(value):
+        value = _join(list(backend.dataset_batches(value)))
+    if isinstance(value, Mapping):
+        return _read_dict(dict(value), adapter, codec, max_length)
+    items = to_python(list(value) if isinstance(value, range) else value)
+    single = isinstance(items, str) or (
+        isinstance(items, list) and bool(items) and all(map(is_integer, items))
+    )
+    rows = [items] if single else items
+    if isinstance(rows, list) and all(isinstance(row, list) for row in rows):
+        if codec is None and adapter.seq2seq:
+            expected = "a dict with the decoder's first tokens, without a preprocessor"
+            raise TypeError(complaint("inputs", expected, value))
+        prompts = codec.read_ids(rows) if codec and rows else Prompts.of(rows)
+        return Inputs(prompts, "ids", single)
+    if isinstance(rows, list) and all(isinstance(row, str) for row in rows):
+        return Inputs(need_codec(codec, value).encode(_encodable(rows)), "text", single)
+    expected = "text, token ids, a list of either, a dict or a `tf.data.Dataset`"
+    raise TypeError(complaint("inputs", expected, value))
+
+
+def need_codec(codec: Codec | None, value: Any) -> Codec:
+    if codec is None:
+        expected = "token ids, not text, since this `Generator` has no tokenizer"
+        raise TypeError(complaint("inputs", expected, value))
+    return codec
+
+
+def _encodable(texts: list[str]) -> list[str]:
+    for text in texts:
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise ValueError(complaint("inputs", "valid Unicode", text)) from None
+    return texts
+
+
+def _read_dict(
+    value: dict[str, Any], adapter: Adapter, codec: Codec | None, max_length: int | None
+) -> Inputs:
+    if not has_text(value):
+        return Inputs(adapter.read_dict(_arrays(value)), "dict")
+    single = any(has_text(x) and isinstance(to_python(x), str) for x in value.values())
+    if single:
+        value = {k: [to_python(x) if has_text(x) else x] for k, x in value.items()}
+    prompts = need_codec(codec, value).preprocess(value, max_length)
+    if not isinstance(prompts, Prompts):
+        prompts = adapter.read_dict(_arrays(prompts))
+    return Inputs(prompts, "text", single)
+
+
+def _arrays(values: dict[str, Any]) -> dict[str, np.ndarray]:
+    arrays = {}
+    for name, x in values.items():
+        if x is None:
+            continue
+        try:
+            arrays[name] = np.asarray(
+                ops.convert_to_numpy(x) if ops.is_tensor(x) else x
+            )
+        except ValueError:
+            expected = "an array with rows of one length"
+            raise ValueError(complaint(name, expected, x)) from None
+    return arrays
+
+
+def _join(elements: list[Any]) -> Any:
+    """A dataset's elements, batched or not, as one input."""
+    if elements and isinstance(elements[0], dict):
+        # Unbatched, each value is a text or a row of ids.
+        ranks = [np.ndim(x) + has_text(x) for x in elements[0].values()]
+        join = np.stack if min(ranks) < 2 else np.concatenate
+        return {key: join([x[key] for x in elements]) for key in elements[0]}
+    rows: list[Any] = []
+    for element in map(to_python, elements):
+        batched = isinstance(element, list) and not any(map(is_integer, element))
+        rows += element if batched else [element]
+    return rows

@@ -1,0 +1,42 @@
+"""Picks the adapter and the codec for a model."""
+
+from typing import Any
+
+import keras
+
+from keras_samplers._checks import complaint
+from keras_samplers.models.adapter import Adapter
+from keras_samplers.models.hub import is_hub
+from keras_samplers.models.hub_adapter import HubAdapter, RwkvAdapter
+from keras_samplers.models.hub_text import CausalCodec, RwkvCodec, Seq2SeqCodec
+from keras_samplers.models.plain_adapter import PlainAdapter
+from keras_samplers.models.text import Codec, TokenizerCodec
+
+
+def check_model(model: Any) -> None:
+    other_hub_model = is_hub(model, "Task", "Backbone") and not is_hub(
+        model, "CausalLM"
+    )
+    if not isinstance(model, keras.Model) or other_hub_model:
+        expected = (
+            "a KerasHub causal or seq2seq task, or a Keras model from token ids to "
+            "logits (for a pretrained model's name, use `Generator.from_preset`)"
+        )
+        raise TypeError(complaint("model", expected, model))
+
+
+def adapter_for(model: keras.Model) -> Adapter:
+    if is_hub(model, "RWKV7CausalLM"):
+        return RwkvAdapter(model)
+    return HubAdapter(model) if is_hub(model, "CausalLM") else PlainAdapter(model)
+
+
+def codec_for(model: keras.Model, tokenizer: Any) -> Codec | None:
+    if tokenizer is not None:
+        return TokenizerCodec(tokenizer)
+    if not is_hub(model, "CausalLM") or model.preprocessor is None:
+        return None
+    if is_hub(model, "RWKV7CausalLM"):
+        return RwkvCodec(model.preprocessor)
+    kind = Seq2SeqCodec if is_hub(model, "Seq2SeqLM") else CausalCodec
+    return kind(model.preprocessor)

@@ -1,0 +1,64 @@
+"""Prompts on the host, as arrays."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_samplers.decoding.arguments import pad_rows
+
+SOURCE_IDS, SOURCE_MASK = "encoder_token_ids", "encoder_padding_mask"
+
+
+def resize(x: np.ndarray, length: int, axis: int = -1) -> np.ndarray:
+    """`x` cut, or padded with zeros, to `length` along `axis`."""
+    widths = [(0, 0)] * x.ndim
+    widths[axis] = (0, max(length - x.shape[axis], 0))
+    return np.pad(x, widths).take(np.arange(length), axis=axis)
+
+
+def mask_ends(mask: np.ndarray) -> np.ndarray:
+    """The last marked position of each row plus one; 0 if none is marked."""
+    return (mask * np.arange(1, mask.shape[-1] + 1)).max(axis=-1, initial=0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Prompts:
+    """B prompts, and whatever else the model takes with them.
+
+    Attributes:
+        token_ids: int32 `[B, W]`.
+        kept: bool `[B, W]`, the real tokens.
+        extras: The model's other inputs by name, such as an encoder's tokens.
+        fixed: Whether the caller laid these out, so that no axis may be resized.
+    """
+
+    token_ids: np.ndarray
+    kept: np.ndarray
+    extras: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    fixed: bool = False
+
+    @classmethod
+    def of(cls, rows: Sequence[Any], sources: Sequence[Any] | None = None) -> "Prompts":
+        """From lists of ids: the prompts, and for a seq2seq model their sources."""
+        extras = {}
+        if sources is not None:
+            extras[SOURCE_IDS], extras[SOURCE_MASK] = pad_rows("inputs", sources)
+        return cls(*pad_rows("inputs", rows), extras)
+
+    def __len__(self) -> int:
+        return len(self.token_ids)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return mask_ends(self.kept)
+
+    @property
+    def divisible(self) -> bool:
+        """Whether rows can be told apart: image patches may have no batch axis."""
+        return all(x.shape[:1] == (len(self),) for x in self.extras.values())
+
+    def take(self, rows: np.ndarray) -> "Prompts":
+        extras = {name: x[rows] for name, x in self.extras.items()}
+        return Prompts(self.token_ids[rows], self.kept[rows], extras, self.fixed)

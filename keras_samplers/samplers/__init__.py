@@ -1,0 +1,1 @@
+"""The sampler classes: settings, checks and configs. Import them from the top level."""

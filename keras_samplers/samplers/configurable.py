@@ -1,0 +1,94 @@
+"""Read-only settings, seed state and configs: the part of a sampler that is data."""
+
+import inspect
+from typing import Any, NamedTuple, Self
+
+import keras
+from keras import ops, tree
+from keras.random import SeedGenerator
+
+
+class _SeedState(NamedTuple):
+    """Stands in a pickle for a `SeedGenerator`, which holds a module."""
+
+    config: dict[str, Any]
+    state: list[int]
+
+
+class Configurable:
+    _settings: tuple[str, ...] = ()
+
+    def _set(self, **settings: Any) -> None:
+        """Stores checked constructor arguments as read-only attributes."""
+        vars(self).update(settings, _settings=(*self._settings, *settings))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._refuse_change(name)
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._refuse_change(name)
+        super().__delattr__(name)
+
+    def _refuse_change(self, name: str) -> None:
+        if name in self._settings:
+            raise AttributeError(
+                f"`{name}` is read-only, because compiled loops have it built in. "
+                f"Make a new {type(self).__name__} instead."
+            )
+
+    @classmethod
+    def _parameters(cls) -> dict[str, inspect.Parameter]:
+        """The named constructor arguments of the class and its bases."""
+        parameters: dict[str, inspect.Parameter] = {}
+        for base in cls.__mro__:
+            if base is not object and "__init__" in vars(base):
+                _, *own = inspect.signature(vars(base)["__init__"]).parameters.values()
+                for p in own:
+                    if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
+                        parameters.setdefault(p.name, p)
+        return parameters
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        """All seed state: that of each `SeedGenerator` among the attributes."""
+        found: dict[int, keras.Variable] = {}
+        for value in tree.flatten(list(vars(self).values())):
+            if isinstance(value, SeedGenerator):
+                found[id(value.state)] = value.state
+            elif isinstance(value, Configurable):
+                found.update({id(variable): variable for variable in value.variables})
+        return list(found.values())
+
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments, in a form that JSON can hold."""
+        return {name: getattr(self, name) for name in self._settings}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """Makes a new sampler from the result of `get_config`."""
+        return cls(**config)
+
+    def __repr__(self) -> str:
+        changed = [
+            f"{name}={getattr(self, name)!r}"
+            for name, parameter in self._parameters().items()
+            if name in self._settings and getattr(self, name) != parameter.default
+        ]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {k: v for k, v in vars(self).items() if k != "_programs"}
+        for name, value in state.items():
+            if isinstance(value, SeedGenerator):
+                numbers = ops.convert_to_numpy(value.state).tolist()
+                state[name] = _SeedState(value.get_config(), numbers)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            if isinstance(value, _SeedState):
+                generator = SeedGenerator.from_config(value.config)
+                generator.state.assign(value.state)
+                value = generator
+            vars(self)[name] = value

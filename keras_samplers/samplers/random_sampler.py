@@ -1,0 +1,69 @@
+"""Sampling, with any mix of truncations."""
+
+from typing import Any
+
+from keras.saving import register_keras_serializable
+
+from keras_samplers import _checks
+from keras_samplers.logits.truncation import Truncation
+from keras_samplers.samplers.truncated import TruncatedSampler
+
+
+@register_keras_serializable(package="keras_samplers")
+class RandomSampler(TruncatedSampler):
+    """Samples from the model's distribution, after any of four truncations.
+
+    They apply after the temperature, in the order below, and each sees what the one
+    before has left, renormalised.
+
+    Args:
+        seed: Optional integer, for repeatable draws.
+        top_k: Keep this many of the likeliest tokens.
+        top_p: Float in `(0, 1]`. Keep a token while the mass ranked ahead of it is
+            below this.
+        min_p: Float in `[0, 1]`. Keep tokens at least this many times as likely as
+            the best one.
+        typical_p: Float in `(0, 1]`. Like `top_p`, but ranks tokens by how near their
+            surprise is to the entropy.
+        **kwargs: The keywords of `Sampler`.
+
+    Example:
+
+    >>> sampler = ks.RandomSampler(top_k=3, top_p=0.7)
+    >>> sampler.distribution(logits=np.log([0.4, 0.3, 0.2, 0.1])).numpy().round(3)
+    array([0.571, 0.429, 0.   , 0.   ], dtype=float32)
+    """
+
+    seed: int | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    typical_p: float | None
+
+    def __init__(
+        self,
+        seed: int | None = None,
+        *,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        typical_p: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._set(
+            top_k=_checks.optional_integer("top_k", top_k, 1),
+            top_p=_fraction("top_p", top_p, above=True),
+            min_p=_fraction("min_p", min_p, above=False),
+            typical_p=_fraction("typical_p", typical_p, above=True),
+        )
+        self._set_seed(seed)
+
+    def _truncation(self) -> Truncation:
+        return Truncation(
+            self.temperature, self.top_k, self.top_p, self.min_p, self.typical_p
+        )
+
+
+def _fraction(name: str, value: float | None, above: bool) -> float | None:
+    return None if value is None else _checks.number(name, value, 0, 1, above=above)

@@ -1,0 +1,291 @@
+"""The base class: the ways to run a sampler."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from keras_samplers import _checks, backend
+from keras_samplers._checks import complaint
+from keras_samplers._typing import NextFn, Tensor, Tree
+from keras_samplers.backend import Mode
+from keras_samplers.decoding import arguments, forms, prompts
+from keras_samplers.decoding.method import Method
+from keras_samplers.decoding.programs import Programs
+from keras_samplers.decoding.result import Result
+from keras_samplers.decoding.sampling import SamplingMethod
+from keras_samplers.logits.truncation import Truncation
+from keras_samplers.samplers.configurable import Configurable
+
+
+class Sampler(Configurable):
+    """The base class of all samplers.
+
+    To make your own, override `get_next_token`. The subclass gets the loop, the
+    arguments below and the three modes. It owns its randomness: keep a
+    `keras.random.SeedGenerator` in an attribute.
+
+    Args:
+        temperature: Float of at least 0 that divides the logits. 0 is greedy.
+        num_return_sequences: How many sequences `decode` returns for each prompt.
+        jit_compile: `True` compiles the loop with XLA, and `False` runs it as a plain
+            graph. `"auto"` chooses.
+        run_eagerly: `True` runs the loop in Python, for debugging.
+
+    Call arguments:
+        In KerasHub's form, which returns ids `[batch, length]`: `next`, `prompt`,
+        `cache`, `index`, `mask`, `stop_token_ids`, `hidden_states` and `model`. See
+        `decode`.
+
+        In the short form:
+
+        prompt: Token ids as a list, or a dense or ragged tensor, in 1-D or 2-D.
+        token_probability_fn: Takes the tokens and the mask of those filled so far,
+            both `[batch, max_length]`, and returns `[batch, max_length, vocabulary]`.
+            Position `i` is drawn from `[:, i - 1]`.
+        max_length: The length of the result, prompt included.
+        mask: Which tokens of a dense `prompt` are real. By default, all.
+        end_token_id: The id that ends a row. With it the result is ragged, and each
+            row is cut before that token.
+        from_logits: Whether the function returns logits, or else probabilities.
+
+    Example:
+
+    >>> class SecondBestSampler(ks.Sampler):
+    ...     def get_next_token(self, probabilities):
+    ...         return keras.ops.top_k(probabilities, k=2)[1][:, 1]
+    >>> def fake_model(tokens, mask):  # The same logits at every position.
+    ...     return keras.ops.ones_like(tokens, "float32")[..., None] * [1.0, 3.0, 2.0]
+    >>> SecondBestSampler()([0], fake_model, max_length=4).numpy()
+    array([0, 2, 2, 2], dtype=int32)
+    """
+
+    temperature: float
+    num_return_sequences: int
+    jit_compile: bool | str
+    run_eagerly: bool
+
+    def __init__(
+        self,
+        *,
+        temperature: float = 1.0,
+        num_return_sequences: int = 1,
+        jit_compile: bool | str = "auto",
+        run_eagerly: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        _checks.no_extras(type(self).__name__, kwargs, self._parameters())
+        jit_compile, run_eagerly = _checks.mode_flags(jit_compile, run_eagerly)
+        self._set(
+            temperature=_checks.number("temperature", temperature, 0.0),
+            num_return_sequences=_checks.integer(
+                "num_return_sequences", num_return_sequences, 1
+            ),
+            jit_compile=jit_compile,
+            run_eagerly=run_eagerly,
+        )
+
+    def get_next_token(self, probabilities: Tensor) -> Tensor:
+        """Chooses ids `[batch]` from `probabilities` `[batch, vocabulary]`.
+
+        The probabilities are float32, with the temperature already applied. An id
+        outside the vocabulary ends its row with `FinishReason.NO_TOKEN`.
+        """
+        raise NotImplementedError
+
+    @backend.untouched
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Fills in a buffer of token ids. The class docstring has the two forms."""
+        if self.num_return_sequences > 1:
+            raise ValueError(
+                "A plain call returns one sequence for each prompt; use `decode` for "
+                f"more. Received: num_return_sequences={self.num_return_sequences}"
+            )
+        if "token_probability_fn" in kwargs or (args and not callable(args[0])):
+            return self._call_short(*args, **kwargs)
+        return self._call_with_next(*args, **kwargs)
+
+    @backend.untouched
+    def decode(
+        self,
+        next: NextFn,
+        prompt: Tensor,
+        cache: Tree = None,
+        index: Tensor = 0,
+        mask: Tensor | None = None,
+        stop_token_ids: Any = None,
+        hidden_states: Tensor | None = None,
+        model: Any = None,
+        *,
+        max_new_tokens: Any = None,
+        seed: Any = None,
+        draft_next: NextFn | None = None,
+        draft_cache: Tree = None,
+        verify_next: Callable[..., Any] | None = None,
+    ) -> Result:
+        """Generates sequences with their lengths, scores and finish reasons.
+
+        Args:
+            next: `next(prompt, cache, index)` returns the logits
+                `[batch, vocabulary]` for position `index`, the hidden state or
+                `None`, and the new cache.
+            prompt: The buffer `[batch, length]` of token ids.
+            cache: Any tree of tensors with the batch on axis 0.
+            index: The first position to fill.
+            mask: The positions to keep. By default, all before `index`. Any other
+                position before `index` is padding.
+            stop_token_ids: Ids that end a row when it generates one.
+            hidden_states: The prompt's hidden states, `[batch, length, width]`.
+            model: The KerasHub model that is calling. A row that ends without a stop
+                id then gets one appended, since KerasHub knows no other end.
+            max_new_tokens: An integer, or one for each row.
+            seed: An integer, or one for each row. It leaves the sampler's own seed
+                state alone.
+            draft_next: Part of KerasHub's protocol for speculation.
+            draft_cache: Likewise.
+            verify_next: Likewise.
+
+        Example:
+
+        >>> def fake_next(prompt, cache, index):  # The same logits at every step.
+        ...     return keras.ops.log([[0.1, 0.2, 0.7]]), None, cache
+        >>> result = ks.GreedySampler().decode(
+        ...     fake_next, prompt=[[1, 0, 0, 0]], index=1, max_new_tokens=2
+        ... )
+        >>> result.token_ids.numpy(), result.lengths.numpy()
+        (array([[[1, 2, 2, 0]]], dtype=int32), array([[3]], dtype=int32))
+        """
+        call = arguments.Call.check(
+            next, prompt, cache, index, mask, stop_token_ids, hidden_states
+        )
+        call = call._replace(
+            max_new_tokens=arguments.limits(max_new_tokens, call.prompt.shape[0]),
+            seed=self._call_seed(seed, call.prompt.shape[0]),
+        )
+        return self._run(forms.decode, next, model, call, model is not None)
+
+    @backend.untouched
+    def sample(self, logits: Tensor, history: Any = None, seed: Any = None) -> Tensor:
+        """Draws one id from each row of `logits`; -1 where no token is usable.
+
+        Args:
+            logits: `[vocabulary]` or `[batch, vocabulary]`.
+            history: The ids generated so far in each row, padded with -1.
+            seed: An integer, or one for each row. The same seed gives other random
+                numbers for each length of `history`.
+        """
+        logits, history = arguments.step_inputs(logits, history)
+        batch_size = logits.shape[0] if len(logits.shape) == 2 else 1
+        words = self._call_seed(seed, batch_size)
+        return self._run_step(forms.sample, logits, history, words)
+
+    @backend.untouched
+    def distribution(self, logits: Tensor, history: Any = None) -> Tensor:
+        """The probabilities that `sample` draws from, in the shape of `logits`.
+
+        A row with no usable token is all zeros.
+        """
+        if self._overrides_hook():
+            raise TypeError(
+                "`distribution` is unknown for a sampler that overrides "
+                f"`get_next_token`. Received: sampler={type(self).__name__}"
+            )
+        return self._run_step(
+            forms.distribution, *arguments.step_inputs(logits, history)
+        )
+
+    def _call_with_next(
+        self,
+        next: NextFn,
+        prompt: Tensor,
+        cache: Tree = None,
+        index: Tensor = 0,
+        mask: Tensor | None = None,
+        stop_token_ids: Any = None,
+        hidden_states: Tensor | None = None,
+        model: Any = None,
+        *,
+        draft_next: NextFn | None = None,
+        draft_cache: Tree = None,
+        verify_next: Callable[..., Any] | None = None,
+    ) -> Any:
+        call = arguments.Call.check(
+            next, prompt, cache, index, mask, stop_token_ids, hidden_states
+        )
+        return self._run(forms.fill, next, model, call, model is not None)
+
+    def _call_short(
+        self,
+        prompt: Any,
+        token_probability_fn: Callable[[Tensor, Tensor], Tensor],
+        max_length: int,
+        mask: Any = None,
+        end_token_id: int | None = None,
+        from_logits: bool = True,
+    ) -> Any:
+        if not callable(token_probability_fn):
+            name = "token_probability_fn"
+            raise TypeError(complaint(name, "a function", token_probability_fn))
+        ids, kept, single = prompts.read(prompt, mask, max_length)
+        stop_ids = arguments.stop_ids(end_token_id, "end_token_id")
+        from_logits = _checks.flag("from_logits", from_logits)
+        ids, lengths = self._run(
+            forms.short, token_probability_fn, None, ids, kept, stop_ids, from_logits
+        )
+        if end_token_id is None:
+            return ids[0] if single else ids
+        return ids[0, : lengths[0]] if single else backend.to_ragged(ids, lengths)
+
+    def _run(
+        self, form: Callable[..., Any], function: Any, model: Any, *args: Any
+    ) -> Any:
+        """Runs `form` on the user's `function`, which XLA may be unable to compile."""
+        eager = getattr(model, "run_eagerly", False)
+        mode = Mode.EAGER if eager else self._mode() or Mode.GRAPH
+        return self._programs.around(form, function)(mode, *args)
+
+    def _run_step(self, form: Callable[..., Any], logits: Tensor, *args: Any) -> Any:
+        # Compiling takes a moment for each shape, which only large rows pay back.
+        auto = Mode.XLA if logits.shape[-1] >= 16384 else Mode.GRAPH
+        if self._programs.method.runs_user_code:
+            auto = Mode.GRAPH
+        return self._programs.plain(form)(self._mode() or auto, logits, *args)
+
+    def _mode(self) -> Mode | None:
+        return Mode.from_flags(self.jit_compile, self.run_eagerly)
+
+    def _call_seed(self, seed: Any, batch_size: int | None) -> Tensor | None:
+        if seed is not None and self._overrides_hook():
+            raise ValueError(
+                "A sampler that overrides `get_next_token` owns its randomness, so a "
+                f"call takes no seed. Received: seed={seed}"
+            )
+        return arguments.seed_words(seed, batch_size)
+
+    def _overrides_hook(self) -> bool:
+        """Whether `get_next_token` is the user's, not that of a built-in sampler."""
+        module = type(self).get_next_token.__module__
+        return not module.startswith("keras_samplers.samplers.")
+
+    def _refuse_hook(self) -> None:
+        """For searches, which never choose one token from probabilities."""
+        if self._overrides_hook():
+            raise TypeError(
+                "A search never calls `get_next_token`; to override it, subclass "
+                f"`Sampler`. Received: sampler={type(self).__name__}"
+            )
+
+    @functools.cached_property
+    def _programs(self) -> Programs:
+        return Programs(self._make_method())
+
+    def _make_method(self) -> Method:
+        """The algorithm behind this sampler's settings."""
+        if type(self).get_next_token is Sampler.get_next_token:
+            raise TypeError(
+                "A sampler must override `get_next_token(probabilities)`. "
+                f"Received: sampler={type(self).__name__}"
+            )
+        truncation = Truncation(self.temperature)
+        return SamplingMethod(
+            truncation, self.num_return_sequences, hook=self.get_next_token
+        )
