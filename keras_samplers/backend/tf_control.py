@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import tensorflow as tf
@@ -20,6 +21,17 @@ def is_tracing() -> bool:
 
 def _in_xla() -> bool:
     return is_tracing() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def outside_trace(make: Callable[[], State]) -> State:
+    """Makes an object with variables, which a `tf.function` would refuse to."""
+    if not tf.inside_function():
+        return make()
+    # A trace belongs to its thread; `tf.init_scope` does not lift its ban.
+    with ThreadPoolExecutor(1) as pool:
+        made = pool.submit(make).result()
+    tf.compat.v1.add_to_collection("keras_samplers", made)  # Keeps it alive.
+    return made
 
 
 def warm_up() -> None:
@@ -113,14 +125,16 @@ def close_over(
     ]
 
 
-def repair_if(broken: Tensor, repair: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+def repair_unless(
+    sound: Tensor, repair: Callable[[Tensor], Tensor], x: Tensor
+) -> Tensor:
     """`repair(x)`, which is skipped for a sound `x` where a branch is cheaper.
 
     XLA fuses the repair into one pass, and would copy `x` to return it from a branch.
     """
     if _in_xla():
         return repair(x)
-    return tf.cond(broken, lambda: repair(x), lambda: x)
+    return tf.cond(sound, lambda: x, lambda: repair(x))
 
 
 class _ShapesChanged(Exception):

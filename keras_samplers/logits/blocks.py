@@ -11,7 +11,7 @@ from keras import ops
 
 from keras_samplers import backend
 from keras_samplers._typing import Tensor
-from keras_samplers.logits.scores import BANNED, is_broken, repair, sanitize, usable
+from keras_samplers.logits.scores import BANNED, is_sound, repair, sanitize, usable
 
 
 def _block_size(vocab_size: int, k: int) -> int:
@@ -29,20 +29,20 @@ class Blocks:
         vocab_size = logits.shape[-1]
         self.size = _block_size(vocab_size, k)
         self.count = -(-vocab_size // self.size)
-        self._broken = is_broken(logits)
+        self._sound = is_sound(logits)
         if spare := self.count * self.size - vocab_size:
             logits = ops.pad(logits, [[0, 0], [0, spare]], constant_values=BANNED)
         self._logits = ops.reshape(logits, (-1, self.count, self.size))
 
     def scores(self) -> Tensor:
-        return backend.repair_if(self._broken, repair, self._logits)
+        return backend.repair_unless(self._sound, repair, self._logits)
 
     def maxima(self) -> Tensor:
         """`[R, count]`."""
         # Outside the branch, where XLA gives it a faster kernel.
         maxima = ops.max(self._logits, axis=-1)
         return ops.cond(
-            self._broken, lambda: ops.max(repair(self._logits), axis=-1), lambda: maxima
+            self._sound, lambda: maxima, lambda: ops.max(repair(self._logits), axis=-1)
         )
 
     def take(self, blocks: Tensor) -> Tensor:

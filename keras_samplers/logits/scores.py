@@ -20,10 +20,13 @@ def usable(scores: Tensor) -> Tensor:
     return scores >= LOWEST
 
 
-def is_broken(logits: Tensor) -> Tensor:
-    """Whether there may be a NaN or a `+inf`."""
+def is_sound(logits: Tensor) -> Tensor:
+    """True only if there is no NaN and no `+inf`.
+
+    Do not negate it: graph optimizers turn `not a < b` into `a >= b`, false for NaN.
+    """
     # A sum carries both in every runtime; a maximum does not.
-    return ops.logical_not(ops.sum(logits) < HIGHEST)
+    return ops.sum(logits) < HIGHEST
 
 
 def repair(logits: Tensor) -> Tensor:
@@ -33,7 +36,7 @@ def repair(logits: Tensor) -> Tensor:
 
 def sanitize(logits: Tensor) -> Tensor:
     """`repair`, for tensors large enough that it pays to look first."""
-    return backend.repair_if(is_broken(logits), repair, logits)
+    return backend.repair_unless(is_sound(logits), repair, logits)
 
 
 def peak(scores: Tensor) -> Tensor:

@@ -59,7 +59,7 @@ class Generator(Wrapper):
         self, model: keras.Model, tokenizer: Any = None, **kwargs: Any
     ) -> None:
         super().__init__(model, tokenizer, **kwargs)
-        self.compile()
+        self._decoding = _Decoding(_sampler("top_k"), "auto")
 
     @classmethod
     def from_preset(cls, name: str | os.PathLike[str], **kwargs: Any) -> Self:
@@ -112,6 +112,10 @@ class Generator(Wrapper):
             optimizer, loss, jit_compile=jit_compile, run_eagerly=run_eagerly, **kwargs
         )
         self._decoding = decoding
+
+    def _compile_for_training(self) -> None:
+        if not self.compiled:
+            self.compile(**self._decoding_config() | {"sampler": self.sampler})
 
     def generate(
         self,
@@ -237,12 +241,15 @@ class Generator(Wrapper):
                 "a Keras object, with `get_config`, for a `Generator` to be saved"
             )
             raise TypeError(complaint("tokenizer", expected, self.tokenizer))
+        model = serialize_keras_object(self.model)
+        if hub.is_hub(self.model, "CausalLM"):
+            model.pop("compile_config", None)  # KerasHub would skip it, with a warning.
         return {
             "name": self.name,
             "trainable": self.trainable,
-            "model": serialize_keras_object(self.model),
+            "model": model,
             "tokenizer": serialize_keras_object(self.tokenizer),
-            # Not only in the compile config, which `compile=False` skips.
+            # Also here, since `load_model(compile=False)` skips the compile config.
             "decoding": self._decoding_config(),
         }
 
@@ -253,7 +260,10 @@ class Generator(Wrapper):
         for key in ("model", "tokenizer"):
             config[key] = deserialize_keras_object(config[key])
         generator = cls(**config)
-        generator.compile(**decoding)
+        # Not `compile`, whose optimizer would not match the one in a trained file.
+        sampler = _sampler(decoding["sampler"])
+        generator._decoding = _Decoding(sampler, decoding["jit_compile"])
+        generator.run_eagerly = decoding["run_eagerly"]
         return generator
 
     def _decoding_config(self) -> dict[str, Any]:
@@ -264,6 +274,8 @@ class Generator(Wrapper):
         }
 
     def get_compile_config(self) -> dict[str, Any]:
+        if not self.compiled:
+            return {}
         built = self.optimizer is not None and self.optimizer.built
         return super().get_compile_config() | self._decoding_config() | {"built": built}
 

@@ -36,6 +36,7 @@ class Wrapper(keras.Model):
 
     def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As `keras.Model.fit`. From text it makes next-token targets itself."""
+        self._compile_for_training()
         if (data := kwargs.get("validation_data")) is not None:
             if isinstance(data, tuple):
                 kwargs["validation_data"] = self._samples(*data)
@@ -47,11 +48,16 @@ class Wrapper(keras.Model):
         return super().fit(x, y, *args, **kwargs | _weighted(weights))
 
     def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        self._compile_for_training()
         x, y, weights = self._samples(x, y, kwargs.get("sample_weight"))
         return super().evaluate(x, y, *args, **kwargs | _weighted(weights))
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         return super().predict(self._samples(x)[0], *args, **kwargs)
+
+    def _compile_for_training(self) -> None:
+        """Compiles with defaults, unless the user has compiled."""
+        raise NotImplementedError
 
     def _codec(self) -> Codec | None:
         return language_model.codec_for(self.model, self.tokenizer)

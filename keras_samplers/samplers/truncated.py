@@ -6,7 +6,7 @@ from typing import Any
 from keras import ops
 from keras.random import SeedGenerator
 
-from keras_samplers import _checks
+from keras_samplers import _checks, backend
 from keras_samplers._typing import Tensor
 from keras_samplers.decoding import forms
 from keras_samplers.decoding.method import Method
@@ -27,7 +27,8 @@ class TruncatedSampler(Sampler):
         seed = _checks.seed(seed)
         self._set(seed=seed)
         # A `SeedGenerator` may store its seed in 32 bits.
-        self._seed_generator = SeedGenerator(seed and seed % _checks.INT32_MAX)
+        small = seed and seed % _checks.INT32_MAX
+        self._seed_generator = backend.outside_trace(lambda: SeedGenerator(small))
 
     def get_next_token(self, probabilities: Tensor) -> Tensor:
         """Applies this sampler's rule to `probabilities`, for a subclass to call."""

@@ -1,0 +1,106 @@
+"""One sampler step on real logits, beside KerasHub and a bare argmax.
+
+python -m benchmarks.step
+"""
+
+import argparse
+import itertools
+from collections.abc import Callable
+from statistics import geometric_mean
+from typing import Any
+
+import keras_hub
+import numpy as np
+import tensorflow as tf
+from keras import ops
+from scipy.special import log_softmax
+
+import keras_samplers as ks
+from benchmarks.timing import print_setup, print_table, take_turns
+
+TEXT = (
+    "The lighthouse keeper had not seen a ship for nine days. On the tenth morning a "
+    "small boat came out of the fog, and in it sat a woman with a box of maps. She "
+    "said that the coast had moved, that every chart was wrong by half a mile, and "
+    "that somebody had to climb the tower and measure the stars again. He made tea, "
+    "found his old notebook, and told her that the stairs had two hundred steps. By "
+    "evening they had filled eleven pages, and the wind had turned to the north."
+)
+SHAPES = [(1, 50257), (16, 50257), (1, 256000), (16, 256000)]
+CASES = {
+    "greedy": ("GreedySampler", {}),
+    "random": ("RandomSampler", {}),
+    "top-k 50": ("TopKSampler", {"k": 50}),
+    "top-p 0.9": ("TopPSampler", {"p": 0.9}),
+    "top-p 0.9, flat": ("TopPSampler", {"p": 0.9}),
+}
+
+
+def real_logits() -> np.ndarray:
+    """distilgpt2's predictions at each position of `TEXT`."""
+    model = ks.Generator.from_preset("hf://distilbert/distilgpt2").model
+    inputs = model.preprocessor.generate_preprocess([TEXT], sequence_length=100)
+    return log_softmax(ops.convert_to_numpy(model(inputs))[0, 4:], axis=-1)
+
+
+def shaped(logits: np.ndarray, rows: int, vocab_size: int, shift: int = 0) -> Any:
+    """A larger vocabulary is several positions' predictions side by side."""
+    table = np.resize(np.roll(logits, -shift, axis=0), (rows, 6 * logits.shape[1]))
+    return ops.convert_to_tensor(table[:, :vocab_size], "float32")
+
+
+def variants(step: Callable[[Any], Any]) -> list[Callable[[Any], Any]]:
+    """`step` in each mode that may be its fastest."""
+    return [tf.function(step, jit_compile=jit) for jit in (False, True)]
+
+
+def race(
+    steps: dict[str, Callable[[Any], Any]], inputs: list[Any], rounds: int
+) -> dict[str, float]:
+    """The seconds per step of each side in its faster mode."""
+    rivals = {}
+    for side, step in steps.items():
+        for i, run in enumerate(variants(step)):
+            feed = itertools.cycle(inputs)
+            rivals[side, i] = lambda run=run, feed=feed: np.asarray(run(next(feed)))
+    times = take_turns(rivals, rounds)
+    return {side: min(t for (s, _), t in times.items() if s == side) for side in steps}
+
+
+def single_steps(logits: np.ndarray, rounds: int) -> None:
+    rows = []
+    for case, (name, settings) in CASES.items():
+        ours = getattr(ks, name)(**settings)
+        theirs = getattr(keras_hub.samplers, name)(**settings)
+        steps = {
+            "ours": ours.sample,
+            "hub": lambda x, s=theirs: s.get_next_token(s.compute_probabilities(x)),
+            "floor": lambda x: tf.argmax(x, axis=-1),
+        }
+        source = np.zeros_like(logits) if "flat" in case else logits
+        cells = [
+            race(steps, [shaped(source, *shape, 7 * i) for i in range(4)], rounds)
+            for shape in SHAPES
+        ]
+        gains = [t["hub"] / t["ours"] for t in cells]
+        floors = [t["ours"] / t["floor"] for t in cells]
+        times = [
+            f"{t['ours'] * 1e3:.2f} ms, {gain:.1f}x"
+            for t, gain in zip(cells, gains, strict=True)
+        ]
+        means = (f"{geometric_mean(x):.1f}x" for x in (gains, floors))
+        rows.append([case, *times, *means])
+    shapes = [f"B {b}, V {v:,}" for b, v in SHAPES]
+    print_table(["Sampler", *shapes, "Faster than KerasHub", "Time over argmax"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=7)
+    rounds = parser.parse_args().rounds
+    print_setup("tensorflow", "keras", "keras-hub")
+    single_steps(real_logits(), rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,220 @@
+"""Graphs, traces, shape invariants, SavedModel and TFLite."""
+
+import gc
+import weakref
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import keras_samplers as ks
+from tests.support import array, decode, lay_out, litert, toys
+
+NAMES = ["greedy", "random", "top_k", "top_p", "min_p", "beam"]
+ROWS = tf.TensorSpec([None, 4], tf.int32, "ids")
+
+
+def op_types(function, *specs):
+    graph = tf.function(function).get_concrete_function(*specs).graph.as_graph_def()
+    inner = [node for f in graph.library.function for node in f.node_def]
+    return [node.op for node in graph.node], [node.op for node in inner]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_whole_search_is_one_while_loop(name):
+    sampler = ks.get(name)
+    outer, inner = op_types(lambda ids: sampler(toys.count_up(), ids, index=1), ROWS)
+    assert sum(op.endswith("While") for op in outer) == 1
+    assert not [op for op in outer + inner if "PyFunc" in op or "Random" in op]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_no_sampler_sorts_the_vocabulary(name):
+    sampler, next = ks.get(name), toys.constant(np.zeros(50257))
+    graph = tf.function(lambda ids: sampler(next, ids, index=1)).get_concrete_function(
+        ROWS
+    )
+    definition = graph.graph.as_graph_def(add_shapes=True)
+    for function in definition.library.function:
+        for node in function.node_def:
+            if node.op in ("TopKV2", "Cumsum"):
+                shape = node.attr["_output_shapes"].list.shape[0]
+                assert shape.dim[-1].size <= 512
+
+
+def test_greedy_takes_no_softmax():
+    sampler = ks.GreedySampler()
+    outer, inner = op_types(lambda ids: sampler(toys.count_up(), ids, index=1), ROWS)
+    assert not {"Exp", "Softmax", "LogSoftmax"} & {*outer, *inner}
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("shape", [[1, 4], [None, 4], [None, None]], ids=str)
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_sizes_may_be_one_or_unknown(name, shape, jit_compile):
+    sampler = ks.get(name)
+
+    @tf.function(
+        input_signature=[tf.TensorSpec(shape, tf.int32)], jit_compile=jit_compile
+    )
+    def run(ids):
+        return sampler.decode(toys.count_up(), ids, index=1, stop_token_ids=[8])
+
+    assert array(run([[2, 0, 0, 0]]).token_ids).tolist() == [[[2, 3, 4, 5]]]
+    if shape == [None, None]:
+        result = run([[2, 0, 0, 0, 0], [6, 0, 0, 0, 0]])
+        assert array(result.token_ids)[:, 0].tolist() == [
+            [2, 3, 4, 5, 6],
+            [6, 7, 8, 0, 0],
+        ]
+
+
+@pytest.mark.parametrize("flags", [{}, {"jit_compile": True}])
+def test_prompts_of_other_lengths_do_not_retrace(flags):
+    traces = []
+
+    def next(prompt, cache, index):
+        traces.append(index)
+        return toys.count_up()(prompt, cache, index)
+
+    sampler = ks.TopPSampler(**flags)
+    for length in (1, 3, 5):
+        call = lay_out([[2] * length] * 2, 8)
+        result = sampler.decode(next, **call, seed=length, max_new_tokens=length)
+        assert array(result.token_ids)[0, 0, length] == 3
+    assert len(traces) == 1
+
+
+def test_a_bound_method_does_not_retrace_and_is_not_kept_alive():
+    class Counted(toys.Tables):
+        traces = 0
+
+        def next(self, *args):
+            self.traces += 1
+            return super().next(*args)
+
+    def use(sampler):
+        model = Counted.random(5)
+        for _ in range(2):
+            decode(sampler, model.next, [[2]], 2)
+        assert model.traces == 1
+        return weakref.ref(model)
+
+    sampler = ks.GreedySampler()
+    reference = use(sampler)
+    gc.collect()
+    assert reference() is None
+
+
+def growing_next(prompt, cache, index):
+    """Gives the sum of all tokens so far, which it knows only from the cache."""
+    cache = tf.concat([cache, tf.gather(prompt, [index - 1], axis=1)], axis=1)
+    return 30 * tf.one_hot(tf.reduce_sum(cache, axis=1) % 16, 16), None, cache
+
+
+@pytest.mark.parametrize("name", ["greedy", "top_p", "beam"])
+@pytest.mark.parametrize("flags", [{}, {"run_eagerly": True}])
+def test_a_cache_may_grow_on_the_plain_graph(name, flags):
+    sampler = type(ks.get(name))(**flags)
+    tokens, _ = decode(
+        sampler, growing_next, [[1], [3]], 4, cache=tf.zeros((2, 0), "int32")
+    )
+    assert tokens == [[[1, 2, 4, 8]], [[3, 6, 12, 8]]]
+
+
+def test_xla_refuses_a_growing_cache():
+    sampler, cache = ks.GreedySampler(jit_compile=True), tf.zeros((1, 0), "int32")
+    with pytest.raises(ValueError, match="Under XLA the cache must keep its shape"):
+        decode(sampler, growing_next, [[1]], 4, cache=cache)
+
+
+def test_next_may_branch_in_python_on_a_tensor():
+    def next(prompt, cache, index):
+        if index < 2:  # noqa: SIM108
+            token = 3
+        else:
+            token = 1
+        return tf.one_hot([token], 4), None, cache
+
+    assert decode(ks.GreedySampler(), next, [[2]], 2)[0] == [[[3, 1]]]
+
+
+def test_the_callers_mode_wins():
+    eager = []
+
+    def next(prompt, cache, index):
+        eager.append(tf.executing_eagerly())
+        return toys.count_up()(prompt, cache, index)
+
+    sampler = ks.GreedySampler(run_eagerly=True)
+    tf.function(lambda: sampler(next, [[2, 0]], index=1))()
+    model = type("EagerModel", (), {"run_eagerly": True})()
+    ks.GreedySampler(jit_compile=True)(next, [[2, 0]], index=1, model=model)
+    assert eager == [False, True]
+
+
+def test_a_sampler_may_be_made_inside_a_trace():
+    @tf.function
+    def run(ids):
+        return ks.TopKSampler(k=2, seed=1)(toys.constant(np.zeros(9)), ids, index=1)
+
+    first, second = (array(run(tf.zeros((1, 40), "int32"))).tolist() for _ in range(2))
+    assert set(first[0]) == {0, 1}
+    assert first != second
+
+
+def test_a_layer_may_build_itself_in_the_loop():
+    layer = keras.layers.Embedding(6, 6, embeddings_initializer="identity")
+    found = ks.GreedySampler()([3], lambda ids, mask: layer(ids), max_length=3)
+    assert array(found).tolist() == [3, 3, 3]
+
+
+def test_the_short_form_takes_ragged_prompts_in_a_graph():
+    sampler = ks.BeamSampler(2)
+
+    @tf.function(input_signature=[tf.RaggedTensorSpec([None, None], tf.int32)])
+    def run(prompts):
+        return sampler(
+            prompts, lambda x, _: 9 * tf.one_hot(x + 1, 9), 4, end_token_id=7
+        )
+
+    assert run(tf.ragged.constant([[2], [1, 5]])).to_list() == [[2, 3, 4, 5], [1, 5, 6]]
+
+
+def test_any_batch_size_runs_from_saved_model_and_tflite(tmp_path):
+    sampler = ks.GreedySampler()
+    folder = litert.save(
+        lambda ids: {"out": sampler(toys.count_up(), ids, index=1)}, [ROWS], tmp_path
+    )
+    saved = tf.saved_model.load(folder)
+    for run in (saved.serve, litert.convert(folder)):
+        assert array(run(ids=[[2, 0, 0, 0]])["out"]).tolist() == [[2, 3, 4, 5]]
+        both = run(ids=[[2, 0, 0, 0], [5, 0, 0, 0]])["out"]
+        assert array(both).tolist() == [[2, 3, 4, 5], [5, 6, 7, 8]]
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [*map(ks.get, NAMES), ks.RandomSampler(top_p=0.9, min_p=0.01, typical_p=0.8)],
+    ids=repr,
+)
+def test_each_loop_converts_to_tflite_builtins(sampler, tmp_path):
+    model = toys.Tables.random(600, scale=1.5)
+    model.last[5], model.last[:, 7] = np.nan, np.nan
+
+    def run(ids, seed):
+        call = {"mask": ids > 0, "index": 1, "stop_token_ids": [1], "seed": seed}
+        return vars(sampler.decode(model.next, ids, **call))
+
+    signature = [
+        tf.TensorSpec([None, 12], tf.int32, "ids"),
+        tf.TensorSpec([None], tf.int32, "seed"),
+    ]
+    lite = litert.convert(litert.save(run, signature, tmp_path))
+    ids, seed = lay_out([[2], [3, 4, 9], [5]], 12)["prompt"], np.int32([1, -2, 3])
+    found, expected = lite(ids=ids, seed=seed), run(ids, seed)
+    assert found["finish_reasons"][2] == ks.FinishReason.NO_TOKEN
+    for name in ("token_ids", "lengths", "finish_reasons"):
+        np.testing.assert_array_equal(found[name], expected[name])
+    np.testing.assert_allclose(found["scores"][:2], expected["scores"][:2], atol=1e-3)

@@ -1,0 +1,83 @@
+"""The rules once more, in plain float64 NumPy with sorting and brute force."""
+
+import itertools
+
+import numpy as np
+from scipy import special, stats
+
+
+def _keep(p, kept):
+    p = np.where(kept, p, 0.0)
+    return p / p.sum()
+
+
+def _cut(p, order, share):
+    ahead = np.empty_like(p)
+    ahead[order] = np.cumsum(p[order]) - p[order]
+    return _keep(p, ahead < share - 1e-12)
+
+
+def distribution(
+    logits, temperature=1.0, top_k=None, top_p=None, min_p=None, typical_p=None
+):
+    scores = np.where(np.isnan(logits), -np.inf, logits).astype("float64")
+    if not np.isfinite(scores).any():
+        return np.zeros_like(scores)
+    order = np.argsort(-scores, kind="stable")
+    if temperature == 0:
+        return np.eye(len(scores))[order[0]]
+    p = special.softmax(scores / temperature)
+    if top_k is not None:
+        p = _keep(p, np.isin(np.arange(len(p)), order[:top_k]))
+    if top_p is not None and top_p < 1:
+        p = _cut(p, order, top_p)
+    if min_p is not None:
+        p = _keep(p, p >= min_p * p.max() * (1 - 1e-9))
+    if typical_p is not None and typical_p < 1:
+        with np.errstate(divide="ignore"):
+            distance = np.abs(-np.log(p) - stats.entropy(p))
+        p = _cut(p, np.argsort(distance, kind="stable"), typical_p)
+    return p
+
+
+def assert_follows(draws, probabilities):
+    """No draw is impossible, and a chi-square test accepts the counts."""
+    probabilities = np.asarray(probabilities, "float64")
+    counts = np.bincount(np.ravel(draws), minlength=len(probabilities))
+    assert not counts[probabilities == 0].any()
+    expected = probabilities / probabilities.sum() * counts.sum()
+    # Rare outcomes are pooled, in order, so that each bin expects about 20.
+    bins = (np.cumsum(expected) - expected / 2) // 20
+    _, bins = np.unique(bins, return_inverse=True)
+    observed, expected = (np.bincount(bins, x) for x in (counts, expected))
+    real = expected > 0
+    if real.sum() > 1:
+        assert stats.chisquare(observed[real], expected[real]).pvalue > 1e-5
+
+
+def log_probs(model, prompt, tokens):
+    """The log-probability of each of `tokens`, in turn, after `prompt`."""
+    return [
+        special.log_softmax(model.logits([*prompt, *tokens[:i]]).astype("float64"))[t]
+        for i, t in enumerate(tokens)
+    ]
+
+
+def greedy(model, prompt, steps, stop_ids=()):
+    tokens = []
+    while len(tokens) < steps and not (tokens and tokens[-1] in stop_ids):
+        tokens.append(int(model.logits([*prompt, *tokens]).argmax()))
+    return tokens
+
+
+def all_sequences(model, prompt, steps, ends, normalize=lambda n: 1.0):
+    """Every way to continue `prompt`, with its score, best first."""
+    vocabulary = range(len(model.logits(prompt)))
+    found = [
+        (sum(log_probs(model, prompt, tokens)) / normalize(n), list(tokens))
+        for n in range(1, steps + 1)
+        for tokens in itertools.product(vocabulary, repeat=n)
+        if not any(ends(tokens[:i]) for i in range(1, n))
+        if n == steps or ends(tokens)
+    ]
+    return sorted(found, key=lambda pair: -pair[0])

@@ -1,0 +1,122 @@
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+import keras_samplers as ks
+from keras_samplers import _flags, cli
+from keras_samplers.samplers.registry import CLASSES
+from tests.support.models import generator, text_gpt2
+
+COMMAND = str(Path(sysconfig.get_path("scripts")) / "keras-samplers")
+
+
+def command(*args, **kwargs):
+    return subprocess.run([COMMAND, *args], capture_output=True, text=True, **kwargs)
+
+
+def sampler_for(flags):
+    return _flags.make_sampler(
+        cli._parser().parse_args(["generate", "x", *flags.split()])
+    )
+
+
+@pytest.fixture(scope="module")
+def preset(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("preset")
+    text_gpt2().save_to_preset(folder)
+    return str(folder)
+
+
+def test_help_imports_no_framework(monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    done = command("generate", "--help")
+    assert "--num-beams" in done.stdout
+    assert "keras_samplers.cli" in done.stderr
+    assert "tensorflow" not in done.stderr
+    assert "numpy" not in done.stderr
+
+
+def test_every_setting_has_a_flag():
+    settings = {name for cls in CLASSES.values() for name in cls._parameters()}
+    assert settings - set(_flags.SETTINGS) == {"return_all_beams"}
+    assert set(_flags.SETTINGS) <= settings
+    assert tuple(CLASSES) == _flags.NAMES
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--sampler top-p --p 0.5 --seed 1", ks.TopPSampler(0.5, seed=1)),
+        ("--sampler top_p --top-p 0.5 --top-k 9", ks.TopPSampler(0.5, 9)),
+        (
+            "--temperature 0.5 --jit-compile",
+            ks.TopKSampler(temperature=0.5, jit_compile=True),
+        ),
+        (
+            "--num-beams 2 --early-stopping never",
+            ks.BeamSampler(2, early_stopping="never"),
+        ),
+        ("--top-p 0.5", ks.RandomSampler(top_p=0.5)),
+        ("--sampler greedy --seed 1", ks.GreedySampler()),
+    ],
+)
+def test_flags_make_the_sampler(flags, expected):
+    assert ks.serialize(sampler_for(flags)) == ks.serialize(expected)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--sampler nucleus", "The names are greedy, random"),
+        ("--sampler top_p --p 2", "Received: p=2.0"),
+        (
+            "--sampler greedy --num-beams 2",
+            "does not take these flags. Received: --num-beams",
+        ),
+        ("--num-beams 2 --typical-p 0.5", "No sampler takes"),
+        ("--sampler top_k --k 2 --top-k 3", "Give each setting once"),
+        ("--max-new-tokens -1", "Received: max_new_tokens=-1"),
+        ("--model missing.keras", "missing.keras"),
+        ("--model no_such_preset", "KerasHub"),
+    ],
+)
+def test_an_error_is_one_short_message(flags, message, capsys):
+    assert cli.main(["generate", "x", *flags.split()]) == 1
+    out, err = capsys.readouterr()
+    assert not out
+    assert err.startswith("keras-samplers: error: ")
+    assert message in err
+    assert err.count("\n") == 1
+
+
+@pytest.mark.hub
+def test_only_the_text_reaches_the_terminal(preset, monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
+    flags = ["--num-beams", "2", "--max-new-tokens", "5"]
+    done = command("generate", "the", "--model", preset, *flags)
+    expected = generator(text_gpt2(), ks.BeamSampler(2)).generate(
+        "the", max_new_tokens=5
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, expected + "\n", "")
+
+
+@pytest.mark.hub
+def test_a_saved_generator_keeps_its_sampler(tmp_path, capsys):
+    made, path = generator(text_gpt2()), str(tmp_path / "model.keras")
+    made.save(path)
+    assert cli.main(["generate", "a", "--model", path, "--max-length", "9"]) == 0
+    assert capsys.readouterr().out == made.generate("a", 9) + "\n"
+    assert cli.main(["generate", "a b c", "--model", path, "--max-length", "2"]) == 1
+    assert "longer than `max_length`" in capsys.readouterr().err
+
+
+@pytest.mark.hub
+@pytest.mark.slow
+def test_the_readmes_command():
+    flags = ["--sampler", "greedy", "--max-new-tokens", "6"]
+    done = command("generate", "The capital of France is", *flags)
+    assert (
+        done.stdout == "The capital of France is the capital of the French Republic\n"
+    )
