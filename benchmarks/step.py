@@ -49,9 +49,13 @@ def shaped(logits: np.ndarray, rows: int, vocab_size: int, shift: int = 0) -> An
     return ops.convert_to_tensor(table[:, :vocab_size], "float32")
 
 
-def variants(step: Callable[[Any], Any]) -> list[Callable[[Any], Any]]:
-    """`step` in each mode that may be its fastest."""
-    return [tf.function(step, jit_compile=jit) for jit in (False, True)]
+def variants(step: Callable[[Any], Any], x: Any) -> list[Callable[[Any], Any]]:
+    """`step`, for inputs like `x`, in each mode that may be its fastest."""
+    functions = (
+        tf.function(lambda x: step(x), jit_compile=jit, autograph=False)
+        for jit in (False, True)
+    )
+    return [function.get_concrete_function(x) for function in functions]
 
 
 def race(
@@ -60,7 +64,7 @@ def race(
     """The seconds per step of each side in its faster mode."""
     rivals = {}
     for side, step in steps.items():
-        for i, run in enumerate(variants(step)):
+        for i, run in enumerate(variants(step, inputs[0])):
             feed = itertools.cycle(inputs)
             rivals[side, i] = lambda run=run, feed=feed: np.asarray(run(next(feed)))
     times = take_turns(rivals, rounds)
@@ -73,7 +77,7 @@ def single_steps(logits: np.ndarray, rounds: int) -> None:
         ours = getattr(ks, name)(**settings)
         theirs = getattr(keras_hub.samplers, name)(**settings)
         steps = {
-            "ours": ours.sample,
+            "ours": lambda x, s=ours: s.sample(x),
             "hub": lambda x, s=theirs: s.get_next_token(s.compute_probabilities(x)),
             "floor": lambda x: tf.argmax(x, axis=-1),
         }

@@ -5,6 +5,7 @@ sum is not. So the slow op runs on one number per block, then on the few blocks 
 it chose.
 """
 
+import functools
 import math
 
 from keras import ops
@@ -14,9 +15,16 @@ from keras_samplers._typing import Tensor
 from keras_samplers.logits.scores import BANNED, is_sound, repair, sanitize, usable
 
 
+@functools.cache
 def _block_size(vocab_size: int, k: int) -> int:
-    """The power of two that balances the number of blocks against `k` blocks."""
-    return 2 ** round(math.log2(vocab_size / k) / 2)
+    """A size that balances the number of blocks against the tokens in `k` of them.
+
+    A divisor of the vocabulary is worth some imbalance, since padding is a copy.
+    """
+    ideal = math.sqrt(vocab_size / k)
+    near = range(max(math.ceil(ideal / 4), 1), min(int(ideal * 8), vocab_size // k) + 1)
+    sizes = [size for size in near if vocab_size % size == 0]
+    return min(sizes or near, key=lambda size: abs(math.log(size / ideal)))
 
 
 class Blocks:

@@ -115,7 +115,8 @@ class Generator(Wrapper):
 
     def _compile_for_training(self) -> None:
         if not self.compiled:
-            self.compile(**self._decoding_config() | {"sampler": self.sampler})
+            jit, eager = self._decoding.jit_compile, self.run_eagerly
+            self.compile(sampler=self.sampler, jit_compile=jit, run_eagerly=eager)
 
     def generate(
         self,
