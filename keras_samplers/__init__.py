@@ -13,10 +13,15 @@ __version__ = "0.1.0"
 # silence TensorFlow before it starts.
 _PROGRAM = _os.path.basename((getattr(_sys, "argv", None) or [""])[0])
 if _PROGRAM not in ("keras-samplers", "keras-samplers.exe"):
+    from keras_samplers.decoding.ensemble import ensemble
     from keras_samplers.decoding.result import FinishReason, Result
+    from keras_samplers.logits.processor import LogitsProcessor
     from keras_samplers.models.generator import Generator
     from keras_samplers.samplers.beam_sampler import BeamSampler
+    from keras_samplers.samplers.contrastive_sampler import ContrastiveSampler
+    from keras_samplers.samplers.generation_config import from_generation_config
     from keras_samplers.samplers.greedy_sampler import GreedySampler
+    from keras_samplers.samplers.group_beam_sampler import GroupBeamSampler
     from keras_samplers.samplers.min_p_sampler import MinPSampler
     from keras_samplers.samplers.random_sampler import RandomSampler
     from keras_samplers.samplers.registry import deserialize, get, serialize
@@ -26,9 +31,12 @@ if _PROGRAM not in ("keras-samplers", "keras-samplers.exe"):
 
 __all__ = [
     "BeamSampler",
+    "ContrastiveSampler",
     "FinishReason",
     "Generator",
     "GreedySampler",
+    "GroupBeamSampler",
+    "LogitsProcessor",
     "MinPSampler",
     "RandomSampler",
     "Result",
@@ -36,6 +44,8 @@ __all__ = [
     "TopKSampler",
     "TopPSampler",
     "deserialize",
+    "ensemble",
+    "from_generation_config",
     "get",
     "serialize",
 ]

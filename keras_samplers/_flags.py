@@ -3,12 +3,35 @@
 import argparse
 from typing import Any
 
-NAMES = ("greedy", "random", "top_k", "top_p", "min_p", "beam")
+NAMES = (
+    "greedy",
+    "random",
+    "top_k",
+    "top_p",
+    "min_p",
+    "beam",
+    "group_beam",
+    "contrastive",
+)
 
 
 def _word(text: str) -> bool | str:
     """`true` and `false` as booleans; the sampler checks any other word."""
     return {"true": True, "false": False}.get(text.lower(), text.lower())
+
+
+def ids(text: str) -> list[int]:
+    """`1,2,3` as a list. argparse shows this function's name for a bad value."""
+    return [int(part) for part in text.replace(",", " ").split()]
+
+
+def bias(text: str) -> tuple[int, float]:
+    token, _, value = text.replace(":", "=").partition("=")
+    return int(token), float(value)
+
+
+def several(kind: Any, metavar: str, about: str) -> dict[str, Any]:
+    return _value(kind, metavar, about) | {"nargs": "+", "action": "extend"}
 
 
 def _value(kind: Any, metavar: str, about: str) -> dict[str, Any]:
@@ -23,7 +46,7 @@ def _switch(values: str, about: str) -> dict[str, Any]:
 SETTINGS: dict[str, dict[str, Any]] = {
     "seed": _value(int, "N", "makes the draws repeatable"),
     "temperature": _value(float, "X", "divides the logits; 0 is greedy"),
-    "k": _value(int, "N", "top_k and top_p: keep this many tokens"),
+    "k": _value(int, "N", "top_k, top_p and contrastive: keep this many tokens"),
     "p": _value(float, "X", "top_p and min_p: the threshold"),
     "top_k": _value(int, "N", "keep this many tokens"),
     "top_p": _value(float, "X", "keep the likeliest tokens up to this mass"),
@@ -33,6 +56,20 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "length_penalty": _value(float, "X", "beams: higher favours longer sequences"),
     "length_normalization": _value(_word, "{power,gnmt}", "beams: how length counts"),
     "early_stopping": _switch("true,false,never", "beams: when a search ends"),
+    "num_groups": _value(int, "N", "group_beam: groups, which must divide the beams"),
+    "diversity_penalty": _value(float, "X", "group_beam: the cost of another's token"),
+    "alpha": _value(float, "X", "contrastive: the weight of similarity, 0 to 1"),
+    "repetition_penalty": _value(float, "X", "above 1 discourages any repeated token"),
+    "presence_penalty": _value(float, "X", "subtracted once from a generated token"),
+    "frequency_penalty": _value(
+        float, "X", "subtracted for each time it was generated"
+    ),
+    "no_repeat_ngram_size": _value(int, "N", "no n-gram of this size repeats"),
+    "min_new_tokens": _value(int, "N", "no stop before this many tokens"),
+    "logit_bias": several(bias, "ID=X", "added to these tokens' logits"),
+    "banned_token_ids": several(ids, "ID", "never generated"),
+    "banned_sequences": several(ids, "ID,ID", "never completed"),
+    "stop_sequences": several(ids, "ID,ID", "end the text"),
     "batch_beams": _switch("auto,true,false", "one model call for all beams"),
     "num_return_sequences": _value(int, "N", "sequences to print"),
     "jit_compile": _switch("auto,true,false", "compile with XLA"),
@@ -67,6 +104,8 @@ def make_sampler(args: argparse.Namespace) -> Any:
     from keras_samplers.samplers import registry
 
     given = {k: v for k, v in vars(args).items() if k in SETTINGS and v is not None}
+    if "banned_token_ids" in given:
+        given["banned_token_ids"] = [i for part in args.banned_token_ids for i in part]
     if args.sampler is None and not given:
         return None
     names = ("top_k", *NAMES) if args.sampler is None else (args.sampler,)

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
 from keras_samplers import __version__
-from keras_samplers._flags import add_sampler_flags, make_sampler
+from keras_samplers._flags import add_sampler_flags, make_sampler, several
 
 DEFAULT_MODEL = "hf://distilbert/distilgpt2"
 
@@ -38,6 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--max-new-tokens", type=int, metavar="N", help="tokens to add (default: 256)")
     add("--max-length", type=int, metavar="N", help="the most tokens, prompt included")
+    add("--stop-strings", "--stop", **several(str, "TEXT", "end the text before these"))
     add("--strip-prompt", action="store_true", help="print only what is generated")
     add_sampler_flags(generate)
     return parser
@@ -92,6 +93,7 @@ def _generate(args: argparse.Namespace, output: TextIO) -> None:
         args.prompt,
         args.max_length,
         max_new_tokens=args.max_new_tokens,
+        stop_strings=args.stop_strings,
         strip_prompt=args.strip_prompt,
     )
     print(texts if isinstance(texts, str) else "\n\n".join(texts), file=output)

@@ -40,7 +40,7 @@ def test_help_imports_no_framework(monkeypatch):
 
 def test_every_setting_has_a_flag():
     settings = {name for cls in CLASSES.values() for name in cls._parameters()}
-    assert settings - set(_flags.SETTINGS) == {"return_all_beams"}
+    assert settings - set(_flags.SETTINGS) == {"return_all_beams", "processors"}
     assert set(_flags.SETTINGS) <= settings
     assert tuple(CLASSES) == _flags.NAMES
 
@@ -58,6 +58,15 @@ def test_every_setting_has_a_flag():
             "--num-beams 2 --early-stopping never",
             ks.BeamSampler(2, early_stopping="never"),
         ),
+        (
+            "--logit-bias 1=2.5 3=-1 --banned-token-ids 4 5,6 --stop-sequences 1,2 3",
+            ks.TopKSampler(
+                logit_bias={1: 2.5, 3: -1},
+                banned_token_ids=[4, 5, 6],
+                stop_sequences=[[1, 2], [3]],
+            ),
+        ),
+        ("--num-beams 4 --num-groups 2", ks.GroupBeamSampler(4, 2)),
         ("--top-p 0.5", ks.RandomSampler(top_p=0.5)),
         ("--sampler greedy --seed 1", ks.GreedySampler()),
     ],

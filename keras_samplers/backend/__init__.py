@@ -31,6 +31,7 @@ from keras_samplers.backend.tf_data import (
 )
 from keras_samplers.backend.tf_ops import (
     argmax,
+    fits,
     float_from_bits,
     gather,
     gather_each,
@@ -49,6 +50,7 @@ __all__ = [
     "argmax",
     "close_over",
     "dataset_batches",
+    "fits",
     "float_from_bits",
     "gather",
     "gather_each",

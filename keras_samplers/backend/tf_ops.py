@@ -55,6 +55,16 @@ def static_shape(x: Tensor) -> tuple[int | None, ...] | None:
     return None if x.shape.rank is None else tuple(x.shape)
 
 
+def fits(x: Tensor, *shapes: tuple[int | None, ...]) -> bool:
+    """Whether `x` may have one of `shapes`, in which `None` is any size."""
+    actual = static_shape(x)
+    return actual is not None and any(
+        len(shape) == len(actual)
+        and all(a == b or None in (a, b) for a, b in zip(shape, actual, strict=True))
+        for shape in shapes
+    )
+
+
 def known_value(x: Tensor) -> np.ndarray | None:
     """`x` as an array, or `None` where only the running graph will know it."""
     value = tf.get_static_value(x)

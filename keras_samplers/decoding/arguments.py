@@ -19,6 +19,9 @@ def numeric(name: str, value: Any, what: str) -> Tensor:
         if dtype_of(value) != "string":
             return ops.convert_to_tensor(value)
     else:
+        if hasattr(value, "detach"):  # From PyTorch, outside Keras.
+            value = value.detach().cpu()
+            value = (value.float() if value.is_floating_point() else value).numpy()
         try:
             array = np.asarray(value)
         except ValueError:
@@ -38,20 +41,10 @@ def wrong_shape(name: str, x: Tensor, expected: str) -> ValueError:
     )
 
 
-def fits(x: Tensor, *shapes: tuple[int | None, ...]) -> bool:
-    """Whether `x` may have one of `shapes`, in which `None` is any size."""
-    actual = backend.static_shape(x)
-    return actual is not None and any(
-        len(shape) == len(actual)
-        and all(a == b or None in (a, b) for a, b in zip(shape, actual, strict=True))
-        for shape in shapes
-    )
-
-
 def token_buffer(name: str, value: Any) -> Tensor:
     """Ids `[B, T]` in the numeric dtype that they came in."""
     ids = numeric(name, value, "token ids")
-    if not fits(ids, (None, None)):
+    if not backend.fits(ids, (None, None)):
         raise wrong_shape(name, ids, "`[batch, length]`")
     if dtype_of(ids) == "bool":
         raise TypeError(complaint(f"{name}.dtype", "numeric", "bool"))
@@ -65,7 +58,7 @@ def token_buffer(name: str, value: Any) -> Tensor:
 
 def mask_for(ids: Tensor, value: Any, name: str = "mask") -> Tensor:
     mask = numeric(name, value, "booleans")
-    if not fits(mask, tuple(ids.shape)):
+    if not backend.fits(mask, tuple(ids.shape)):
         raise wrong_shape(name, mask, f"of the token ids, {tuple(ids.shape)}")
     return ops.cast(mask, "bool")
 
@@ -78,7 +71,7 @@ def _integers(name: str, value: Any) -> Tensor:
 
 
 def _per_row(name: str, x: Tensor, batch_size: int | None) -> Tensor:
-    if not fits(x, (), (batch_size,)):
+    if not backend.fits(x, (), (batch_size,)):
         expected = f"`[]` or `[{batch_size or 'batch'}]`, one for each prompt"
         raise wrong_shape(name, x, expected)
     return x
@@ -86,7 +79,7 @@ def _per_row(name: str, x: Tensor, batch_size: int | None) -> Tensor:
 
 def start_index(value: Any, length: int | None) -> Tensor:
     index = numeric("index", value, "an integer")
-    if not fits(index, ()):
+    if not backend.fits(index, ()):
         raise wrong_shape("index", index, "`[]`")
     known = backend.known_value(index)
     if known is not None and not (0 <= known <= (length or known) and known % 1 == 0):
@@ -154,13 +147,13 @@ def row_seeds(words: Tensor | None, batch: Tensor) -> Tensor | None:
 def step_inputs(logits: Any, history: Any) -> tuple[Tensor, Tensor | None]:
     """Logits `[V]` or `[B, V]`, and int32 ids of the same rank, padded with -1."""
     logits = numeric("logits", logits, "numbers")
-    if not (fits(logits, (None,), (None, None)) and logits.shape[-1]):
+    if not (backend.fits(logits, (None,), (None, None)) and logits.shape[-1]):
         expected = "`[vocabulary]` or `[batch, vocabulary]`, the vocabulary size known"
         raise wrong_shape("logits", logits, expected)
     if history is None:
         return logits, None
     ids = numeric("history", history, "token ids, padded with -1")
-    if not fits(ids, (*logits.shape[:-1], None)):
+    if not backend.fits(ids, (*logits.shape[:-1], None)):
         raise wrong_shape("history", ids, f"{(*logits.shape[:-1], 'length')}")
     if ids.shape[-1] == 0:
         return logits, None
@@ -192,6 +185,7 @@ class Call(NamedTuple):
     start: Tensor
     mask: Tensor | None
     stop_ids: Tensor | None
+    hidden: Tensor | None
     max_new_tokens: Tensor | None = None
     seed: Tensor | None = None
 
@@ -217,4 +211,7 @@ class Call(NamedTuple):
             start_index(index, ids.shape[1]),
             None if mask is None else mask_for(ids, mask),
             stop_ids(stop_token_ids),
+            None
+            if hidden_states is None
+            else numeric("hidden_states", hidden_states, "numbers"),
         )

@@ -1,4 +1,4 @@
-"""Beam search with a pool of finished hypotheses."""
+"""Beam search with a pool of finished hypotheses, in one group or several."""
 
 import dataclasses
 from typing import NamedTuple
@@ -7,26 +7,31 @@ import numpy as np
 from keras import ops
 
 from keras_samplers import backend
-from keras_samplers._typing import Tensor, Tree
-from keras_samplers.decoding import rows
+from keras_samplers._typing import Tensor
+from keras_samplers.decoding import candidates, rows
+from keras_samplers.decoding.candidates import Candidates, select
 from keras_samplers.decoding.method import Method
-from keras_samplers.decoding.result import LENGTH, NO_TOKEN, STOP
+from keras_samplers.decoding.result import LENGTH, NO_TOKEN, RUNNING, STOP
+from keras_samplers.decoding.rules import Rules
 from keras_samplers.decoding.search import Outcome, Sequences, model_log_probs
 from keras_samplers.decoding.task import Task
-from keras_samplers.logits import blocks
-from keras_samplers.logits.scores import BANNED, log_softmax, sanitize, usable
+from keras_samplers.logits.controls import Controls
+from keras_samplers.logits.scores import BANNED, usable
 
 
 @dataclasses.dataclass(repr=False, kw_only=True)
 class BeamMethod(Method):
     width: int
     returned: int
+    controls: Controls
     temperature: float
     length_penalty: float
     length_normalization: str
     early_stopping: bool | str
     batch_beams: bool | str
     all_beams: bool
+    groups: int = 1
+    diversity_penalty: float = 0.0
 
     def __repr__(self) -> str:
         return "beam search"
@@ -45,7 +50,10 @@ class BeamMethod(Method):
 
 
 class BeamState(NamedTuple):
-    """K live and K finished hypotheses per row, best first; empty ones score -inf."""
+    """K live and K finished hypotheses per row, best first; empty ones score -inf.
+
+    Each group of a prompt is a row of its own, and K is the size of a group.
+    """
 
     index: Tensor  # []
     open: Tensor  # bool [B]: whether the row's pool can still improve.
@@ -54,24 +62,13 @@ class BeamState(NamedTuple):
     finished: Outcome  # [B, K, ...]
 
 
-class Candidates(NamedTuple):
-    """Ways to extend a row's live beams by a token. Each field is `[B, C]`."""
-
-    sums: Tensor
-    beams: Tensor
-    tokens: Tensor
-    stops: Tensor
-    log_probs: Tensor | None
+def _join(first: Outcome, second: Outcome) -> Outcome:
+    return rows.map_rows(lambda *xs: ops.concatenate(xs, axis=1), first, second)
 
 
-def _select(hypotheses: Tree, places: Tensor) -> Tree:
-    return rows.map_rows(lambda x: backend.gather_each(x, places), hypotheses)
-
-
-def _best(first: Outcome, second: Outcome, count: int) -> Outcome:
-    """Each row's `count` best of both. Among equals, `first` comes first."""
-    both = rows.map_rows(lambda *xs: ops.concatenate(xs, axis=1), first, second)
-    return _select(both, backend.top_k(both.scores, count)[1])
+def _best(hypotheses: Outcome, count: int) -> Outcome:
+    """Each row's `count` best. Equals stay in their order."""
+    return select(hypotheses, backend.top_k(hypotheses.scores, count)[1])
 
 
 class BeamSearch:
@@ -82,9 +79,11 @@ class BeamSearch:
     """
 
     def __init__(self, method: BeamMethod, task: Task, detailed: bool) -> None:
-        self.width = self._size = method.width
+        self.width = method.width
+        self._size = method.width // method.groups
         self._method = method
-        self._task = task
+        self._task = task.repeat(method.groups)
+        self._rules = Rules(method.controls, self._task, self._size)
         self._detailed = detailed
 
     def init(self) -> BeamState:
@@ -95,8 +94,10 @@ class BeamSearch:
         # Only one beam is real at first, or all would find the same tokens.
         first = np.arange(size)[None] == 0
         zeros = ops.zeros_like(live.counts, dtype="float32")
-        # A prompt with no room to grow is its own finished hypothesis.
-        whole = ops.logical_and(first, ops.logical_not(is_open)[:, None])
+        # A prompt with no room to grow is its own finished hypothesis, once.
+        leads = rows.numbers(is_open) % self._method.groups == 0
+        whole = ops.logical_and(leads, ops.logical_not(is_open))[:, None]
+        whole = ops.logical_and(first, whole)
         scores = ops.where(whole, zeros, BANNED)
         reasons = ops.where(whole, LENGTH, live.counts + NO_TOKEN)
         finished = Outcome(live, reasons, scores, scores)
@@ -114,20 +115,24 @@ class BeamSearch:
     ) -> tuple[BeamState, Tensor]:
         size = self._size
         active = ops.logical_and(state.open, self._task.is_free(state.index))[:, None]
-        candidates = self._candidates(state, logits)
-        finished = self._finish(state, candidates, active)
+        found = self._candidates(state, logits, active)
+        if self._detailed:
+            count = found.tokens.shape[1]
+            own = model_log_probs(
+                logits, ops.reshape(found.tokens, (-1, count // size))
+            )
+            found = found._replace(log_probs=ops.reshape(own, (-1, count)))
+        finished = self._finish(state, found.best(size), active)
+        chosen = found.best_going_on(size)
 
-        going_on = ops.where(candidates.stops, BANNED, candidates.sums)
-        sums, places = backend.top_k(going_on, size)
-        chosen = _select(candidates, places)
         # An empty beam may point past the vocabulary, which the model must not see.
-        tokens = ops.where(usable(sums), chosen.tokens, chosen.tokens[:, :1])
+        tokens = ops.where(usable(chosen.sums), chosen.tokens, chosen.tokens[:, :1])
         beams = ops.where(active, chosen.beams, np.arange(size, dtype="int32"))
-        grows = ops.logical_and(active, usable(sums[:, :1]))
-        live = _select(state.live, beams).extend(
-            state.index, grows, tokens, chosen.log_probs
+        grows = ops.logical_and(active, usable(chosen.sums[:, :1]))
+        live = select(state.live, beams).extend(
+            state.index, grows, tokens, chosen.log_probs, chosen.automaton
         )
-        live_sums = ops.where(active, sums, state.live_sums)
+        live_sums = ops.where(active, chosen.sums, state.live_sums)
 
         still_open = self._can_improve(live_sums[:, 0], live.counts[:, 0], finished)
         is_open = ops.where(active[:, 0], still_open, state.open)
@@ -136,31 +141,34 @@ class BeamSearch:
         return state, rows.ungroup(parents)
 
     def finalize(self, state: BeamState, count: int) -> Outcome:
-        best = rows.map_rows(lambda x: x[:, :count], state.finished)
-        return rows.ungroup(best)
-
-    def _candidates(self, state: BeamState, logits: Tensor) -> Candidates:
-        """Enough of each beam's best tokens to leave K that do not stop."""
-        task = self._task
-        count = self._size + (0 if task.stop_ids is None else task.stop_ids.shape[1])
-        scores, tokens = blocks.top_k(logits, count)
-        steps = log_softmax(sanitize(logits), self._method.temperature, of=scores)
-        log_probs = model_log_probs(logits, tokens) if self._detailed else None
-        sums = rows.ungroup(state.live_sums)[:, None] + steps
-        beams = ops.zeros_like(tokens) + rows.numbers(tokens)[:, None] % self._size
-        return rows.map_rows(
-            lambda x: ops.reshape(x, (-1, self._size * tokens.shape[1])),
-            Candidates(sums, beams, tokens, task.is_stop(tokens), log_probs),
+        """The best of all groups. Where a row is still open, its live beams compete."""
+        sums = ops.where(state.open[:, None], state.live_sums, BANNED)
+        reasons = ops.zeros_like(state.live.counts) + RUNNING
+        live = Outcome(
+            state.live, reasons, self._method.score(sums, state.live.counts), sums
         )
+        # Among empty slots the pool's come first, and they read `NO_TOKEN`.
+        pools = (
+            rows.group(rows.ungroup(x), self.width) for x in (state.finished, live)
+        )
+        return rows.ungroup(_best(_join(*pools), count))
 
-    def _finish(
-        self, state: BeamState, candidates: Candidates, active: Tensor
-    ) -> Outcome:
+    def _candidates(
+        self, state: BeamState, logits: Tensor, active: Tensor
+    ) -> Candidates:
+        method = self._method
+        past = self._rules.past(rows.ungroup(state.live), state.index)
+        common = self._rules, logits, state.live_sums, past, method.temperature
+        if method.groups == 1:
+            return candidates.of_beams(*common)
+        counted = rows.group(active[:, 0], method.groups)
+        return candidates.of_groups(*common, method.diversity_penalty, counted)
+
+    def _finish(self, state: BeamState, top: Candidates, active: Tensor) -> Outcome:
         """The pool, with those of the K best candidates that end here."""
-        top = _select(candidates, backend.top_k(candidates.sums, self._size)[1])
         real = ops.logical_and(active, usable(top.sums))
-        sequences = _select(state.live, top.beams).extend(
-            state.index, real, top.tokens, top.log_probs
+        sequences = select(state.live, top.beams).extend(
+            state.index, real, top.tokens, top.log_probs, top.automaton
         )
         at_limit = sequences.counts >= self._task.limits[:, None]
         ended = ops.logical_and(real, ops.logical_or(top.stops, at_limit))
@@ -168,7 +176,7 @@ class BeamSearch:
         reasons = ops.where(top.stops, STOP, ops.zeros_like(top.tokens) + LENGTH)
         scores = self._method.score(sums, sequences.counts)
         newcomers = Outcome(sequences, reasons, scores, sums)
-        return _best(state.finished, newcomers, self._size)
+        return _best(_join(state.finished, newcomers), self._size)
 
     def _can_improve(self, best: Tensor, counts: Tensor, finished: Outcome) -> Tensor:
         """Whether each row's `best` live sum, after `counts` tokens, has a future."""

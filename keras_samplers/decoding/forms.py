@@ -43,7 +43,7 @@ def _search(
         max_new_tokens=call.max_new_tokens,
         stop_ids=call.stop_ids,
         seeds=arguments.row_seeds(method.seed_words(call.seed), call.prompt),
-    )
+    )._replace(hidden=call.hidden)
     count = method.width if method.all_beams and not detailed else method.returned
     model = Model(next, dtype_of(call.prompt), method.width, method.batch_beams)
     outcome = loop.run(method.search(task, detailed), model, call.cache, count)
@@ -67,7 +67,7 @@ def short(
         function, task, "`token_probability_fn`", from_logits
     )
     model = Model(next, dtype_of(ids), method.width, method.batch_beams)
-    token_ids, _, counts = loop.run(
+    token_ids, _, counts, _ = loop.run(
         method.search(task, False), model, cache, 1
     ).sequences
     lengths = uncached.lengths_before_stop(task, token_ids, counts)

@@ -5,6 +5,7 @@ import abc
 from keras_samplers._typing import Tensor
 from keras_samplers.decoding.search import Search
 from keras_samplers.decoding.task import Task
+from keras_samplers.logits.controls import Controls
 
 
 class Method(abc.ABC):
@@ -18,8 +19,14 @@ class Method(abc.ABC):
     """Whether one call of the model may take all of a prompt's rows."""
     all_beams: bool = False
     """Whether KerasHub's call form returns every beam, with its sum."""
-    runs_user_code: bool = False
-    """Whether a step calls a function that XLA may be unable to compile."""
+    needs_hidden: bool = False
+    """Whether it compares the model's hidden states."""
+    controls: Controls
+
+    @property
+    def runs_user_code(self) -> bool:
+        """Whether a step calls a function that XLA may be unable to compile."""
+        return bool(self.controls.processors)
 
     @abc.abstractmethod
     def search(self, task: Task, detailed: bool) -> Search:

@@ -40,6 +40,37 @@ def _checked_cache(before: Tree, after: Tree) -> Tree:
     return tree.pack_sequence_as(before, filled)
 
 
+def predict(next: NextFn, token_ids: Tensor, cache: Tree, index: Tensor) -> Prediction:
+    """One call of `next`, checked, with float32 logits."""
+    output = backend.user_function(next)(token_ids, cache, index)
+    if not isinstance(output, tuple | list) or len(output) != 3:
+        raise TypeError(
+            "`next` must return `(logits, hidden_states, cache)`. "
+            f"Received: output={type(output).__name__}"
+            + (f" of {len(output)}" if isinstance(output, tuple | list) else "")
+        )
+    logits, hidden, new_cache = output
+    logits = ops.cast(ops.convert_to_tensor(logits), "float32")
+    _check_logits(logits, token_ids.shape[0])
+    hidden = ops.convert_to_tensor(hidden) if hasattr(hidden, "shape") else None
+    return logits, hidden, _checked_cache(cache, new_cache)
+
+
+def _check_logits(logits: Tensor, count: int | None) -> None:
+    shape = backend.static_shape(logits)
+    if shape is None or len(shape) != 2 or not shape[1]:
+        raise ValueError(
+            "`next` must return logits of shape `[batch, vocabulary]`, with a "
+            "vocabulary size that is known when tracing (see `tf.ensure_shape`). "
+            f"Received: logits.shape={shape}"
+        )
+    if None not in (count, shape[0]) and shape[0] != count:
+        raise ValueError(
+            f"`next` must return one row of logits for each of its {count} rows "
+            f"of tokens. Received: logits.shape={shape}"
+        )
+
+
 class Model:
     """`next` for a search that has `width` rows for each prompt.
 
@@ -72,36 +103,12 @@ class Model:
         return self._predict_by_beam(token_ids, cache, index)
 
     def _predict(self, token_ids: Tensor, cache: Tree, index: Tensor) -> Prediction:
-        output = backend.user_function(self._next)(token_ids, cache, index)
-        if not isinstance(output, tuple | list) or len(output) != 3:
-            raise TypeError(
-                "`next` must return `(logits, hidden_states, cache)`. "
-                f"Received: output={type(output).__name__}"
-                + (f" of {len(output)}" if isinstance(output, tuple | list) else "")
-            )
-        logits, hidden, new_cache = output
-        logits = ops.cast(ops.convert_to_tensor(logits), "float32")
-        self._check_logits(logits, token_ids.shape[0])
-        hidden = hidden if ops.is_tensor(hidden) else None
-        return logits, hidden, _checked_cache(cache, new_cache)
-
-    def _check_logits(self, logits: Tensor, count: int | None) -> None:
-        shape = backend.static_shape(logits)
-        if shape is None or len(shape) != 2 or not shape[1]:
-            raise ValueError(
-                "`next` must return logits of shape `[batch, vocabulary]`, with a "
-                "vocabulary size that is known when tracing (see `tf.ensure_shape`). "
-                f"Received: logits.shape={shape}"
-            )
-        if None not in (count, shape[0]) and shape[0] != count:
-            raise ValueError(
-                f"`next` must return one row of logits for each of its {count} rows "
-                f"of tokens. Received: logits.shape={shape}"
-            )
-        self.vocab_size = shape[1]
-        if shape[1] - 1 > _largest_id(self._dtype):
-            expected = f"wide enough for ids up to {shape[1] - 1}"
+        prediction = predict(self._next, token_ids, cache, index)
+        self.vocab_size = size = prediction[0].shape[1]
+        if size - 1 > _largest_id(self._dtype):
+            expected = f"wide enough for ids up to {size - 1}"
             raise ValueError(complaint("prompt.dtype", expected, self._dtype))
+        return prediction
 
     def _predict_if_safe(
         self, token_ids: Tensor, cache: Tree, index: Tensor
@@ -112,10 +119,10 @@ class Model:
         captured tensor that may have a batch axis counts against it.
         """
         try:
-            predict, captured = backend.close_over(
+            traced, captured = backend.close_over(
                 self._predict, token_ids, cache, index
             )
-            prediction = predict(token_ids, cache, index)
+            prediction = traced(token_ids, cache, index)
         except Exception:  # A fault of another kind comes back in the narrow calls.
             return None
         if token_ids.shape[0] is None:
@@ -130,7 +137,7 @@ class Model:
     ) -> Prediction:
         grouped = rows.group((token_ids, cache), self._width)
         inputs = [rows.column(grouped, beam) for beam in range(self._width)]
-        predict, _ = backend.close_over(self._predict, *inputs[0], index)
-        predictions = [predict(*beam, index) for beam in inputs]
+        traced, _ = backend.close_over(self._predict, *inputs[0], index)
+        predictions = [traced(*beam, index) for beam in inputs]
         stacked = rows.map_rows(lambda *xs: ops.stack(xs, axis=1), *predictions)
         return rows.ungroup(stacked)

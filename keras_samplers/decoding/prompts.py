@@ -20,7 +20,7 @@ def read(prompt: Any, mask: Any, max_length: Any) -> tuple[Tensor, Tensor, bool]
     ):
         prompt, real = arguments.pad_rows("prompt", prompt)
     ids = arguments.numeric("prompt", prompt, "token ids")
-    if not arguments.fits(ids, (None,), (None, None)):
+    if not backend.fits(ids, (None,), (None, None)):
         raise arguments.wrong_shape("prompt", ids, "`[length]` or `[batch, length]`")
     kept = ops.ones_like(ids, dtype="bool") if real is None else ops.cast(real, "bool")
     if mask is not None:

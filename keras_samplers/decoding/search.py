@@ -18,21 +18,32 @@ class Sequences(NamedTuple):
     token_ids: Tensor  # int32 [..., T]
     log_probs: Tensor | None  # [..., T]; `None` unless the caller wants details.
     counts: Tensor  # int32 [...]: tokens generated.
+    automaton: Tensor | None  # int32 [...]: the state in `Task.stop_table`.
 
     @classmethod
     def of_prompts(cls, task: Task, detailed: bool) -> "Sequences":
         zeros = ops.zeros_like(task.token_ids, dtype="float32") if detailed else None
-        return cls(task.token_ids, zeros, ops.zeros_like(task.limits))
+        counts = ops.zeros_like(task.limits)
+        automaton = None if task.stop_table is None else counts
+        return cls(task.token_ids, zeros, counts, automaton)
 
     def extend(
-        self, index: Tensor, where: Tensor, tokens: Tensor, log_probs: Tensor | None
+        self,
+        index: Tensor,
+        where: Tensor,
+        tokens: Tensor,
+        log_probs: Tensor | None,
+        automaton: Tensor | None,
     ) -> "Sequences":
         """Writes `tokens` `[...]` at `index` in the sequences marked by `where`."""
         slot = ops.logical_and(where[..., None], positions(self.token_ids) == index)
         if log_probs is not None:
             log_probs = ops.where(slot, log_probs[..., None], self.log_probs)
         token_ids = ops.where(slot, tokens[..., None], self.token_ids)
-        return Sequences(token_ids, log_probs, self.counts + ops.cast(where, "int32"))
+        if automaton is not None:
+            automaton = ops.where(where, automaton, self.automaton)
+        counts = self.counts + ops.cast(where, "int32")
+        return Sequences(token_ids, log_probs, counts, automaton)
 
 
 class Outcome(NamedTuple):
@@ -44,7 +55,7 @@ class Outcome(NamedTuple):
     sums: Tensor | None = None  # and the same before the length penalty.
 
     def to_result(self, task: Task, count: int) -> Result:
-        token_ids, log_probs, counts = self.sequences
+        token_ids, log_probs, counts, _ = self.sequences
         if log_probs is None:
             log_probs = ops.zeros_like(token_ids, dtype="float32")
         lengths = task.repeat(count).lengths(counts, self.reasons == STOP)
@@ -83,4 +94,5 @@ class Search(Protocol):
 def model_log_probs(logits: Tensor, tokens: Tensor) -> Tensor:
     """The log-probabilities `[R, n]` that untouched `logits` give to `tokens`."""
     scores = sanitize(logits)
-    return log_softmax(scores, of=backend.gather_each(scores, ops.maximum(tokens, 0)))
+    known = ops.clip(tokens, 0, logits.shape[1] - 1)
+    return log_softmax(scores, of=backend.gather_each(scores, known))

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from keras import ops
 
-from keras_samplers import backend
 from keras_samplers._typing import Tensor
 from keras_samplers.decoding import rows
 
@@ -37,6 +36,10 @@ class Task(NamedTuple):
     limits: Tensor  # int32 [B]: tokens to generate, at most the free positions.
     stop_ids: Tensor | None  # int32 [1, S]
     seeds: Tensor | None  # int32 [B, 3], see `noise.make_keys`.
+    # int32 [states, V]: an automaton that each sequence runs from state 0. An entry is
+    # twice the next state, plus 1 if the token ends the sequence.
+    stop_table: Tensor | None = None
+    hidden: Tensor | None = None  # [B, T, width]: the prompts' hidden states.
 
     @classmethod
     def build(
@@ -63,12 +66,13 @@ class Task(NamedTuple):
         return cls(token_ids, kept, free, start, limits, stop_ids, seeds)
 
     def repeat(self, times: int) -> "Task":
-        repeated = rows.repeat(self._replace(stop_ids=None), times)
-        return repeated._replace(stop_ids=self.stop_ids)
+        shared = {"stop_ids": self.stop_ids, "stop_table": self.stop_table}
+        own = self._replace(**dict.fromkeys(shared), hidden=None)
+        return rows.repeat(own, times)._replace(**shared)
 
     def is_free(self, index: Tensor) -> Tensor:
-        """bool `[B]`."""
-        return backend.gather(self.free, index, axis=1)
+        """bool `[B]`, false outside the buffer."""
+        return ops.any(ops.logical_and(self.free, positions(self.free) == index), -1)
 
     def is_stop(self, tokens: Tensor) -> Tensor:
         """Whether each of `tokens`, of any shape, is a stop id."""

@@ -6,7 +6,6 @@ from keras import ops
 
 from keras_samplers import backend
 from keras_samplers._typing import NextFn, Tensor, Tree
-from keras_samplers.decoding import arguments
 from keras_samplers.decoding.task import Task, ends, positions
 
 # From tokens and the mask of the filled ones, both `[B, T]`, to `[B, T, V]`.
@@ -23,7 +22,7 @@ def as_next(
         kept, free = cache  # In the cache, so that they follow the beams.
         filled = ops.logical_or(kept, ops.logical_and(free, positions(free) < index))
         output = ops.convert_to_tensor(backend.user_function(function)(tokens, filled))
-        if not arguments.fits(output, (*tokens.shape, None)) or not output.shape[2]:
+        if not backend.fits(output, (*tokens.shape, None)) or not output.shape[2]:
             raise ValueError(
                 f"{name} must return the shape `[batch, length, vocabulary]` for "
                 f"tokens of shape {tuple(tokens.shape)}. "

@@ -83,13 +83,13 @@ def top_k(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return values, backend.gather_each(chosen, places // size) * size + places % size
 
 
-def spread(ids: Tensor, values: Tensor, vocab_size: int) -> Tensor:
-    """Sums `values` `[R, n]` into zeros `[R, V]` at `ids`; -1 is left out."""
+def spread(ids: Tensor, values: Tensor, size: Tensor) -> Tensor:
+    """Sums `values` `[R, n]` into zeros `[R, size]` at `ids`; -1 is left out."""
     rows = ops.shape(ids)[0]
-    places = ops.arange(rows, dtype="int32")[:, None] * vocab_size + ops.maximum(ids, 0)
+    places = ops.arange(rows, dtype="int32")[:, None] * size + ops.maximum(ids, 0)
     flat = ops.scatter(
         ops.reshape(places, (-1, 1)),
-        ops.reshape(ops.where(ids < 0, 0.0, values), (-1,)),
-        (rows * vocab_size,),
+        ops.reshape(ops.where(ids < 0, 0, values), (-1,)),
+        (rows * size,),
     )
-    return ops.reshape(flat, (-1, vocab_size))
+    return ops.reshape(flat, (rows, size))

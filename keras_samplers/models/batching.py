@@ -21,6 +21,7 @@ class Batch(NamedTuple):
     kept: Tensor
     limits: Tensor | None
     stop_ids: Tensor | None
+    stop_table: Tensor | None
     seeds: Tensor | None
     extras: dict[str, Tensor]
 
@@ -31,7 +32,7 @@ class Batch(NamedTuple):
             max_new_tokens=self.limits,
             stop_ids=self.stop_ids,
             seeds=self.seeds,
-        )
+        )._replace(stop_table=self.stop_table)
 
 
 def bucket(length: int, context: int | None = None) -> int:
@@ -83,7 +84,8 @@ def _batch(
             length = bucket(int(mask_ends(extras[SOURCE_MASK]).max()), context)
             extras = {name: resize(x, length) for name, x in extras.items()}
     seeds = None if request.seeds is None else request.seeds[rows]
-    batch = Batch(ids, kept, limits, request.stop_ids, seeds, extras)
+    table = None if request.stop_strings is None else request.stop_strings.table
+    batch = Batch(ids, kept, limits, request.stop_ids, table, seeds, extras)
     return tree.map_structure(
         lambda x: None if x is None else ops.convert_to_tensor(x), batch
     )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
@@ -11,11 +12,10 @@ from keras.saving import deserialize_keras_object, serialize_keras_object
 from keras_samplers import _checks
 from keras_samplers._checks import complaint
 from keras_samplers.backend import Mode
-from keras_samplers.decoding import arguments
 from keras_samplers.decoding.result import Result, map_fields
 from keras_samplers.models import hub, language_model, outputs, request
-from keras_samplers.models.inputs import Inputs, read
-from keras_samplers.models.runner import Runner
+from keras_samplers.models.ensemble import Ensemble, check_same_tokens
+from keras_samplers.models.pipeline import Pipeline
 from keras_samplers.models.wrapper import Wrapper
 from keras_samplers.samplers import registry
 from keras_samplers.samplers.sampler import Sampler
@@ -27,7 +27,7 @@ class _Decoding:
 
     sampler: Sampler
     jit_compile: bool | str
-    runner: Runner | None = None
+    pipeline: Pipeline | None = None
 
 
 @keras.saving.register_keras_serializable(package="keras_samplers")
@@ -71,6 +71,28 @@ class Generator(Wrapper):
         """
         return cls(hub.load_preset(name, **kwargs))
 
+    @classmethod
+    def ensemble(
+        cls, models: Sequence[Any], weights: Sequence[float] | None = None
+    ) -> Self:
+        """A generator that draws from the weighted mean of several models.
+
+        Args:
+            models: `Generator`s, or models that one could wrap. They must share a
+                vocabulary. The first one's tokenizer is used.
+            weights: A number of at least 0 for each. By default they are equal.
+        """
+        if not isinstance(models, list | tuple):
+            raise TypeError(complaint("models", "a list of models", models))
+        if not models:
+            raise ValueError(complaint("models", "at least one model", models))
+        members = [x if isinstance(x, Generator) else Generator(x) for x in models]
+        check_same_tokens([member._codec() for member in members])
+        model = Ensemble([member.model for member in members], weights)
+        generator = cls(model, members[0].tokenizer)
+        generator._pipeline()  # Checks that the members fit together.
+        return generator
+
     @property
     def sampler(self) -> Sampler:
         """The sampler that `compile` chose."""
@@ -104,7 +126,7 @@ class Generator(Wrapper):
         jit_compile, run_eagerly = _checks.mode_flags(jit_compile, run_eagerly)
         decoding = _Decoding(_sampler(sampler), jit_compile)
         if isinstance(optimizer, str) and optimizer == "auto":
-            pretrained = hub.is_hub(self.model, "CausalLM")
+            pretrained = hub.is_hub(language_model.lead(self.model), "CausalLM")
             optimizer = keras.optimizers.Adam(2e-5 if pretrained else 1e-3)
         if isinstance(loss, str) and loss == "auto":
             loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -125,6 +147,7 @@ class Generator(Wrapper):
         *,
         max_new_tokens: Any = None,
         stop_token_ids: Any = "auto",
+        stop_strings: str | Sequence[str] | None = None,
         seed: Any = None,
         strip_prompt: bool = False,
         batch_size: int | None = None,
@@ -141,6 +164,8 @@ class Generator(Wrapper):
                 context, or as many as fit the buffer of an input dict.
             stop_token_ids: Ids that end a sequence, or `None`. `"auto"` takes the
                 tokenizer's end tokens.
+            stop_strings: Texts that end a sequence when it generates one. The text
+                that is returned ends before it.
             seed: An integer, or one for each prompt. It leaves the sampler's own seed
                 state alone.
             strip_prompt: Whether to return only what was generated.
@@ -152,14 +177,19 @@ class Generator(Wrapper):
             A sequence for each prompt, or with `num_return_sequences` above 1 a list
             of them.
         """
-        strip_prompt = _checks.flag("strip_prompt", strip_prompt)
-        given, call = self._request(
-            inputs, max_length, max_new_tokens, stop_token_ids, seed
+        call = self._pipeline().request(
+            self._codec(),
+            inputs,
+            max_length,
+            max_new_tokens,
+            stop_token_ids,
+            stop_strings,
+            seed,
+            strip_prompt,
         )
         result = self._run(call, False, batch_size, verbose)
         outputs.warn_of_dead_ends(result.finish_reasons)
-        adapter = self._runner().adapter
-        return outputs.write(given, result, adapter, self._codec(), strip_prompt)
+        return outputs.write(call, result, self._pipeline().adapter)
 
     def decode(
         self,
@@ -168,6 +198,7 @@ class Generator(Wrapper):
         *,
         max_new_tokens: Any = None,
         stop_token_ids: Any = "auto",
+        stop_strings: str | Sequence[str] | None = None,
         seed: Any = None,
         strip_prompt: bool = False,
         batch_size: int | None = None,
@@ -178,53 +209,35 @@ class Generator(Wrapper):
         The result always has a batch axis. With `strip_prompt`, each sequence starts
         at its first generated token, and `lengths` counts from there.
         """
-        strip_prompt = _checks.flag("strip_prompt", strip_prompt)
-        given, call = self._request(
-            inputs, max_length, max_new_tokens, stop_token_ids, seed
+        call = self._pipeline().request(
+            self._codec(),
+            inputs,
+            max_length,
+            max_new_tokens,
+            stop_token_ids,
+            stop_strings,
+            seed,
+            strip_prompt,
         )
         result = self._run(call, True, batch_size, verbose)
         if strip_prompt:
-            result = outputs.without_prompts(result, given.prompts)
+            result = outputs.without_prompts(result, call.prompts)
         return map_fields(ops.convert_to_tensor, result)
 
-    def _runner(self) -> Runner:
+    def _pipeline(self) -> Pipeline:
         decoding = self._decoding
-        if decoding.runner is None:
-            adapter = language_model.adapter_for(self.model)
-            decoding.runner = Runner(adapter, decoding.sampler._programs.method)
-        return decoding.runner
+        if decoding.pipeline is None:
+            decoding.pipeline = Pipeline(self.model, decoding.sampler)
+        return decoding.pipeline
 
     def _mode(self) -> Mode | None:
         own = Mode.from_flags(self._decoding.jit_compile, self.run_eagerly)
         return own or self.sampler._mode()
 
-    def _request(
-        self,
-        inputs: Any,
-        max_length: Any,
-        max_new_tokens: Any,
-        stop_ids: Any,
-        seed: Any,
-    ) -> tuple[Inputs, request.Request]:
-        runner, codec = self._runner(), self._codec()
-        max_length = _checks.optional_integer("max_length", max_length, 1)
-        given = read(inputs, runner.adapter, codec, max_length)
-        prompts = given.prompts
-        request.check_prompts(prompts, runner.adapter, max_length)
-        limits, length = request.plan_lengths(
-            prompts, runner.adapter.context, max_length, max_new_tokens
-        )
-        stop_ids = request.stop_ids(stop_ids, runner.adapter, codec)
-        # Drawn once for all prompts, so that batching changes no token.
-        words = runner.method.seed_words(self.sampler._call_seed(seed, len(prompts)))
-        seeds = arguments.row_seeds(words, ops.convert_to_tensor(limits))
-        seeds = None if seeds is None else ops.convert_to_numpy(seeds)
-        return given, request.Request(prompts, limits, length, stop_ids, seeds)
-
     def _run(
         self, call: request.Request, detailed: bool, batch_size: Any, verbose: Any
     ) -> Result:
-        runner = self._runner()
+        runner = self._pipeline().runner
         shown = _checks.choice("verbose", verbose, ("auto", False, True, 0, 1, 2))
         parts = runner.results(
             call,
@@ -242,13 +255,10 @@ class Generator(Wrapper):
                 "a Keras object, with `get_config`, for a `Generator` to be saved"
             )
             raise TypeError(complaint("tokenizer", expected, self.tokenizer))
-        model = serialize_keras_object(self.model)
-        if hub.is_hub(self.model, "CausalLM"):
-            model.pop("compile_config", None)  # KerasHub would skip it, with a warning.
         return {
             "name": self.name,
             "trainable": self.trainable,
-            "model": model,
+            "model": hub.serialize_model(self.model),
             "tokenizer": serialize_keras_object(self.tokenizer),
             # Also here, since `load_model(compile=False)` skips the compile config.
             "decoding": self._decoding_config(),

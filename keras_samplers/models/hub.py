@@ -18,6 +18,13 @@ def is_hub(obj: object, *names: str) -> bool:
     )
 
 
+def serialize_model(model: keras.Model) -> dict[str, Any]:
+    config = keras.saving.serialize_keras_object(model)
+    if is_hub(model, "CausalLM"):
+        config.pop("compile_config", None)  # KerasHub would skip it, with a warning.
+    return config
+
+
 def import_keras_hub() -> Any:
     try:
         import keras_hub

@@ -74,6 +74,10 @@ class RwkvAdapter(HubAdapter):
         super().__init__(model)
         self.context = None
 
+    def bind(self, task: Task, extras: dict[str, Tensor]) -> Binding:
+        # Its hidden states are those of the context, not of the buffer.
+        return super().bind(task, extras)._replace(hidden=None)
+
     @property
     def buffer_keys(self) -> tuple[str, str]:
         return "predict_token_ids", "padding_mask"

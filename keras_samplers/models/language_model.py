@@ -6,6 +6,7 @@ import keras
 
 from keras_samplers._checks import complaint
 from keras_samplers.models.adapter import Adapter
+from keras_samplers.models.ensemble import Ensemble, EnsembleAdapter
 from keras_samplers.models.hub import is_hub
 from keras_samplers.models.hub_adapter import HubAdapter, RwkvAdapter
 from keras_samplers.models.hub_text import CausalCodec, RwkvCodec, Seq2SeqCodec
@@ -25,7 +26,14 @@ def check_model(model: Any) -> None:
         raise TypeError(complaint("model", expected, model))
 
 
+def lead(model: keras.Model) -> keras.Model:
+    """The model whose preprocessor counts: for an ensemble, the first member."""
+    return lead(model.members[0]) if isinstance(model, Ensemble) else model
+
+
 def adapter_for(model: keras.Model) -> Adapter:
+    if isinstance(model, Ensemble):
+        return EnsembleAdapter([adapter_for(x) for x in model.members], model.shares)
     if is_hub(model, "RWKV7CausalLM"):
         return RwkvAdapter(model)
     return HubAdapter(model) if is_hub(model, "CausalLM") else PlainAdapter(model)
@@ -34,6 +42,7 @@ def adapter_for(model: keras.Model) -> Adapter:
 def codec_for(model: keras.Model, tokenizer: Any) -> Codec | None:
     if tokenizer is not None:
         return TokenizerCodec(tokenizer)
+    model = lead(model)
     if not is_hub(model, "CausalLM") or model.preprocessor is None:
         return None
     if is_hub(model, "RWKV7CausalLM"):

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_samplers.decoding.result import NO_TOKEN, Result
+from keras_samplers.decoding.result import NO_TOKEN, STOP, Result
 from keras_samplers.models.adapter import Adapter
-from keras_samplers.models.inputs import Inputs
 from keras_samplers.models.prompts import Prompts, resize
-from keras_samplers.models.text import Codec
+from keras_samplers.models.request import Request
 
 
 def merge(
@@ -64,29 +63,33 @@ def _real(prompts: Prompts, result: Result) -> np.ndarray:
     """bool `[B, N, T]`: the tokens that are not padding."""
     places = np.arange(result.token_ids.shape[-1])
     real = (places >= prompts.lengths[:, None]) | resize(prompts.kept, len(places))
-    return real[:, None] & (places < result.lengths[..., None])
+    return real[:, None] & _before(result.lengths, len(places))
 
 
-def write(
-    inputs: Inputs,
-    result: Result,
-    adapter: Adapter,
-    codec: Codec | None,
-    strip_prompt: bool,
-) -> Any:
-    if strip_prompt:
-        result = without_prompts(result, inputs.prompts)
-        real = np.arange(result.token_ids.shape[-1]) < result.lengths[..., None]
+def write(request: Request, result: Result, adapter: Adapter) -> Any:
+    inputs, count = request.inputs, result.token_ids.shape[1]
+    new = without_prompts(result, inputs.prompts)
+    if request.strip_prompt:
+        ids, real = new.token_ids, _before(new.lengths, request.length)
     else:
-        real = _real(inputs.prompts, result)
-    ids = result.token_ids
-    count = ids.shape[1]
+        ids, real = result.token_ids, _real(inputs.prompts, result)
     if inputs.form == "dict":
-        arrays = adapter.write_dict(ids, real, None if strip_prompt else inputs.prompts)
+        arrays = adapter.write_dict(
+            ids, real, None if request.strip_prompt else inputs.prompts
+        )
         return {key: x[:, 0] if count == 1 else x for key, x in arrays.items()}
-    rows: list[Any] = [ids[i][real[i]].tolist() for i in np.ndindex(ids.shape[:2])]
-    if inputs.form == "text" and codec is not None:
-        rows = codec.decode(rows)
+    places = list(np.ndindex(ids.shape[:2]))
+    rows: list[Any] = [ids[i][real[i]].tolist() for i in places]
+    if inputs.form == "text" and request.codec is not None:
+        rows = request.codec.decode(rows)
+        for row, i in enumerate(places):
+            if request.stop_strings is not None and result.finish_reasons[i] == STOP:
+                generated = new.token_ids[i][: new.lengths[i]].tolist()
+                rows[row] = request.stop_strings.cut(rows[row], generated)
     if count > 1:
         rows = [rows[start : start + count] for start in range(0, len(rows), count)]
     return rows[0] if inputs.single else rows
+
+
+def _before(lengths: np.ndarray, size: int) -> np.ndarray:
+    return np.arange(size) < lengths[..., None]

@@ -6,7 +6,7 @@ from keras import ops, tree
 
 from keras_samplers import backend
 from keras_samplers._typing import Tensor, Tree
-from keras_samplers.decoding import arguments, uncached
+from keras_samplers.decoding import uncached
 from keras_samplers.decoding.task import Task
 from keras_samplers.models.adapter import Adapter, Binding
 
@@ -27,7 +27,7 @@ class PlainAdapter(Adapter):
         # A first call outside any graph also creates the model's variables.
         ids = ops.convert_to_tensor(np.zeros((1, self.context or 2), "int32"))
         logits = self._logits(ids, ids == 0)
-        if not (ops.is_tensor(logits) and arguments.fits(logits, (*ids.shape, None))):
+        if not (ops.is_tensor(logits) and backend.fits(logits, (*ids.shape, None))):
             raise ValueError(
                 "`model` must return logits of shape `[batch, length, vocabulary]` "
                 f"for token ids of shape {tuple(ids.shape)}. "

@@ -11,7 +11,9 @@ from keras_samplers._checks import complaint
 from keras_samplers._typing import Tensor
 from keras_samplers.decoding import arguments
 from keras_samplers.models.adapter import Adapter
+from keras_samplers.models.inputs import Inputs
 from keras_samplers.models.prompts import SOURCE_IDS, SOURCE_MASK, Prompts, mask_ends
+from keras_samplers.models.stop_strings import StopStrings
 from keras_samplers.models.text import Codec
 
 DEFAULT_NEW_TOKENS = 256
@@ -19,11 +21,18 @@ DEFAULT_NEW_TOKENS = 256
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    prompts: Prompts
+    inputs: Inputs
+    codec: Codec | None
     limits: np.ndarray  # int32 [B]: the most tokens to generate.
     length: int  # Of the buffers that are returned.
     stop_ids: Tensor | None
+    stop_strings: StopStrings | None
     seeds: np.ndarray | None  # As in `Task`.
+    strip_prompt: bool
+
+    @property
+    def prompts(self) -> Prompts:
+        return self.inputs.prompts
 
 
 def check_prompts(prompts: Prompts, adapter: Adapter, max_length: int | None) -> None:

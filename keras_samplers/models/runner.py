@@ -32,6 +32,8 @@ class Runner:
         """Prefill and loop, as one pure function."""
         method, task = self.method, batch.task()
         binding = self.adapter.bind(task, batch.extras)
+        if method.needs_hidden:
+            task = task._replace(hidden=binding.hidden)
         model = Model(binding.next, "int32", method.width, method.batch_beams)
         search = method.search(task, detailed)
         outcome = loop.run(search, model, binding.cache, method.returned)

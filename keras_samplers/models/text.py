@@ -1,7 +1,8 @@
 """Text to token ids and back, with whichever tokenizer the model has."""
 
 import abc
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -46,6 +47,24 @@ class Codec(abc.ABC):
         names = ("end_token_id", "end_token2_id", "eos_token_id", "eot_token")
         found: list[Any] = [getattr(self.tokenizer, name, None) for name in names]
         return list(dict.fromkeys(int(x) for x in found if is_integer(x)))
+
+    @functools.cached_property
+    def spellings(self) -> list[str]:
+        """The tokens as the vocabulary spells them; empty if it will not say."""
+        tokenizer = self.tokenizer
+        if _has(tokenizer, "get_vocab"):
+            tokens = tokenizer.get_vocab()
+        elif _has(tokenizer, "get_vocabulary"):
+            tokens = getattr(tokenizer, "vocabulary", None)
+            tokens = (
+                tokens if isinstance(tokens, Mapping) else tokenizer.get_vocabulary()
+            )
+        else:
+            return []
+        if not isinstance(tokens, Mapping):
+            return [str(token) for token in tokens]
+        by_id = {i: token for token, i in tokens.items()}
+        return [by_id.get(i, "") for i in range(max(by_id) + 1)]
 
     def read_ids(self, rows: list[Any]) -> Prompts:
         return Prompts.of(rows)

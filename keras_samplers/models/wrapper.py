@@ -9,7 +9,6 @@ from keras import ops, tree
 from keras_samplers import backend
 from keras_samplers._typing import Tensor, Tree
 from keras_samplers.models import language_model
-from keras_samplers.models.hub import is_hub
 from keras_samplers.models.inputs import has_text, need_codec
 from keras_samplers.models.text import Codec, to_python
 
@@ -67,10 +66,11 @@ class Wrapper(keras.Model):
         if not has_text(x.element_spec if backend.is_dataset(x) else x):
             return x, y, weights
         codec = need_codec(self._codec(), x)
-        if self.tokenizer is None and is_hub(self.model, "CausalLM"):
+        if self.tokenizer is None:
+            preprocess = language_model.lead(self.model).preprocess_samples
             if backend.is_dataset(x):
-                return backend.map_dataset(x, self.model.preprocess_samples), y, weights
-            samples = self.model.preprocess_samples(x, y, weights)
+                return backend.map_dataset(x, preprocess), y, weights
+            samples = preprocess(x, y, weights)
             return tree.map_structure(ops.convert_to_numpy, samples)
         if backend.is_dataset(x):
             raise TypeError(

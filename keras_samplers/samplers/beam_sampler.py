@@ -92,6 +92,7 @@ class BeamSampler(Sampler):
         return BeamMethod(
             width=self.num_beams,
             returned=self.num_return_sequences,
+            controls=self._controls(),
             temperature=self.temperature,
             length_penalty=self.length_penalty,
             length_normalization=self.length_normalization,

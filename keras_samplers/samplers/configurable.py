@@ -1,11 +1,15 @@
 """Read-only settings, seed state and configs: the part of a sampler that is data."""
 
 import inspect
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import keras
 from keras import ops, tree
 from keras.random import SeedGenerator
+
+from keras_samplers.samplers import keywords
 
 
 class _SeedState(NamedTuple):
@@ -15,12 +19,27 @@ class _SeedState(NamedTuple):
     state: list[int]
 
 
+def _copy(value: Any) -> Any:
+    """New lists and dicts, so that changing them changes no setting."""
+    if isinstance(value, list):
+        return [_copy(item) for item in value]
+    return dict(value) if isinstance(value, dict) else value
+
+
 class Configurable:
-    _settings: tuple[str, ...] = ()
+    _settings: Mapping[str, Any] = MappingProxyType({})
 
     def _set(self, **settings: Any) -> None:
         """Stores checked constructor arguments as read-only attributes."""
-        vars(self).update(settings, _settings=(*self._settings, *settings))
+        self._settings = {**self._settings, **settings}
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._settings:
+            return super().__getattribute__(name)
+        return _copy(self._settings[name])
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._settings]
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._refuse_change(name)
@@ -62,12 +81,12 @@ class Configurable:
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, in a form that JSON can hold."""
-        return {name: getattr(self, name) for name in self._settings}
+        return keywords.to_config({k: getattr(self, k) for k in self._settings})
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         """Makes a new sampler from the result of `get_config`."""
-        return cls(**config)
+        return cls(**keywords.from_config(config))
 
     def __repr__(self) -> str:
         changed = [

@@ -8,7 +8,9 @@ import keras
 
 from keras_samplers._checks import complaint
 from keras_samplers.samplers.beam_sampler import BeamSampler
+from keras_samplers.samplers.contrastive_sampler import ContrastiveSampler
 from keras_samplers.samplers.greedy_sampler import GreedySampler
+from keras_samplers.samplers.group_beam_sampler import GroupBeamSampler
 from keras_samplers.samplers.min_p_sampler import MinPSampler
 from keras_samplers.samplers.random_sampler import RandomSampler
 from keras_samplers.samplers.sampler import Sampler
@@ -22,6 +24,8 @@ CLASSES: dict[str, type[Sampler]] = {
     "top_p": TopPSampler,
     "min_p": MinPSampler,
     "beam": BeamSampler,
+    "group_beam": GroupBeamSampler,
+    "contrastive": ContrastiveSampler,
 }
 
 # What a KerasHub config means by the settings that it leaves out.

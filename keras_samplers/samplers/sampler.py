@@ -1,7 +1,8 @@
 """The base class: the ways to run a sampler."""
 
+import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from keras_samplers import _checks, backend
@@ -9,11 +10,15 @@ from keras_samplers._checks import complaint
 from keras_samplers._typing import NextFn, Tensor, Tree
 from keras_samplers.backend import Mode
 from keras_samplers.decoding import arguments, forms, prompts
+from keras_samplers.decoding.external import ExternalSearch, read_prompts
 from keras_samplers.decoding.method import Method
 from keras_samplers.decoding.programs import Programs
 from keras_samplers.decoding.result import Result
 from keras_samplers.decoding.sampling import SamplingMethod
+from keras_samplers.logits.controls import Controls
+from keras_samplers.logits.processor import LogitsProcessor
 from keras_samplers.logits.truncation import Truncation
+from keras_samplers.samplers import keywords
 from keras_samplers.samplers.configurable import Configurable
 
 
@@ -26,6 +31,19 @@ class Sampler(Configurable):
 
     Args:
         temperature: Float of at least 0 that divides the logits. 0 is greedy.
+        repetition_penalty: Float above 0. Divides a positive score, and multiplies a
+            negative one, of each token that is in the prompt or the output.
+        presence_penalty: Subtracted once from each token that is in the output.
+        frequency_penalty: Subtracted for each time that a token is in the output.
+        no_repeat_ngram_size: No n-gram of this size, in prompt and output, repeats.
+        min_new_tokens: No stop comes before this many tokens are generated.
+        logit_bias: A dict from token id to a number that is added to its logit.
+        banned_token_ids: Ids that are never generated.
+        banned_sequences: Lists of ids that are never completed.
+        stop_sequences: Lists of ids that end a row when it generates one. They stay in
+            the output.
+        processors: A list of `LogitsProcessor`s, which run after all of the above but
+            the temperature.
         num_return_sequences: How many sequences `decode` returns for each prompt.
         jit_compile: `True` compiles the loop with XLA, and `False` runs it as a plain
             graph. `"auto"` chooses.
@@ -68,6 +86,16 @@ class Sampler(Configurable):
         self,
         *,
         temperature: float = 1.0,
+        repetition_penalty: float = 1.0,
+        presence_penalty: float = 0.0,
+        frequency_penalty: float = 0.0,
+        no_repeat_ngram_size: int = 0,
+        min_new_tokens: int = 0,
+        logit_bias: Mapping[int, float] | None = None,
+        banned_token_ids: Sequence[int] | None = None,
+        banned_sequences: Sequence[Sequence[int]] | None = None,
+        stop_sequences: Sequence[Sequence[int]] | None = None,
+        processors: Sequence[LogitsProcessor] | None = None,
         num_return_sequences: int = 1,
         jit_compile: bool | str = "auto",
         run_eagerly: bool = False,
@@ -77,6 +105,20 @@ class Sampler(Configurable):
         jit_compile, run_eagerly = _checks.mode_flags(jit_compile, run_eagerly)
         self._set(
             temperature=_checks.number("temperature", temperature, 0.0),
+            repetition_penalty=_checks.number(
+                "repetition_penalty", repetition_penalty, 0.0, above=True
+            ),
+            presence_penalty=_checks.number("presence_penalty", presence_penalty),
+            frequency_penalty=_checks.number("frequency_penalty", frequency_penalty),
+            no_repeat_ngram_size=_checks.integer(
+                "no_repeat_ngram_size", no_repeat_ngram_size, 0
+            ),
+            min_new_tokens=_checks.integer("min_new_tokens", min_new_tokens, 0),
+            logit_bias=keywords.logit_bias(logit_bias),
+            banned_token_ids=keywords.id_list("banned_token_ids", banned_token_ids),
+            banned_sequences=keywords.id_lists("banned_sequences", banned_sequences),
+            stop_sequences=keywords.id_lists("stop_sequences", stop_sequences),
+            processors=keywords.processors(processors),
             num_return_sequences=_checks.integer(
                 "num_return_sequences", num_return_sequences, 1
             ),
@@ -87,7 +129,7 @@ class Sampler(Configurable):
     def get_next_token(self, probabilities: Tensor) -> Tensor:
         """Chooses ids `[batch]` from `probabilities` `[batch, vocabulary]`.
 
-        The probabilities are float32, with the temperature already applied. An id
+        The probabilities are float32, with the shared keywords applied. An id
         outside the vocabulary ends its row with `FinishReason.NO_TOKEN`.
         """
         raise NotImplementedError
@@ -155,13 +197,66 @@ class Sampler(Configurable):
         (array([[[1, 2, 2, 0]]], dtype=int32), array([[3]], dtype=int32))
         """
         call = arguments.Call.check(
-            next, prompt, cache, index, mask, stop_token_ids, hidden_states
+            next,
+            prompt,
+            cache,
+            index,
+            mask,
+            stop_token_ids,
+            self._needed(hidden_states),
         )
         call = call._replace(
             max_new_tokens=arguments.limits(max_new_tokens, call.prompt.shape[0]),
             seed=self._call_seed(seed, call.prompt.shape[0]),
         )
         return self._run(forms.decode, next, model, call, model is not None)
+
+    def start(
+        self,
+        prompts: Any,
+        max_new_tokens: Any,
+        stop_token_ids: Any = None,
+        seed: Any = None,
+    ) -> ExternalSearch:
+        """Begins a search for a model that lives outside the graph.
+
+        Args:
+            prompts: Lists of token ids, of any lengths.
+            max_new_tokens: An integer, or one for each prompt.
+            stop_token_ids: Ids that end a row when it generates one.
+            seed: An integer, or one for each prompt.
+
+        Returns:
+            A search. Until it is `done`, give the model's logits to its `step`, which
+            returns the next `tokens` and their `beam_indices`. `result()` gives a
+            `Result` at any time.
+
+        Example:
+
+        >>> search = ks.GreedySampler().start(prompts=[[2, 0]], max_new_tokens=2)
+        >>> while not search.done:  # A fake model: the same logits at every step.
+        ...     tokens, beam_indices = search.step(logits=[[0.0, 3.0, 1.0]])
+        >>> search.result().token_ids.numpy()
+        array([[[2, 0, 1, 1]]], dtype=int32)
+        """
+        method = self._programs.method
+        if method.needs_hidden:
+            raise TypeError(
+                "`start` gives a search only logits, and this one needs hidden states "
+                f"too; use `decode`. Received: sampler={method}"
+            )
+        ids, lengths = read_prompts(prompts)
+        if (limits := arguments.limits(max_new_tokens, len(ids))) is None:
+            raise TypeError(
+                complaint("max_new_tokens", "an integer, or integers", None)
+            )
+
+        def run(form: Callable[..., Any], *args: Any) -> Any:
+            return self._programs.plain(form)(self._mode() or Mode.GRAPH, *args)
+
+        stop_ids = arguments.stop_ids(stop_token_ids)
+        words = self._call_seed(seed, len(ids))
+        return ExternalSearch(method, run, ids, lengths, limits, stop_ids, words)
 
     @backend.untouched
     def sample(self, logits: Tensor, history: Any = None, seed: Any = None) -> Tensor:
@@ -209,7 +304,13 @@ class Sampler(Configurable):
         verify_next: Callable[..., Any] | None = None,
     ) -> Any:
         call = arguments.Call.check(
-            next, prompt, cache, index, mask, stop_token_ids, hidden_states
+            next,
+            prompt,
+            cache,
+            index,
+            mask,
+            stop_token_ids,
+            self._needed(hidden_states),
         )
         return self._run(forms.fill, next, model, call, model is not None)
 
@@ -250,6 +351,13 @@ class Sampler(Configurable):
             auto = Mode.GRAPH
         return self._programs.plain(form)(self._mode() or auto, logits, *args)
 
+    def _needed(self, hidden_states: Tensor | None) -> Tensor | None:
+        return hidden_states if self._programs.method.needs_hidden else None
+
+    def _controls(self) -> Controls:
+        names = (field.name for field in dataclasses.fields(Controls))
+        return Controls(**{name: getattr(self, name) for name in names})
+
     def _mode(self) -> Mode | None:
         return Mode.from_flags(self.jit_compile, self.run_eagerly)
 
@@ -287,5 +395,8 @@ class Sampler(Configurable):
             )
         truncation = Truncation(self.temperature)
         return SamplingMethod(
-            truncation, self.num_return_sequences, hook=self.get_next_token
+            truncation,
+            self.num_return_sequences,
+            self._controls(),
+            hook=self.get_next_token,
         )

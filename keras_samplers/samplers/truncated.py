@@ -11,6 +11,7 @@ from keras_samplers._typing import Tensor
 from keras_samplers.decoding import forms
 from keras_samplers.decoding.method import Method
 from keras_samplers.decoding.sampling import SamplingMethod
+from keras_samplers.logits.controls import Controls
 from keras_samplers.logits.truncation import Truncation
 from keras_samplers.samplers.sampler import Sampler
 
@@ -34,7 +35,9 @@ class TruncatedSampler(Sampler):
         """Applies this sampler's rule to `probabilities`, for a subclass to call."""
         rule = self._truncation()
         rule = dataclasses.replace(rule, temperature=0.0 if rule.greedy else 1.0)
-        method = SamplingMethod(rule, 1, seed_generator=self._seed_generator)
+        method = SamplingMethod(
+            rule, 1, Controls(), seed_generator=self._seed_generator
+        )
         logits = ops.log(ops.convert_to_tensor(probabilities))
         return forms.sample(method, logits, None, None)
 
@@ -44,5 +47,6 @@ class TruncatedSampler(Sampler):
         return SamplingMethod(
             self._truncation(),
             self.num_return_sequences,
+            self._controls(),
             seed_generator=self._seed_generator,
         )

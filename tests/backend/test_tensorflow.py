@@ -11,7 +11,18 @@ import tensorflow as tf
 import keras_samplers as ks
 from tests.support import array, decode, lay_out, litert, toys
 
-NAMES = ["greedy", "random", "top_k", "top_p", "min_p", "beam"]
+NAMES = ["greedy", "random", "top_k", "top_p", "min_p", "beam", "group_beam"]
+CONTROLS = {
+    "repetition_penalty": 1.3,
+    "presence_penalty": 0.2,
+    "frequency_penalty": 0.1,
+    "no_repeat_ngram_size": 2,
+    "min_new_tokens": 2,
+    "logit_bias": {4: 6.0},
+    "banned_token_ids": [3],
+    "banned_sequences": [[4, 4]],
+    "stop_sequences": [[9, 4]],
+}
 ROWS = tf.TensorSpec([None, 4], tf.int32, "ids")
 
 
@@ -40,7 +51,7 @@ def test_no_sampler_sorts_the_vocabulary(name):
         for node in function.node_def:
             if node.op in ("TopKV2", "Cumsum"):
                 shape = node.attr["_output_shapes"].list.shape[0]
-                assert shape.dim[-1].size <= 512
+                assert shape.dim[-1].size <= 8 * 50257**0.5  # A block.
 
 
 def test_greedy_takes_no_softmax():
@@ -196,7 +207,12 @@ def test_any_batch_size_runs_from_saved_model_and_tflite(tmp_path):
 
 @pytest.mark.parametrize(
     "sampler",
-    [*map(ks.get, NAMES), ks.RandomSampler(top_p=0.9, min_p=0.01, typical_p=0.8)],
+    [
+        *map(ks.get, NAMES),
+        ks.RandomSampler(top_p=0.9, min_p=0.01, typical_p=0.8),
+        ks.TopKSampler(**CONTROLS),
+        ks.BeamSampler(**CONTROLS),
+    ],
     ids=repr,
 )
 def test_each_loop_converts_to_tflite_builtins(sampler, tmp_path):
@@ -218,3 +234,36 @@ def test_each_loop_converts_to_tflite_builtins(sampler, tmp_path):
     for name in ("token_ids", "lengths", "finish_reasons"):
         np.testing.assert_array_equal(found[name], expected[name])
     np.testing.assert_allclose(found["scores"][:2], expected["scores"][:2], atol=1e-3)
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_bans_hold_in_tflite(int8, tmp_path):
+    sampler = ks.GreedySampler(banned_token_ids=[i for i in range(2000) if i != 3])
+    next = toys.constant(-np.arange(2000))
+    folder = litert.save(
+        lambda ids: {"out": sampler(next, ids, index=1)}, [ROWS], tmp_path
+    )
+    assert litert.convert(folder, int8)(ids=[[0] * 4])["out"].tolist() == [[0, 3, 3, 3]]
+
+
+def test_controls_build_nothing_as_large_as_history_times_vocabulary():
+    sampler, next = ks.TopPSampler(**CONTROLS), toys.constant(np.zeros(5000))
+    function = tf.function(lambda: sampler(next, tf.zeros((2, 300), "int32"), index=1))
+    definition = function.get_concrete_function().graph.as_graph_def(add_shapes=True)
+    sizes = [
+        np.prod([axis.size for axis in shape.dim])
+        for inner in definition.library.function
+        for node in inner.node_def
+        for shape in node.attr["_output_shapes"].list.shape
+    ]
+    assert max(sizes) == 2 * 5000
+
+
+def test_a_setting_left_off_adds_no_op():
+    def ops_of(sampler):
+        return op_types(lambda ids: sampler(toys.count_up(), ids, index=1), ROWS)
+
+    neutral = {"logit_bias": {}, "banned_sequences": [], "stop_sequences": []}
+    plain = ops_of(ks.GreedySampler())
+    assert sorted(ops_of(ks.GreedySampler(**neutral))[1]) == sorted(plain[1])
+    assert "ScatterNd" not in plain[1]

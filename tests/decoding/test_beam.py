@@ -155,3 +155,23 @@ def test_return_all_beams_gives_summed_log_probabilities():
     ids, sums = sampler(toys.constant(log([0.7, 0.3])), [[1, 0, 0]], index=1)
     assert array(ids).tolist() == [[[1, 0, 0], [1, 0, 1]]]
     np.testing.assert_allclose(array(sums), log([[0.49, 0.21]]), atol=1e-5)
+
+
+def test_enough_beams_with_stop_sequences_equal_brute_force():
+    model, stops = toys.Tables.random(4, seed=2), [[2, 3], [0]]
+    sampler = beams(100, num_return_sequences=15, stop_sequences=stops)
+    (tokens,), _ = decode(sampler, model.next, [[3, 2]], 4)
+    best = oracle.all_sequences(
+        model, [3, 2], 4, lambda t: t[-1] == 0 or t[-2:] == (2, 3)
+    )
+    assert tokens == [sequence for _, sequence in best[:15]]
+
+
+def test_a_group_pays_for_each_earlier_choice(mode):
+    sampler = ks.GroupBeamSampler(3, 3, 0.5, num_return_sequences=3, **mode)
+    tokens, result = decode(sampler, toys.constant(log([0.7, 0.3])), [[0]], 1)
+    assert tokens == [[[0], [0], [1]]]
+    assert_scores(result, [log([0.7, 0.7, 0.3]) - [0, 0.5, 0]])
+    np.testing.assert_allclose(
+        array(result.token_log_probs)[0, :, 1], log([0.7, 0.7, 0.3]), atol=1e-6
+    )

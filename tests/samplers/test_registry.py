@@ -10,13 +10,33 @@ import keras_samplers as ks
 from keras_samplers.samplers.registry import CLASSES
 from tests.support import array
 
-SHARED = {"temperature": 0.7, "num_return_sequences": 2, "jit_compile": False}
+SHARED = {
+    "temperature": 0.7,
+    "num_return_sequences": 2,
+    "jit_compile": False,
+    "repetition_penalty": 1.2,
+    "presence_penalty": 0.1,
+    "frequency_penalty": -0.2,
+    "no_repeat_ngram_size": 3,
+    "min_new_tokens": 2,
+    "logit_bias": {3: 1.5, 10: -2.0},
+    "banned_token_ids": [4],
+    "banned_sequences": [[1, 2], [5]],
+    "stop_sequences": [[6, 7]],
+}
 OWN = {
     "greedy": {},
     "random": {"seed": 3, "top_k": 9, "top_p": 0.8, "min_p": 0.1, "typical_p": 0.7},
     "top_k": {"k": 7, "seed": 0},
     "top_p": {"p": 0.5, "k": 7, "seed": 2**40},
     "min_p": {"p": 0.3, "seed": -1},
+    "group_beam": {
+        "num_beams": 4,
+        "num_groups": 2,
+        "diversity_penalty": 0.5,
+        "length_penalty": 2.0,
+    },
+    "contrastive": {"k": 3, "alpha": 0.2, "batch_beams": True},
     "beam": {
         "num_beams": 3,
         "return_all_beams": True,
@@ -132,5 +152,5 @@ def test_keras_hub_configs_keep_their_meaning():
     )
     beam = ks.get(samplers.BeamSampler(num_beams=3))
     assert (type(beam), beam.num_beams, beam.length_penalty) == (ks.BeamSampler, 3, 0)
-    for name in ("greedy", "random", "top_k"):
+    for name in ("greedy", "random", "top_k", "contrastive"):
         assert type(ks.get(samplers.serialize(samplers.get(name)))) is CLASSES[name]

@@ -26,6 +26,17 @@ BAD_VALUES = [
     (ks.BeamSampler, "length_normalization", "linear"),
     (ks.BeamSampler, "early_stopping", "always"),
     (ks.BeamSampler, "batch_beams", 1),
+    (ks.GroupBeamSampler, "num_groups", 4),
+    (ks.GroupBeamSampler, "diversity_penalty", -1),
+    (ks.ContrastiveSampler, "alpha", 1.5),
+    (ks.ContrastiveSampler, "k", 0),
+    (ks.GreedySampler, "repetition_penalty", 0),
+    (ks.GreedySampler, "presence_penalty", float("inf")),
+    (ks.GreedySampler, "no_repeat_ngram_size", -1),
+    (ks.GreedySampler, "min_new_tokens", -1),
+    (ks.GreedySampler, "banned_token_ids", [-1]),
+    (ks.GreedySampler, "banned_sequences", [[]]),
+    (ks.GreedySampler, "logit_bias", [[1, 2], [1, 3]]),
 ]
 BAD_TYPES = [
     (ks.TopKSampler, "k", 2.5),
@@ -35,6 +46,10 @@ BAD_TYPES = [
     (ks.GreedySampler, "run_eagerly", "no"),
     (ks.GreedySampler, "tempurature", 1),
     (ks.TopKSampler, "top_p", 0.5),
+    (ks.GreedySampler, "banned_token_ids", ["a"]),
+    (ks.GreedySampler, "stop_sequences", [1, 2]),
+    (ks.GreedySampler, "logit_bias", [1, 2]),
+    (ks.GreedySampler, "processors", [abs]),
 ]
 
 
@@ -57,6 +72,11 @@ def test_settings_are_read_only():
     with pytest.raises(AttributeError, match="`k` is read-only"):
         sampler.k = 4
     assert sampler.k == 3
+    banned = [[1, 2]]
+    sampler = ks.GreedySampler(banned_sequences=banned)
+    banned[0].append(3)
+    sampler.banned_sequences[0].append(4)
+    assert sampler.banned_sequences == [[1, 2]]
 
 
 def test_numpy_numbers_are_stored_as_python_ones():

@@ -7,6 +7,8 @@ import numpy as np
 
 import keras_samplers as ks
 
+FAMILIES = ["gpt2", "llama", "gemma", "gemma3", "gemma4", "qwen3_5", "rwkv7"]
+FAMILIES += ["bart", "t5", "t5gemma"]
 LETTERS = "_$abcdefghijklmn"
 
 
@@ -60,9 +62,9 @@ def generator(model, sampler="greedy", tokenizer=None, **flags):
 @functools.cache
 def family(name):
     """A tiny KerasHub model and its input dict."""
-    from tests.support.tiny_models import FAMILIES
+    from tests.support import tiny_models
 
-    return FAMILIES[name]()
+    return tiny_models.FAMILIES[name]()
 
 
 def text_gpt2(seed=0):

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 from scipy import special, stats
+from scipy.spatial import distance
 
 
 def _keep(p, kept):
@@ -35,8 +36,8 @@ def distribution(
         p = _keep(p, p >= min_p * p.max() * (1 - 1e-9))
     if typical_p is not None and typical_p < 1:
         with np.errstate(divide="ignore"):
-            distance = np.abs(-np.log(p) - stats.entropy(p))
-        p = _cut(p, np.argsort(distance, kind="stable"), typical_p)
+            gap = np.abs(-np.log(p) - stats.entropy(p))
+        p = _cut(p, np.argsort(gap, kind="stable"), typical_p)
     return p
 
 
@@ -81,3 +82,45 @@ def all_sequences(model, prompt, steps, ends, normalize=lambda n: 1.0):
         if n == steps or ends(tokens)
     ]
     return sorted(found, key=lambda pair: -pair[0])
+
+
+def controlled(scores, history, generated, stop_ids=(), **settings):
+    """`scores` after the shared keywords. `generated` is the end of `history`."""
+    scores = np.array(scores, "float64")
+    for token, bias in settings.get("logit_bias", {}).items():
+        scores[token] += bias
+    factor = settings.get("repetition_penalty", 1)
+    for token in set(history):
+        scores[token] *= 1 / factor if scores[token] > 0 else factor
+    for token in set(generated):
+        scores[token] -= settings.get("presence_penalty", 0)
+        scores[token] -= settings.get("frequency_penalty", 0) * generated.count(token)
+    banned = [[token] for token in settings.get("banned_token_ids", ())]
+    banned += settings.get("banned_sequences", ())
+    if size := settings.get("no_repeat_ngram_size"):
+        banned += [history[i : i + size] for i in range(len(history) - size + 1)]
+    if len(generated) < settings.get("min_new_tokens", 0):
+        banned += [[token] for token in stop_ids]
+    for sequence in banned:
+        if [*history, sequence[-1]][-len(sequence) :] == sequence:
+            scores[sequence[-1]] = -np.inf
+    return scores
+
+
+def contrastive(model, prompt, steps, k, alpha, stop_ids=()):
+    ids = list(prompt)
+    while len(ids) < len(prompt) + steps:
+        p = special.softmax(model.logits(ids))
+        history = [model.state(ids[: i + 1]) for i in range(len(ids))]
+        merits = {
+            int(token): (1 - alpha) * p[token]
+            - alpha
+            * (
+                1 - distance.cdist([model.state([*ids, token])], history, "cosine")
+            ).max()
+            for token in np.argsort(-p)[:k]
+        }
+        ids.append(max(merits, key=merits.get))
+        if ids[-1] in stop_ids:
+            break
+    return ids[len(prompt) :]

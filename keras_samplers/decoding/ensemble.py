@@ -1,0 +1,92 @@
+"""Several models as one."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from keras import ops
+
+from keras_samplers import _checks, backend
+from keras_samplers._checks import complaint
+from keras_samplers._typing import NextFn, Tensor, Tree
+from keras_samplers.decoding.model import predict
+from keras_samplers.logits.scores import log_softmax, peak, sanitize
+
+
+def shares(weights: Any, count: int) -> list[float]:
+    """`weights` for `count` members, checked and scaled to sum to 1."""
+    if weights is None:
+        return [1.0 / count] * count
+    if not _checks.is_list(weights):
+        raise TypeError(complaint("weights", "a list of numbers", weights))
+    values = [_checks.number("weights", weight, 0.0) for weight in weights]
+    if len(values) != count or not any(values):
+        expected = f"{count} numbers, one for each model, and not all 0"
+        raise ValueError(complaint("weights", expected, weights))
+    return [value / sum(values) for value in values]
+
+
+def check_vocabularies(sizes: Sequence[int]) -> None:
+    if len(set(sizes)) > 1:
+        raise ValueError(
+            "The members of an ensemble must share one vocabulary. "
+            f"Received: vocabulary sizes={list(sizes)}"
+        )
+
+
+def mix(logits: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
+    """The log of the weighted mean of the probabilities of `logits` `[..., V]`."""
+    check_vocabularies([x.shape[-1] for x in logits])
+    terms = [
+        log_softmax(sanitize(ops.cast(x, "float32"))) + math.log(share)
+        for x, share in zip(logits, shares, strict=True)
+        if share
+    ]
+    best = peak(ops.stack(terms, axis=-1))[..., 0]
+    return best + ops.log(sum(ops.exp(term - best) for term in terms))
+
+
+def ensemble(
+    next_fns: Sequence[NextFn], weights: Sequence[float] | None = None
+) -> NextFn:
+    """Makes one `next` function from the weighted mean of several models.
+
+    Args:
+        next_fns: The `next` functions of models that share a vocabulary.
+        weights: A number of at least 0 for each. By default they are equal.
+
+    Returns:
+        A `next` function. Its logits are the log of the mean probabilities, its
+        hidden state is the first model's, and its cache is a tuple with one cache for
+        each model, or `None`.
+
+    Example:
+
+    >>> def fake_next(probabilities):  # The same logits at every step.
+    ...     return lambda prompt, cache, index: (np.log([probabilities]), None, cache)
+    >>> both = ks.ensemble([fake_next([0.6, 0.4]), fake_next([0.1, 0.9])])
+    >>> ks.GreedySampler()(both, prompt=[[0, 0, 0]], index=1).numpy()
+    array([[0, 1, 1]], dtype=int32)
+    """
+    if not isinstance(next_fns, list | tuple) or not all(map(callable, next_fns)):
+        raise TypeError(complaint("next_fns", "a list of functions", next_fns))
+    if not (members := tuple(next_fns)):
+        raise ValueError(complaint("next_fns", "at least one function", next_fns))
+    parts = shares(weights, len(members))
+
+    @backend.untouched
+    def next(prompt: Tensor, cache: Tree, index: Tensor) -> tuple[Tensor, Tensor, Tree]:
+        caches = (None,) * len(members) if cache is None else cache
+        if not isinstance(caches, tuple | list) or len(caches) != len(members):
+            expected = f"a tuple of {len(members)} caches, one for each model"
+            raise ValueError(complaint("cache", expected, cache))
+        logits, hidden, caches = zip(
+            *(
+                predict(f, prompt, own, index)
+                for f, own in zip(members, caches, strict=True)
+            ),
+            strict=True,
+        )
+        return mix(logits, parts), hidden[0], None if cache is None else caches
+
+    return next

@@ -1,0 +1,63 @@
+"""Diverse beam search."""
+
+import dataclasses
+from typing import Any
+
+from keras.saving import register_keras_serializable
+
+from keras_samplers import _checks
+from keras_samplers.decoding.beam import BeamMethod
+from keras_samplers.samplers.beam_sampler import BeamSampler
+
+
+@register_keras_serializable(package="keras_samplers")
+class GroupBeamSampler(BeamSampler):
+    """Beam search in groups, each of which avoids the tokens of those before it.
+
+    Every group has its own pool of finished sequences. They are ranked together at
+    the end, with the penalties that they paid still in their scores.
+
+    Args:
+        num_beams: Integer, the beams of all groups together.
+        num_groups: Integer that divides `num_beams`.
+        diversity_penalty: Float of at least 0. It is subtracted from a token's
+            log-probability for each time that an earlier group chose it at this step.
+        **kwargs: The keywords of `BeamSampler`.
+
+    Example:
+
+    >>> def fake_next(prompt, cache, index):  # The same logits at every step.
+    ...     return keras.ops.log([[0.1, 0.4, 0.5]] * len(prompt)), None, cache
+    >>> sampler = ks.GroupBeamSampler(num_beams=2, num_groups=2, num_return_sequences=2)
+    >>> sampler.decode(fake_next, prompt=[[0, 0, 0]], index=1).token_ids.numpy()
+    array([[[0, 2, 2],
+            [0, 1, 1]]], dtype=int32)
+    """
+
+    num_groups: int
+    diversity_penalty: float
+
+    def __init__(
+        self,
+        num_beams: int = 6,
+        num_groups: int = 3,
+        diversity_penalty: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(num_beams, **kwargs)
+        self._set(
+            num_groups=_checks.integer("num_groups", num_groups, 1),
+            diversity_penalty=_checks.number("diversity_penalty", diversity_penalty, 0),
+        )
+        if self.num_beams % self.num_groups:
+            raise ValueError(
+                "`num_groups` must divide `num_beams`. "
+                f"Received: num_groups={num_groups}, num_beams={num_beams}"
+            )
+
+    def _make_method(self) -> BeamMethod:
+        return dataclasses.replace(
+            super()._make_method(),
+            groups=self.num_groups,
+            diversity_penalty=self.diversity_penalty,
+        )
