@@ -1,6 +1,7 @@
 """Fixtures for the tests and for the docstring examples."""
 
 import importlib.util
+import os
 
 import keras
 import numpy as np
@@ -8,6 +9,10 @@ import pytest
 
 import keras_samplers as ks
 
+os.environ.setdefault("CI", "true")  # Switches off OpenVINO's telemetry.
+
+# The markers of tests that need more than the `test` extra, and what they import.
+EXTRAS = {"hub": ["keras_hub"], "peers": ["torch", "transformers", "openvino"]}
 MODES = {
     "eager": {"run_eagerly": True},
     "graph": {"jit_compile": False},
@@ -26,8 +31,13 @@ def _example_imports(doctest_namespace):
     doctest_namespace.update(keras=keras, ks=ks, np=np)
 
 
+def _can_run(item):
+    needed = (
+        module for mark in item.iter_markers() for module in EXTRAS.get(mark.name, ())
+    )
+    return all(map(importlib.util.find_spec, needed))
+
+
 def pytest_collection_modifyitems(config, items):
-    if importlib.util.find_spec("keras_hub") is None:
-        needy = [item for item in items if item.get_closest_marker("hub")]
-        config.hook.pytest_deselected(items=needy)
-        items[:] = [item for item in items if item not in needy]
+    config.hook.pytest_deselected(items=[item for item in items if not _can_run(item)])
+    items[:] = filter(_can_run, items)

@@ -27,6 +27,8 @@ TEXT = (
     "evening they had filled eleven pages, and the wind had turned to the north."
 )
 SHAPES = [(1, 50257), (16, 50257), (1, 256000), (16, 256000)]
+SHAPE_NAMES = [f"B {b}, V {v:,}" for b, v in SHAPES]
+STEPS = 8
 CASES = {
     "greedy": ("GreedySampler", {}),
     "random": ("RandomSampler", {}),
@@ -94,8 +96,57 @@ def single_steps(logits: np.ndarray, rounds: int) -> None:
         ]
         means = (f"{geometric_mean(x):.1f}x" for x in (gains, floors))
         rows.append([case, *times, *means])
-    shapes = [f"B {b}, V {v:,}" for b, v in SHAPES]
-    print_table(["Sampler", *shapes, "Faster than KerasHub", "Time over argmax"], rows)
+    print_table(
+        ["Sampler", *SHAPE_NAMES, "Faster than KerasHub", "Time over argmax"], rows
+    )
+
+
+def in_loop(sampler: Any, prompts: int) -> Callable[[Any], Any]:
+    """The last `STEPS` steps of a buffer of 512, on logits `[2, rows, V]` in turn."""
+    prompt = np.random.default_rng(0).zipf(1.3, (prompts, 512)).astype("int32") % 50257
+
+    def run(logits: Any) -> Any:
+        def next(prompt: Any, cache: Any, index: Any) -> Any:
+            return ops.take(logits, index % 2, axis=0), None, cache
+
+        start = prompt.shape[1] - STEPS
+        mask = np.broadcast_to(np.arange(prompt.shape[1]) < start, prompt.shape)
+        ids, mask = map(ops.convert_to_tensor, (prompt, mask))
+        return sampler(next, ids, index=start, mask=mask)
+
+    return run
+
+
+def loop_steps(logits: np.ndarray, rounds: int) -> None:
+    controls = {
+        "repetition_penalty": 1.2,
+        "presence_penalty": 0.2,
+        "frequency_penalty": 0.2,
+        "no_repeat_ngram_size": 3,
+    }
+    pairs = {
+        "4 beams, over KerasHub's": (
+            ks.BeamSampler(4, batch_beams=True),
+            keras_hub.samplers.BeamSampler(4),
+        ),
+        "top-p with all penalties and 3-gram blocking, over plain top-p": (
+            ks.TopPSampler(**controls),
+            ks.TopPSampler(),
+        ),
+    }
+    rows = []
+    for case, (ours, peer) in pairs.items():
+        cells = []
+        for prompts, vocab_size in SHAPES:
+            count = prompts * getattr(ours, "num_beams", 1)
+            table = ops.stack([shaped(logits, count, vocab_size, i) for i in (0, 7)])
+            steps = {"ours": in_loop(ours, prompts), "peer": in_loop(peer, prompts)}
+            t = race(steps, [table], rounds)
+            cells.append(
+                f"{t['ours'] / STEPS * 1e3:.2f} ms, {t['ours'] / t['peer']:.2f}"
+            )
+        rows.append([case, *cells])
+    print_table(["Time of a step in the loop", *SHAPE_NAMES], rows)
 
 
 def main() -> None:
@@ -103,7 +154,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
     print_setup("tensorflow", "keras", "keras-hub")
-    single_steps(real_logits(), rounds)
+    logits = real_logits()
+    single_steps(logits, rounds)
+    loop_steps(logits, rounds)
 
 
 if __name__ == "__main__":

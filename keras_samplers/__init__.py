@@ -23,9 +23,11 @@ if _PROGRAM not in ("keras-samplers", "keras-samplers.exe"):
     from keras_samplers.samplers.greedy_sampler import GreedySampler
     from keras_samplers.samplers.group_beam_sampler import GroupBeamSampler
     from keras_samplers.samplers.min_p_sampler import MinPSampler
+    from keras_samplers.samplers.prompt_lookup_sampler import PromptLookupSampler
     from keras_samplers.samplers.random_sampler import RandomSampler
     from keras_samplers.samplers.registry import deserialize, get, serialize
     from keras_samplers.samplers.sampler import Sampler
+    from keras_samplers.samplers.speculative_sampler import SpeculativeSampler
     from keras_samplers.samplers.top_k_sampler import TopKSampler
     from keras_samplers.samplers.top_p_sampler import TopPSampler
 
@@ -38,9 +40,11 @@ __all__ = [
     "GroupBeamSampler",
     "LogitsProcessor",
     "MinPSampler",
+    "PromptLookupSampler",
     "RandomSampler",
     "Result",
     "Sampler",
+    "SpeculativeSampler",
     "TopKSampler",
     "TopPSampler",
     "deserialize",

@@ -12,6 +12,8 @@ NAMES = (
     "beam",
     "group_beam",
     "contrastive",
+    "speculative",
+    "prompt_lookup",
 )
 
 
@@ -59,6 +61,11 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "num_groups": _value(int, "N", "group_beam: groups, which must divide the beams"),
     "diversity_penalty": _value(float, "X", "group_beam: the cost of another's token"),
     "alpha": _value(float, "X", "contrastive: the weight of similarity, 0 to 1"),
+    "num_speculative_tokens": _value(int, "N", "speculation: guesses in a round"),
+    "max_ngram_size": _value(int, "N", "prompt_lookup: the most tokens to look up"),
+    "base_sampler": _value(
+        str, "NAME", "speculation: the sampler that takes the other flags"
+    ),
     "repetition_penalty": _value(float, "X", "above 1 discourages any repeated token"),
     "presence_penalty": _value(float, "X", "subtracted once from a generated token"),
     "frequency_penalty": _value(
@@ -76,6 +83,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "run_eagerly": _switch("true,false", "run in Python, for debugging"),
 }
 
+_GUESSING = ("num_speculative_tokens", "max_ngram_size", "base_sampler")
 # `--sampler top_p --top-p 0.8` can only mean the sampler's own `p`.
 _ALIASES = {
     "TopKSampler": {"top_k": "k"},
@@ -95,41 +103,53 @@ def add_sampler_flags(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help=f"{', '.join(NAMES)} (default: top_k, or the first that takes the flags)",
     )
+    group.add_argument(
+        "--draft-model", metavar="MODEL", help="for the speculative sampler; as --model"
+    )
     for setting, options in SETTINGS.items():
         group.add_argument(flag_name(setting), **options)
 
 
 def make_sampler(args: argparse.Namespace) -> Any:
     """The sampler that the flags describe; `None` if none is given."""
-    from keras_samplers.samplers import registry
+    from keras_samplers.samplers.guessing import GuessingSampler
+    from keras_samplers.samplers.registry import class_named
 
     given = {k: v for k, v in vars(args).items() if k in SETTINGS and v is not None}
     if "banned_token_ids" in given:
         given["banned_token_ids"] = [i for part in args.banned_token_ids for i in part]
-    if args.sampler is None and not given:
+    name = args.sampler or ("speculative" if args.draft_model else None)
+    if name is None and not given:
         return None
-    names = ("top_k", *NAMES) if args.sampler is None else (args.sampler,)
-    refused: list[list[str]] = []
-    for cls in map(registry.class_named, names):
-        aliases = _ALIASES.get(cls.__name__, {})
-        settings = {aliases.get(name, name): value for name, value in given.items()}
-        if len(settings) < len(given):
-            both = [
-                flag_name(k)
-                for pair in aliases.items()
-                if set(pair) <= set(given)
-                for k in pair
-            ]
-            raise ValueError(f"Give each setting once. Received: {' '.join(both)}")
+    if name is None and set(given) & set(_GUESSING):
+        name = "prompt_lookup"
+    if name is None or not issubclass(class_named(name), GuessingSampler):
+        return _first_that_fits(name, given, "top_k")
+    own = {
+        k: given.pop(k)
+        for k in (*_GUESSING, "jit_compile", "run_eagerly")
+        if k in given
+    }
+    base = _first_that_fits(own.pop("base_sampler", None), given, "greedy")
+    return _first_that_fits(name, own | {"base_sampler": base}, name)
+
+
+def _first_that_fits(name: str | None, given: dict[str, Any], default: str) -> Any:
+    from keras_samplers.samplers.registry import class_named
+
+    for cls in map(class_named, (name,) if name else (default, *NAMES)):
+        settings = dict(given)
+        for alias, own in _ALIASES.get(cls.__name__, {}).items():
+            if alias in given and own in given:
+                both = f"{flag_name(alias)} {flag_name(own)}"
+                raise ValueError(f"Give each setting once. Received: {both}")
+            if alias in given:
+                settings[own] = settings.pop(alias)
         if "seed" not in cls._parameters():
             settings.pop("seed", None)  # Harmless where nothing is random.
-        refused.append([flag_name(k) for k in settings if k not in cls._parameters()])
-        if not refused[-1]:
+        refused = [key for key in settings if key not in cls._parameters()]
+        if not refused:
             return cls(**settings)
-    subject = (
-        f"The {args.sampler} sampler does not take"
-        if args.sampler
-        else "No sampler takes all of"
-    )
-    flags = refused[0] if args.sampler else map(flag_name, given)
-    raise ValueError(f"{subject} these flags. Received: {' '.join(flags)}")
+    subject = f"The {name} sampler does not take" if name else "No sampler takes all of"
+    flags = " ".join(map(flag_name, refused if name else given))
+    raise ValueError(f"{subject} these flags. Received: {flags}")

@@ -39,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-new-tokens", type=int, metavar="N", help="tokens to add (default: 256)")
     add("--max-length", type=int, metavar="N", help="the most tokens, prompt included")
     add("--stop-strings", "--stop", **several(str, "TEXT", "end the text before these"))
+    add("--stream", action="store_true", help="print the text as it is generated")
     add("--strip-prompt", action="store_true", help="print only what is generated")
     add_sampler_flags(generate)
     return parser
@@ -66,21 +67,26 @@ def _quiet_start() -> Iterator[None]:
 def _load(args: argparse.Namespace) -> Any:
     """The `Generator` that the flags describe. Bad settings fail before it loads."""
     with _quiet_start():
-        import keras
-
         from keras_samplers import backend
-        from keras_samplers.models.generator import Generator
 
         backend.warm_up()
     sampler = make_sampler(args)
-    if args.model.endswith(".keras"):
-        model = keras.saving.load_model(args.model, compile=False)
-        generator = model if isinstance(model, Generator) else Generator(model)
-    else:
-        generator = Generator.from_preset(args.model)
+    generator = _open(args.model)
     if sampler is not None:
-        generator.compile(sampler=sampler)
+        draft = args.draft_model and _open(args.draft_model)
+        generator.compile(sampler=sampler, draft_model=draft)
     return generator
+
+
+def _open(name: str) -> Any:
+    import keras
+
+    from keras_samplers.models.generator import Generator
+
+    if not name.endswith(".keras"):
+        return Generator.from_preset(name)
+    model = keras.saving.load_model(name, compile=False)
+    return model if isinstance(model, Generator) else Generator(model)
 
 
 def _generate(args: argparse.Namespace, output: TextIO) -> None:
@@ -89,14 +95,23 @@ def _generate(args: argparse.Namespace, output: TextIO) -> None:
             raise ValueError(
                 f"`{flag}` must be at least {least}. Received: {flag}={value}"
             )
-    texts = _load(args).generate(
+    if args.stream and (args.num_return_sequences or 1) > 1:
+        raise ValueError(
+            "`--stream` shows one sequence. "
+            f"Received: --num-return-sequences {args.num_return_sequences}"
+        )
+    generator = _load(args)
+    answer = (generator.stream if args.stream else generator.generate)(
         args.prompt,
         args.max_length,
         max_new_tokens=args.max_new_tokens,
         stop_strings=args.stop_strings,
         strip_prompt=args.strip_prompt,
     )
-    print(texts if isinstance(texts, str) else "\n\n".join(texts), file=output)
+    for piece in answer if args.stream else [answer]:
+        output.write(piece if isinstance(piece, str) else "\n\n".join(piece))
+        output.flush()
+    output.write("\n")
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

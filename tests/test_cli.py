@@ -67,6 +67,14 @@ def test_every_setting_has_a_flag():
             ),
         ),
         ("--num-beams 4 --num-groups 2", ks.GroupBeamSampler(4, 2)),
+        (
+            "--sampler prompt_lookup --top-p 0.5",
+            ks.PromptLookupSampler(base_sampler=ks.RandomSampler(top_p=0.5)),
+        ),
+        (
+            "--draft-model x --num-speculative-tokens 3",
+            ks.SpeculativeSampler(3, "greedy"),
+        ),
         ("--top-p 0.5", ks.RandomSampler(top_p=0.5)),
         ("--sampler greedy --seed 1", ks.GreedySampler()),
     ],
@@ -116,6 +124,11 @@ def test_a_saved_generator_keeps_its_sampler(tmp_path, capsys):
     made, path = generator(text_gpt2()), str(tmp_path / "model.keras")
     made.save(path)
     assert cli.main(["generate", "a", "--model", path, "--max-length", "9"]) == 0
+    assert capsys.readouterr().out == made.generate("a", 9) + "\n"
+    assert (
+        cli.main(["generate", "a", "--model", path, "--max-length", "9", "--stream"])
+        == 0
+    )
     assert capsys.readouterr().out == made.generate("a", 9) + "\n"
     assert cli.main(["generate", "a b c", "--model", path, "--max-length", "2"]) == 1
     assert "longer than `max_length`" in capsys.readouterr().err

@@ -1,6 +1,6 @@
 """Group beam search over a stateful OpenVINO model, fed through `beam_idx`.
 
-pip install openvino torch transformers
+pip install openvino torch "transformers>=5.27"
 
 `run` takes any model with the inputs that Optimum Intel exports. To need no export
 tool, `stateful` converts distilgpt2 itself.
@@ -52,7 +52,7 @@ class Step(torch.nn.Module):
         seen = (places <= places[-ids.shape[1] :, None]) & (mask[:, None, None] > 0)
         bias = torch.where(seen, 0.0, -1e9)
         output = self.model(
-            ids, past_key_values=cache, attention_mask=bias, position_ids=positions
+            ids, cache=cache, attention_mask=bias, position_ids=positions
         )
         return output.logits, *(x for c in cache.layers for x in (c.keys, c.values))
 

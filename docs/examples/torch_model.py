@@ -1,6 +1,6 @@
 """Beam search over distilgpt2 in PyTorch, which keeps its own cache.
 
-pip install torch transformers
+pip install torch "transformers>=5.27"
 """
 
 import torch
@@ -20,9 +20,7 @@ def run(model, search, prompts):
     cache = None
     while not search.done:
         positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        output = model(
-            ids, past_key_values=cache, attention_mask=mask, position_ids=positions
-        )
+        output = model(ids, cache=cache, attention_mask=mask, position_ids=positions)
         tokens, beam_indices = map(torch.tensor, search.step(output.logits[:, -1]))
         cache = output.past_key_values
         cache.reorder_cache(beam_indices)

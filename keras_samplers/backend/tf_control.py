@@ -19,7 +19,7 @@ def is_tracing() -> bool:
     return not tf.executing_eagerly()
 
 
-def _in_xla() -> bool:
+def in_xla() -> bool:
     return is_tracing() and tf.__internal__.get_enclosing_xla_context() is not None
 
 
@@ -39,6 +39,10 @@ def warm_up() -> None:
     tf.function(tf.square, jit_compile=True, autograph=False)(tf.ones(()))
 
 
+def effective_mode(mode: Mode) -> Mode:
+    return Mode.EAGER if tf.config.functions_run_eagerly() else mode
+
+
 class Compiled:
     """`function`, traced once for each set of shapes and Python arguments.
 
@@ -48,13 +52,13 @@ class Compiled:
 
     _CAPACITY = 32
 
-    def __init__(self, function: Callable[..., Tree]) -> None:
+    def __init__(self, function: Callable[..., Tree], variables: Any = ()) -> None:
         self._function = function
         self._traces: OrderedDict[tuple[Mode, str], Any] = OrderedDict()
         self._lock = threading.RLock()
 
     def __call__(self, mode: Mode, *args: Tree) -> Tree:
-        if mode is Mode.EAGER or is_tracing() or tf.config.functions_run_eagerly():
+        if effective_mode(mode) is Mode.EAGER or is_tracing():
             return self._function(*args)
         specs = tf.nest.map_structure(_spec, args)
         key = mode, repr(specs)
@@ -132,7 +136,7 @@ def repair_unless(
 
     XLA fuses the repair into one pass, and would copy `x` to return it from a branch.
     """
-    if _in_xla():
+    if in_xla():
         return repair(x)
     return tf.cond(sound, lambda: x, lambda: repair(x))
 
@@ -199,7 +203,7 @@ def _loosen(before: tf.TensorShape, after: tf.TensorShape) -> tf.TensorShape:
         raise ValueError(
             f"`next` must keep each cache leaf's rank and batch size. {received}"
         )
-    if _in_xla() and not before.is_compatible_with(after):
+    if in_xla() and not before.is_compatible_with(after):
         raise ValueError(
             "Under XLA the cache must keep its shape. Pad it to its final size, or "
             f"pass `jit_compile=False`. {received}"

@@ -2,8 +2,10 @@
 
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
 from keras_samplers._typing import Tensor
+from keras_samplers.backend.tf_control import in_xla
 
 
 def argmax(x: Tensor) -> Tensor:
@@ -27,6 +29,31 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
 def gather_each(x: Tensor, indices: Tensor) -> Tensor:
     """`x[r, indices[r]]` for each row `r`; `indices` is `[R]` or `[R, n]`."""
     return tf.gather(x, indices, axis=1, batch_dims=1)
+
+
+def update(x: Tensor, new: Tensor, start: Tensor, axis: int) -> Tensor:
+    """`x` with `new` in it from `start` along `axis`, or as near as it fits."""
+    corner = np.eye(len(x.shape), dtype="int32")[axis] * start
+    return ops.slice_update(x, corner, new)
+
+
+def matmul(x: Tensor, y: Tensor, transposed: bool = False) -> Tensor:
+    """`x @ y`, or `x @ y.T` without a copy of `y`."""
+    return tf.matmul(x, y, transpose_b=transposed)
+
+
+def dense(x: Tensor, kernel: Tensor, transposed: bool = False) -> Tensor:
+    """`matmul` of few rows `[R, in]` and large weights, arranged for a CPU's kernels.
+
+    TFLite wants the plain product instead, which it packs and quantizes.
+    """
+    if transposed:  # With the weights on the left, they are not repacked at each call.
+        return tf.transpose(tf.matmul(kernel[None], tf.transpose(x)[None])[0])
+    size = kernel.shape[0]
+    if x.shape[0] == 1 and size % 64 == 0 and in_xla():  # Else it takes one thread.
+        parts = tf.reshape(x, (-1, 1, 64)), tf.reshape(kernel, (size // 64, 64, -1))
+        return tf.reduce_sum(tf.matmul(*parts), axis=0)
+    return tf.matmul(x, kernel)
 
 
 def xor(x: Tensor, y: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Checks the arguments of a call, and turns them into tensors."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from keras import ops, tree
@@ -177,41 +177,7 @@ def pad_rows(name: str, value: Any, fill: int = 0) -> tuple[np.ndarray, np.ndarr
     return padded, mask
 
 
-class Call(NamedTuple):
-    """The tensors of a call in KerasHub's form."""
-
-    prompt: Tensor
-    cache: Tree
-    start: Tensor
-    mask: Tensor | None
-    stop_ids: Tensor | None
-    hidden: Tensor | None
-    max_new_tokens: Tensor | None = None
-    seed: Tensor | None = None
-
-    @classmethod
-    def check(
-        cls,
-        next: Any,
-        prompt: Any,
-        cache: Tree,
-        index: Any,
-        mask: Any,
-        stop_token_ids: Any,
-        hidden_states: Any,
-    ) -> "Call":
-        if not callable(next):
-            raise TypeError(complaint("next", "a function", next))
-        ids = token_buffer("prompt", prompt)
-        return cls(
-            ids,
-            tree.map_structure(
-                lambda x: None if x is None else ops.convert_to_tensor(x), cache
-            ),
-            start_index(index, ids.shape[1]),
-            None if mask is None else mask_for(ids, mask),
-            stop_ids(stop_token_ids),
-            None
-            if hidden_states is None
-            else numeric("hidden_states", hidden_states, "numbers"),
-        )
+def tensors(values: Tree) -> Tree:
+    return tree.map_structure(
+        lambda x: None if x is None else ops.convert_to_tensor(x), values
+    )

@@ -32,6 +32,7 @@ class BeamMethod(Method):
     all_beams: bool
     groups: int = 1
     diversity_penalty: float = 0.0
+    reorders = revises = True
 
     def __repr__(self) -> str:
         return "beam search"

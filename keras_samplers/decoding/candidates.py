@@ -45,7 +45,7 @@ def of_beams(
         steps, tokens = _top(rules, scores, past, size)
     else:  # Only the few chosen scores need to become log-probabilities.
         top, tokens = _top(rules, rules.process(logits, past), past, size)
-        steps = log_softmax(sanitize(logits), temperature, of=top)
+        steps = log_softmax(sanitize(logits), temperature, of=top, has_best=True)
     return _candidates(rules, past, sums, steps, tokens)
 
 

@@ -28,7 +28,7 @@ class ContrastiveMethod(Method):
     temperature: float
     alpha: float
     batch_beams: bool | str
-    needs_hidden = True
+    needs_hidden = reorders = True
 
     def __repr__(self) -> str:
         return "contrastive search"

@@ -9,7 +9,7 @@ from keras import ops
 from keras_samplers import _checks, backend
 from keras_samplers._checks import complaint
 from keras_samplers._typing import Tensor
-from keras_samplers.decoding import arguments, rows
+from keras_samplers.decoding import alignment, arguments, rows
 from keras_samplers.decoding.method import Method
 from keras_samplers.decoding.result import Result, map_fields
 from keras_samplers.decoding.task import Task
@@ -52,12 +52,6 @@ def read_prompts(prompts: Any) -> tuple[np.ndarray, np.ndarray]:
     return ids, mask.sum(axis=1)
 
 
-def _roll(x: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-    """Rolls each row of `x` `[B, ..., T]` to the right by its own shift."""
-    shifts = shifts.reshape(-1, *[1] * (x.ndim - 1))
-    return np.take_along_axis(x, (np.arange(x.shape[-1]) - shifts) % x.shape[-1], -1)
-
-
 class ExternalSearch:
     """What `Sampler.start` returns.
 
@@ -82,7 +76,7 @@ class ExternalSearch:
         self._padding = ids.shape[1] - lengths
         buffers = np.pad(ids, [(0, 0), (0, size - ids.shape[1])])
         token_ids, kept = (
-            ops.convert_to_tensor(_roll(x, self._padding))
+            ops.convert_to_tensor(alignment.roll(x, self._padding))
             for x in (buffers, np.arange(size) < lengths[:, None])
         )
         seeds = arguments.row_seeds(method.seed_words(seed), kept)
@@ -130,12 +124,7 @@ class ExternalSearch:
         found = map_fields(
             ops.convert_to_numpy, self._run(_result, self._task, self._state)
         )
-        token_ids, log_probs = (
-            _roll(x, -self._padding)[..., : self._length]
-            for x in (found.token_ids, found.token_log_probs)
+        return map_fields(
+            ops.convert_to_tensor,
+            alignment.shift_back(found, self._padding, self._length),
         )
-        lengths = (found.lengths - self._padding[:, None]).astype("int32")
-        result = Result(
-            token_ids, lengths, log_probs, found.scores, found.finish_reasons
-        )
-        return map_fields(ops.convert_to_tensor, result)

@@ -1,36 +1,52 @@
 """The body of each way to call a sampler: pure, and compiled as a whole."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras import ops
 
-from keras_samplers._typing import NextFn, Tensor
+from keras_samplers import backend
+from keras_samplers._typing import NextFn, Tensor, Tree
 from keras_samplers.decoding import arguments, loop, rows, uncached
-from keras_samplers.decoding.arguments import Call
+from keras_samplers.decoding.loop import Carry, Models
 from keras_samplers.decoding.method import Method
-from keras_samplers.decoding.model import Model, dtype_of
+from keras_samplers.decoding.model import Model, Stepper, dtype_of
 from keras_samplers.decoding.result import Result
 from keras_samplers.decoding.sampling import SamplingMethod
 from keras_samplers.decoding.search import Outcome
 from keras_samplers.decoding.task import Task, positions
 
 
-def fill(method: Method, next: NextFn, call: Call, mark_ends: bool) -> Any:
+class Call(NamedTuple):
+    """A call in KerasHub's form, checked, and without its functions."""
+
+    prompt: Tensor
+    cache: Tree
+    start: Tensor
+    mask: Tensor | None
+    stop_ids: Tensor | None
+    hidden: Tensor | None
+    max_new_tokens: Tensor | None
+    seed: Tensor | None
+    draft_cache: Tree
+    mark_ends: bool
+
+
+def fill(method: Method, next: NextFn, draft: Any, verify: Any, call: Call) -> Any:
     """KerasHub's protocol."""
-    _, outcome = _search(method, next, call, mark_ends, detailed=False)
+    _, outcome = _search(method, Stepper(next, verify), draft, call, detailed=False)
     token_ids = ops.cast(outcome.sequences.token_ids, call.prompt.dtype)
     if method.all_beams:
         return rows.group((token_ids, outcome.sums), method.width)
     return token_ids
 
 
-def decode(method: Method, next: NextFn, call: Call, mark_ends: bool) -> Result:
-    task, outcome = _search(method, next, call, mark_ends, detailed=True)
+def decode(method: Method, next: NextFn, draft: Any, verify: Any, call: Call) -> Result:
+    task, outcome = _search(method, Stepper(next, verify), draft, call, detailed=True)
     return outcome.to_result(task, method.returned)
 
 
 def _search(
-    method: Method, next: NextFn, call: Call, mark_ends: bool, detailed: bool
+    method: Method, target: Stepper, draft: NextFn | None, call: Call, detailed: bool
 ) -> tuple[Task, Outcome]:
     kept = call.mask
     if kept is None:
@@ -44,12 +60,61 @@ def _search(
         stop_ids=call.stop_ids,
         seeds=arguments.row_seeds(method.seed_words(call.seed), call.prompt),
     )._replace(hidden=call.hidden)
+    steppers = [target] if draft is None else [target, Stepper(draft)]
+    models = Models(*(_model(method, stepper, call.prompt) for stepper in steppers))
     count = method.width if method.all_beams and not detailed else method.returned
-    model = Model(next, dtype_of(call.prompt), method.width, method.batch_beams)
-    outcome = loop.run(method.search(task, detailed), model, call.cache, count)
-    if mark_ends:
-        outcome = loop.mark_ends(outcome, task.repeat(count), model.vocab_size)
+    outcome = _run(
+        method, task, models, (call.cache, call.draft_cache), detailed, count
+    )
+    if call.mark_ends:
+        outcome = _mark_ends(outcome, task.repeat(count), models.target.vocab_size)
     return task, outcome
+
+
+def _model(method: Method, stepper: Stepper, ids: Tensor) -> Model:
+    return Model(stepper, dtype_of(ids), method.width, method.batch_beams)
+
+
+def _run(
+    method: Method, task: Task, models: Models, caches: Tree, detailed: bool, count: int
+) -> Outcome:
+    """`caches`, the model's and the draft's, have a row for each prompt."""
+
+    def check(leaf: Tensor) -> None:
+        if not backend.fits(leaf, (task.kept.shape[0], *leaf.shape[1:])):
+            raise ValueError(
+                f"Each leaf of `cache` must have the batch, {task.kept.shape[0]}, on "
+                f"axis 0. Received: cache leaf shape={tuple(leaf.shape)}"
+            )
+
+    if method.width > 1:
+        rows.map_rows(check, caches)
+    search = method.search(task, detailed)
+    draft_index = None if models.draft is None else task.start
+    cache, draft_cache = rows.repeat(caches, method.width)
+    carry = Carry(search.init(), cache, draft_cache, draft_index)
+    return search.finalize(loop.run(method.advance, search, models, carry).state, count)
+
+
+def _mark_ends(outcome: Outcome, task: Task, vocab_size: int | None) -> Outcome:
+    """Appends the first stop id to sequences that ended without one.
+
+    KerasHub's `generate()` finds a sequence's end by that id alone. `task` has a row
+    for each sequence.
+    """
+    if task.stop_ids is None:
+        return outcome
+    sequences = outcome.sequences
+    stops = ops.logical_and(
+        task.is_stop(sequences.token_ids), task.generated(sequences.counts)
+    )
+    unmarked = ops.logical_not(ops.any(stops, axis=-1, keepdims=True))
+    stop_id: Tensor = task.stop_ids[:, :1]
+    if vocab_size is not None:
+        unmarked = ops.logical_and(unmarked, stop_id < vocab_size)
+    slot = ops.logical_and(unmarked, task.next_free(sequences.counts))
+    token_ids = ops.where(slot, stop_id, sequences.token_ids)
+    return outcome._replace(sequences=sequences._replace(token_ids=token_ids))
 
 
 def short(
@@ -63,15 +128,11 @@ def short(
     """The short form: the filled buffer, and each row's length without its stop."""
     seeds = arguments.row_seeds(method.seed_words(None), ids)
     task = Task.build(ids, kept, stop_ids=stop_ids, seeds=seeds)
-    next, cache = uncached.as_next(
-        function, task, "`token_probability_fn`", from_logits
-    )
-    model = Model(next, dtype_of(ids), method.width, method.batch_beams)
-    token_ids, _, counts, _ = loop.run(
-        method.search(task, False), model, cache, 1
-    ).sequences
-    lengths = uncached.lengths_before_stop(task, token_ids, counts)
-    return ops.cast(token_ids, ids.dtype), lengths
+    stepper = uncached.stepper(function, "`token_probability_fn`", from_logits)
+    models = Models(_model(method, stepper, ids))
+    found = _run(method, task, models, (uncached.cache(task), None), False, 1).sequences
+    lengths = uncached.lengths_before_stop(task, found.token_ids, found.counts)
+    return ops.cast(found.token_ids, ids.dtype), lengths
 
 
 def sample(

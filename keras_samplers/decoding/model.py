@@ -1,5 +1,8 @@
 """Calls the user's `next` function, and holds it to its contract."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
+
 import keras
 import numpy as np
 from keras import ops, tree
@@ -71,28 +74,66 @@ def _check_logits(logits: Tensor, count: int | None) -> None:
         )
 
 
+class Stepper(NamedTuple):
+    """The functions of a model, in KerasHub's protocol."""
+
+    next: NextFn
+    # `verify(tokens, cache, index, k)` gives the logits `[R, k + 1, V]` of the
+    # positions from `index` on, and last the cache.
+    verify: Callable[..., Any] | None = None
+    reorder: Callable[[Tree, Tensor], Tree] = rows.take
+
+
 class Model:
-    """`next` for a search that has `width` rows for each prompt.
+    """A stepper, for a search that has `width` rows for each prompt.
 
     Args:
-        next: The user's function.
-        dtype: The dtype in which it expects token ids.
+        stepper: The model's functions.
+        dtype: The dtype in which they expect token ids.
         width: Rows for each prompt.
         batch_beams: Whether one call takes all rows, or each takes one row of every
             prompt. "auto" makes one call unless that looks unsafe.
+        length: How much of the buffer they are shown, if not all.
     """
 
     def __init__(
-        self, next: NextFn, dtype: str, width: int, batch_beams: bool | str
+        self,
+        stepper: Stepper,
+        dtype: str,
+        width: int,
+        batch_beams: bool | str,
+        length: int | None = None,
     ) -> None:
-        self._next = next
+        self._next, self._verify, self.reorder = stepper
         self._dtype = dtype
         self._width = width
         self._batched = True if width == 1 else batch_beams
+        self.length = length
         self.vocab_size: int | None = None
 
+    @property
+    def can_verify(self) -> bool:
+        return self._verify is not None
+
+    def verify(
+        self, token_ids: Tensor, cache: Tree, index: Tensor, k: int
+    ) -> tuple[Tensor, Tree]:
+        verify = backend.user_function(cast("Callable[..., Any]", self._verify))
+        logits, *_, after = verify(self._shown(token_ids), cache, index, k)
+        logits = ops.cast(ops.convert_to_tensor(logits), "float32")
+        if not backend.fits(logits, (token_ids.shape[0], k + 1, self.vocab_size)):
+            raise ValueError(
+                f"`verify_next` must return logits of shape `[batch, {k + 1}, "
+                f"vocabulary]`. Received: logits.shape={backend.static_shape(logits)}"
+            )
+        return logits, _checked_cache(cache, after)
+
+    def _shown(self, token_ids: Tensor) -> Tensor:
+        token_ids = token_ids if self.length is None else token_ids[:, : self.length]
+        return ops.cast(token_ids, self._dtype)
+
     def __call__(self, token_ids: Tensor, cache: Tree, index: Tensor) -> Prediction:
-        token_ids = ops.cast(token_ids, self._dtype)
+        token_ids = self._shown(token_ids)
         if self._batched is True:
             return self._predict(token_ids, cache, index)
         if self._batched == "auto":

@@ -1,4 +1,4 @@
-"""Keeps compiled loops for as long as the user's function that they call."""
+"""Keeps compiled loops for as long as the user's functions that they call."""
 
 import functools
 import inspect
@@ -11,41 +11,54 @@ from keras_samplers._typing import Tree
 from keras_samplers.decoding.method import Method
 
 Form = Callable[..., Tree]
+Function = Callable[..., Any]
 
 
 class Programs:
     """The compiled forms of one method.
 
-    A trace holds the weights that the user's function reads, so it must not outlive
-    that function.
+    A trace holds the weights that the user's functions read, so it must not outlive
+    them.
     """
 
-    def __init__(self, method: Method) -> None:
-        self.method = method
-        self._plain: dict[Form, backend.Compiled] = {}
-        self._by_owner: dict[int, dict[Any, backend.Compiled]] = {}
+    def __init__(self, method: Method, variables: list[Any]) -> None:
+        self._method = method
+        self._variables = variables
+        self._compiled: dict[Any, backend.Compiled] = {}
 
-    def plain(self, form: Form) -> backend.Compiled:
-        """`form(method, *args)`."""
-        compiled = backend.Compiled(functools.partial(form, self.method))
-        return self._plain.setdefault(form, compiled)
-
-    def around(self, form: Form, function: Callable[..., Any]) -> backend.Compiled:
-        """`form(method, function, *args)`."""
-        # `x.f` is a new object each time, so it is known by `x`.
-        owner = function.__self__ if inspect.ismethod(function) else function
-        unbound = function.__func__ if inspect.ismethod(function) else None
+    def get(self, form: Form, *functions: Function | None) -> backend.Compiled:
+        """`form(method, *functions, *args)`, as a function of `(mode, *args)`."""
+        key = (form, *map(_identity, functions))
+        if (compiled := self._compiled.get(key)) is not None:
+            return compiled
+        method, forget = (
+            self._method,
+            functools.partial(_forget, weakref.ref(self), key),
+        )
         try:
-            reference = (weakref.WeakMethod if unbound else weakref.ref)(function)
+            references = [None if f is None else _weak(f)(f, forget) for f in functions]
         except TypeError:  # Objects with `__slots__` may not allow weak references.
-            return backend.Compiled(functools.partial(form, self.method, function))
-        if id(owner) not in self._by_owner:
-            self._by_owner[id(owner)] = {}
-            weakref.finalize(owner, _forget, weakref.ref(self), id(owner))
-        compiled = backend.Compiled(lambda *args: form(self.method, reference(), *args))
-        return self._by_owner[id(owner)].setdefault((form, unbound), compiled)
+            return backend.Compiled(
+                functools.partial(form, method, *functions), self._variables
+            )
+        compiled = backend.Compiled(
+            lambda *args: form(method, *(r and r() for r in references), *args),
+            self._variables,
+        )
+        return self._compiled.setdefault(key, compiled)
 
 
-def _forget(reference: "weakref.ref[Programs]", key: int) -> None:
-    if (programs := reference()) is not None:
-        programs._by_owner.pop(key, None)
+def _identity(function: Function | None) -> Any:
+    # `x.f` is a new object each time.
+    if inspect.ismethod(function):
+        return id(function.__self__), function.__func__
+    return id(function)
+
+
+def _weak(function: Function) -> Any:
+    return weakref.WeakMethod if inspect.ismethod(function) else weakref.ref
+
+
+def _forget(programs: "weakref.ref[Programs]", key: Any, _: Any) -> None:
+    if (alive := programs()) is not None:
+        alive._compiled.pop(key, None)

@@ -5,6 +5,7 @@ Leaves that are `None` or scalars belong to no row, and pass through.
 
 from collections.abc import Callable
 
+import numpy as np
 from keras import ops, tree
 
 from keras_samplers import backend
@@ -34,6 +35,15 @@ def repeat(rows: Tree, times: int) -> Tree:
     if times == 1:
         return rows
     return map_rows(lambda x: backend.gather(x, numbers(x, times) // times), rows)
+
+
+def repeat_along(x: Tensor, times: int, axis: int) -> Tensor:
+    """`repeat` on another axis, whose size is known."""
+    if times == 1:
+        return x
+    return backend.gather(
+        x, np.arange(x.shape[axis] * times, dtype="int32") // times, axis
+    )
 
 
 def group(rows: Tree, size: int) -> Tree:

@@ -41,14 +41,10 @@ class SamplingMethod(Method):
         hook: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         self.width = self.returned = samples
-        self._truncation = truncation
+        self.truncation = truncation
         self._seed_generator = None if truncation.greedy else seed_generator
-        self._hook = hook
+        self.hook = hook
         self.controls = controls
-
-    @property
-    def runs_user_code(self) -> bool:
-        return self._hook is not None or super().runs_user_code
 
     def search(self, task: Task, detailed: bool) -> "Sampling":
         return Sampling(self, task, detailed)
@@ -62,10 +58,10 @@ class SamplingMethod(Method):
 
     def choose(self, logits: Tensor, noise: Noise | None) -> Tensor:
         """Ids `[R]`, with -1 for no token."""
-        if self._hook is None:
-            return self._truncation.sample(logits, noise)
-        probabilities = self._truncation.probabilities(logits)
-        ids = ops.convert_to_tensor(backend.user_function(self._hook)(probabilities))
+        if self.hook is None:
+            return self.truncation.sample(logits, noise)
+        probabilities = self.truncation.probabilities(logits)
+        ids = ops.convert_to_tensor(backend.user_function(self.hook)(probabilities))
         if not backend.fits(ids, (logits.shape[0],)):
             raise arguments.wrong_shape("get_next_token()", ids, "`[batch]`")
         possible = ops.max(probabilities, axis=-1) > 0.0
@@ -84,7 +80,7 @@ class SamplingMethod(Method):
         return self.choose(self._process(logits, history), noise)
 
     def probabilities(self, logits: Tensor, history: Tensor | None) -> Tensor:
-        return self._truncation.probabilities(self._process(logits, history))
+        return self.truncation.probabilities(self._process(logits, history))
 
     def _process(self, logits: Tensor, history: Tensor | None) -> Tensor:
         self.controls.check_ids(logits.shape[-1])
@@ -108,7 +104,7 @@ class Sampling:
     def __init__(self, method: SamplingMethod, task: Task, detailed: bool) -> None:
         self.width = samples = method.width
         self._method = method
-        self._task = task = task.repeat(samples)
+        self.task = task = task.repeat(samples)
         self._detailed = detailed
         self._rules = Rules(method.controls, task)
         self.process = self._rules.process
@@ -119,7 +115,7 @@ class Sampling:
             self._positions = task.history_lengths()
 
     def init(self) -> Progress:
-        task = self._task
+        task = self.task
         reasons = ops.where(task.limits > 0, RUNNING, LENGTH)
         sequences = Sequences.of_prompts(task, self._detailed)
         return Progress(task.start, sequences, ops.cast(reasons, "int32"))
@@ -144,9 +140,7 @@ class Sampling:
 
     def active(self, state: Progress) -> Tensor:
         """bool `[R]`: the rows that take a token at this position."""
-        return ops.logical_and(
-            state.reasons == RUNNING, self._task.is_free(state.index)
-        )
+        return ops.logical_and(state.reasons == RUNNING, self.task.is_free(state.index))
 
     def log_probs(self, logits: Tensor, tokens: Tensor) -> Tensor | None:
         return (
@@ -163,7 +157,7 @@ class Sampling:
         sequences = state.sequences.extend(
             state.index, written, tokens, log_probs, automaton
         )
-        reasons = ops.cast(sequences.counts >= self._task.limits, "int32") * LENGTH
+        reasons = ops.cast(sequences.counts >= self.task.limits, "int32") * LENGTH
         reasons = ops.where(tokens < 0, NO_TOKEN, ops.where(stops, STOP, reasons))
         return Progress(
             state.index + 1, sequences, ops.where(active, reasons, state.reasons)

@@ -48,3 +48,26 @@ def completing(latest: Tensor, sequences: Sequence[Sequence[int]]) -> Tensor:
     same = ops.logical_or(latest[:, None, :width] == heads, heads == _ANY)
     last = np.array([sequence[-1] for sequence in sequences], "int32")
     return ops.where(ops.all(same, axis=-1), last, -1)
+
+
+def continuation(
+    token_ids: Tensor, mask: Tensor, size: int, count: int
+) -> tuple[Tensor, Tensor]:
+    """Whether the end of each history occurred before, and the `count` tokens after.
+
+    It takes the longest match of up to `size` tokens, and the latest among equals.
+    Where the tokens after it run out, they repeat.
+    """
+    latest = latest_first(token_ids, mask, size + 1)
+    length = ops.shape(token_ids)[1]
+    ages = ops.arange(length, dtype="int32")[:, None] + np.arange(
+        1, size + 1, dtype="int32"
+    )
+    before = backend.gather(latest, ages, axis=1)  # [R, T, size]
+    same = ops.logical_and(before == latest[:, None, :size], before >= 0)
+    matched = ops.min(ops.where(same, size, np.arange(size, dtype="int32")), axis=-1)
+    period = backend.argmax(ops.cast(matched, "float32"))[:, None] + 1
+    tokens = backend.gather_each(
+        latest, period - 1 - np.arange(count, dtype="int32") % period
+    )
+    return ops.max(matched, axis=-1) > 0, ops.maximum(tokens, 0)

@@ -51,6 +51,10 @@ class Noise(NamedTuple):
         state = _absorb(ops.cast(keys[:, :1], "uint32"), positions[:, None])
         return cls(backend.xor(state, ops.cast(keys[:, 1:], "uint32")))
 
+    def stream(self, number: int) -> "Noise":
+        """Other numbers, independent of these, for each positive `number`."""
+        return Noise(_absorb(self.state, np.array(-number, "int32")))
+
     def uniforms(self, round_: Tensor = 0) -> Tensor:
         """Two independent numbers in `(0, 1)` per row: float32 `[R, 2]`."""
         bits = _absorb(self.state, 2 * round_ + np.array([[1, 2]], "int32"))

@@ -63,10 +63,16 @@ def normalize(weights: Tensor) -> Tensor:
 
 
 def log_softmax(
-    scores: Tensor, temperature: float = 1.0, of: Tensor | None = None
+    scores: Tensor,
+    temperature: float = 1.0,
+    of: Tensor | None = None,
+    has_best: bool = False,
 ) -> Tensor:
-    """Log-probabilities of `scores` `[R, V]`, or only of the scores `of` `[R, n]`."""
-    best = peak(scores)
+    """Log-probabilities of `scores` `[R, V]`, or only of the scores `of` `[R, n]`.
+
+    It saves a pass to know that `of` `has_best`, the best score of each row.
+    """
+    best = peak(of if has_best else scores)
     shifted = log_weights(scores, best, temperature)
     total = ops.sum(ops.exp(shifted), axis=-1, keepdims=True)
     if of is not None:

@@ -1,37 +1,62 @@
 """What `Generator` needs from a model, whatever its kind."""
 
 import abc
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_samplers._checks import complaint
-from keras_samplers._typing import NextFn, Tensor, Tree
+from keras_samplers._typing import Tensor, Tree
+from keras_samplers.decoding.model import Stepper
 from keras_samplers.decoding.task import Task
 from keras_samplers.models.prompts import Prompts
 
 
-class Binding(NamedTuple):
-    """A model that has read its prompts."""
+class Fan(NamedTuple):
+    """How a prompt becomes several rows."""
 
-    next: NextFn
-    cache: Tree
-    hidden: Tensor | None = None  # [B, T, width]
+    width: int
+    reorders: bool  # Whether its rows take each other's place, as beams do.
+    together: bool  # Whether one call of the model takes them all.
+
+
+class Binding(NamedTuple):
+    """A model with its prompts. A program pays only for the part that it calls."""
+
+    # The cache for all rows, and the prompts' hidden states `[B, length, width]`.
+    prefill: Callable[[], tuple[Tree, Tensor | None]]
+    stepper: Callable[[], Stepper]
 
 
 class Adapter(abc.ABC):
-    """Turns a model into a `next` function, and leaves the model as it is."""
+    """Turns a model into pure functions, and leaves the model as it is."""
 
     vocab_size: int
     context: int | None = None
     """The longest sequence that the model can take."""
+    shortest: int = 128
+    """The shortest buffer worth a compilation of its own."""
     seq2seq: bool = False
-    xla_safe: bool = False
-    """Whether the model is known to compile with XLA."""
+    xla_rows: float = math.inf
+    """From how many rows on XLA is faster. Never, if it may be unable to compile."""
+    pads_left: bool = False
+    """Whether padding before a prompt changes nothing."""
+    lazy: bool = True
+    """Whether eager code can have a stepper without running a prefill."""
+    recurrent: bool = False
+    """Whether a position that is fed twice counts twice."""
 
     @abc.abstractmethod
-    def bind(self, task: Task, extras: dict[str, Tensor]) -> Binding:
-        """`extras` are those of `Prompts`, as tensors."""
+    def bind(
+        self, task: Task, extras: dict[str, Tensor], length: int, fan: Fan
+    ) -> Binding:
+        """For the first `length` positions of the buffer, which hold the prompts.
+
+        `extras` are those of `Prompts`, as tensors. Any axis of the cache that follows
+        `length` must stay valid when it is padded with zeros, or cut after the prompts.
+        """
 
     @property
     def buffer_keys(self) -> tuple[str, str]:
@@ -55,6 +80,10 @@ class Adapter(abc.ABC):
     ) -> dict[str, np.ndarray]:
         """The model's own layout for sequences `[B, N, T]` that continue `prompts`."""
         return dict(zip(self.buffer_keys, (ids, mask), strict=True))
+
+
+def shared_context(adapters: Sequence[Adapter]) -> int | None:
+    return min((x.context for x in adapters if x.context), default=None)
 
 
 def _matrix(arrays: dict[str, Any], key: str) -> np.ndarray:

@@ -1,91 +1,108 @@
 """Splits a request into batches of few distinct shapes."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from keras import ops, tree
 
-from keras_samplers._typing import Tensor
-from keras_samplers.decoding.task import Task
+from keras_samplers.decoding import alignment, arguments
+from keras_samplers.decoding.method import Method
+from keras_samplers.decoding.result import Result, map_fields
+from keras_samplers.models.adapter import Adapter, shared_context
+from keras_samplers.models.engine import Batch
 from keras_samplers.models.prompts import SOURCE_MASK, mask_ends, resize
 from keras_samplers.models.request import Request
 
-_SHORTEST_BUFFER = 32
+_DEFAULT_PROMPTS, _DEFAULT_ROWS = 32, 64
+_SHORTEST_STATE = 1024  # The search's buffers. One size serves most requests.
+_SHORTEST_SOURCE = 32
 
 
-class Batch(NamedTuple):
-    """The arguments of `Task.build`, and the model's other inputs."""
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """Some of a request's prompts. Any rows of `batch` beyond them are filler."""
 
-    token_ids: Tensor
-    kept: Tensor
-    limits: Tensor | None
-    stop_ids: Tensor | None
-    stop_table: Tensor | None
-    seeds: Tensor | None
-    extras: dict[str, Tensor]
+    numbers: np.ndarray  # Which prompts.
+    batch: Batch
+    longest: int  # The end of the last prompt in the buffer.
+    end: int  # And that of the last token that may be generated.
+    padding: np.ndarray  # int [rows]: how far each prompt was moved to the right.
+    resizable: bool
 
-    def task(self) -> Task:
-        return Task.build(
-            self.token_ids,
-            self.kept,
-            max_new_tokens=self.limits,
-            stop_ids=self.stop_ids,
-            seeds=self.seeds,
-        )._replace(stop_table=self.stop_table)
+    def realign(self, result: Result) -> Result:
+        """`result` without filler, and with each prompt back at the front."""
+        count = len(self.numbers)
+        own = map_fields(lambda x: x[:count], result)
+        return alignment.shift_back(own, self.padding[:count], self.end)
 
 
-def bucket(length: int, context: int | None = None) -> int:
-    """The buffer length that serves `length`: a power of two, within `context`."""
-    rounded = max(1 << (length - 1).bit_length(), _SHORTEST_BUFFER)
-    return min(rounded, context or rounded)
+def bucket(length: int, limit: int | None = None) -> int:
+    """The next power of two, within `limit`."""
+    rounded = 1 << (length - 1).bit_length()
+    return min(rounded, limit or rounded)
 
 
 def _row_bucket(count: int) -> int:
     """The next of 1, 2, 3, 4, 6, 8, 12, 16, ..."""
-    power = 1 << (count - 1).bit_length()
-    return power * 3 // 4 if count <= power * 3 // 4 else power
+    smaller = bucket(count) * 3 // 4
+    return smaller if count <= smaller else bucket(count)
 
 
-def split(request: Request, batch_size: int) -> list[np.ndarray]:
-    """The prompts of each batch, by number. Those of like length go together."""
-    prompts = request.prompts
+def default_size(method: Method) -> int:
+    return max(min(_DEFAULT_PROMPTS, _DEFAULT_ROWS // method.width), 1)
+
+
+def parts(
+    request: Request, method: Method, adapters: Sequence[Adapter]
+) -> Iterator[Part]:
+    """Prompts of like length go together, in batches of one size."""
+    prompts, batch_size = request.prompts, request.batch_size
+    if not len(prompts):
+        return
     if not prompts.divisible:
-        return [np.arange(len(prompts))]
+        numbers = np.arange(len(prompts))
+        yield _part(request, numbers, numbers, method, adapters)
+        return
     keys = [prompts.lengths]
     if SOURCE_MASK in prompts.extras:
         keys.append(mask_ends(prompts.extras[SOURCE_MASK] > 0))
-    return np.array_split(np.lexsort(keys), -(-len(prompts) // batch_size))
-
-
-def batches(
-    request: Request, batch_size: int, context: int | None
-) -> Iterator[tuple[np.ndarray, Batch]]:
-    """Each batch with the numbers of its prompts. Any further rows are filler."""
-    groups = split(request, batch_size)
+    groups = np.array_split(np.lexsort(keys), -(-len(prompts) // batch_size))
     size = min(_row_bucket(len(groups[0])), batch_size)
     for numbers in groups:
-        yield numbers, _batch(request, numbers, size, context)
+        yield _part(request, numbers, np.resize(numbers, size), method, adapters)
 
 
-def _batch(
-    request: Request, numbers: np.ndarray, size: int, context: int | None
-) -> Batch:
-    prompts, rows = request.prompts, numbers
-    if prompts.divisible:
-        rows = np.resize(numbers, size)
-        prompts = prompts.take(rows)
-    limits = resize(request.limits[numbers], len(rows))
+def _part(
+    request: Request,
+    numbers: np.ndarray,
+    rows: np.ndarray,
+    method: Method,
+    adapters: Sequence[Adapter],
+) -> Part:
+    prompts = (
+        request.prompts.take(rows) if request.prompts.divisible else request.prompts
+    )
+    limits, lengths = resize(request.limits[numbers], len(rows)), prompts.lengths
     ids, kept, extras = prompts.token_ids, prompts.kept, prompts.extras
+    padding = np.zeros_like(lengths)
+    if not prompts.fixed and all(adapter.pads_left for adapter in adapters):
+        padding = lengths.max() - lengths  # So that no row waits for a longer prompt.
+    end = ids.shape[1] if prompts.fixed else int((padding + lengths + limits).max())
     if not prompts.fixed:
-        length = bucket(int((prompts.lengths + limits).max()), context)
-        ids, kept = resize(ids, length), resize(kept, length)
+        context = shared_context(adapters)
+        # Hidden states are not cheap to keep at full length.
+        size = bucket(
+            max(end, adapters[0].shortest if method.needs_hidden else _SHORTEST_STATE)
+        )
+        size = context if context and end <= context < size else size
+        ids, kept = (alignment.roll(resize(x, size), padding) for x in (ids, kept))
         if extras:
-            length = bucket(int(mask_ends(extras[SOURCE_MASK]).max()), context)
-            extras = {name: resize(x, length) for name, x in extras.items()}
+            longest = int(mask_ends(extras[SOURCE_MASK]).max())
+            size = bucket(max(longest, _SHORTEST_SOURCE), context)
+            extras = {name: resize(x, size) for name, x in extras.items()}
     seeds = None if request.seeds is None else request.seeds[rows]
     table = None if request.stop_strings is None else request.stop_strings.table
-    batch = Batch(ids, kept, limits, request.stop_ids, table, seeds, extras)
-    return tree.map_structure(
-        lambda x: None if x is None else ops.convert_to_tensor(x), batch
+    batch = arguments.tensors(
+        Batch(ids, kept, limits, request.stop_ids, table, seeds, extras)
     )
+    return Part(numbers, batch, int(lengths.max()), end, padding, not prompts.fixed)

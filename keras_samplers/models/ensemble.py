@@ -8,9 +8,10 @@ import numpy as np
 
 from keras_samplers._typing import Tensor, Tree
 from keras_samplers.decoding.ensemble import check_vocabularies, ensemble, mix, shares
+from keras_samplers.decoding.model import Stepper
 from keras_samplers.decoding.task import Task
 from keras_samplers.models import hub
-from keras_samplers.models.adapter import Adapter, Binding
+from keras_samplers.models.adapter import Adapter, Binding, Fan, shared_context
 from keras_samplers.models.prompts import Prompts
 from keras_samplers.models.text import Codec
 
@@ -40,14 +41,14 @@ class Ensemble(keras.Model):
         return cls(**config | {"members": members})
 
 
-def check_same_tokens(codecs: Sequence[Codec | None]) -> None:
+def check_same_tokens(codecs: Sequence[Codec | None], who: str) -> None:
     """Vocabularies of one size may still number their tokens differently."""
     known = [codec.spellings for codec in codecs if codec is not None]
     for other in known[1:]:
         for token, pair in enumerate(zip(known[0], other, strict=False)):
             if pair[0] != pair[1]:
                 raise ValueError(
-                    "The members of an ensemble must share one vocabulary. "
+                    f"{who} must share one vocabulary. "
                     f"Received: id {token} is {pair[0]!r} and {pair[1]!r}"
                 )
 
@@ -62,13 +63,25 @@ class EnsembleAdapter(Adapter):
             )
         self._members, self._shares = members, shares
         self.vocab_size, self.seq2seq = members[0].vocab_size, members[0].seq2seq
-        self.context = min((x.context for x in members if x.context), default=None)
-        self.xla_safe = all(member.xla_safe for member in members)
+        self.context = shared_context(members)
+        self.shortest = max(member.shortest for member in members)
+        self.xla_rows = max(member.xla_rows for member in members)
+        self.pads_left = all(member.pads_left for member in members)
+        self.lazy = all(member.lazy for member in members)
+        self.recurrent = any(member.recurrent for member in members)
 
-    def bind(self, task: Task, extras: dict[str, Tensor]) -> Binding:
-        bindings = [member.bind(task, extras) for member in self._members]
-        next = ensemble([binding.next for binding in bindings], self._shares)
-        return Binding(next, tuple(x.cache for x in bindings), bindings[0].hidden)
+    def bind(
+        self, task: Task, extras: dict[str, Tensor], length: int, fan: Fan
+    ) -> Binding:
+        bindings = [member.bind(task, extras, length, fan) for member in self._members]
+
+        def prefill() -> tuple[Tree, Tensor | None]:
+            caches, hidden = zip(*(x.prefill() for x in bindings), strict=True)
+            return caches, hidden[0]
+
+        return Binding(
+            prefill, lambda: _joined([x.stepper() for x in bindings], self._shares)
+        )
 
     def read_dict(self, arrays: dict[str, np.ndarray]) -> Prompts:
         return self._members[0].read_dict(arrays)
@@ -77,3 +90,12 @@ class EnsembleAdapter(Adapter):
         self, ids: np.ndarray, mask: np.ndarray, prompts: Prompts | None
     ) -> dict[str, np.ndarray]:
         return self._members[0].write_dict(ids, mask, prompts)
+
+
+def _joined(steppers: list[Stepper], shares: Sequence[float]) -> Stepper:
+    def reorder(caches: Tree, parents: Tensor) -> Tree:
+        return tuple(
+            x.reorder(c, parents) for x, c in zip(steppers, caches, strict=True)
+        )
+
+    return Stepper(ensemble([x.next for x in steppers], shares), None, reorder)

@@ -2,18 +2,17 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import keras
-from keras import ops
 from keras.saving import deserialize_keras_object, serialize_keras_object
 
 from keras_samplers import _checks
 from keras_samplers._checks import complaint
 from keras_samplers.backend import Mode
-from keras_samplers.decoding.result import Result, map_fields
-from keras_samplers.models import hub, language_model, outputs, request
+from keras_samplers.decoding.result import Result
+from keras_samplers.models import hub, language_model
 from keras_samplers.models.ensemble import Ensemble, check_same_tokens
 from keras_samplers.models.pipeline import Pipeline
 from keras_samplers.models.wrapper import Wrapper
@@ -27,6 +26,7 @@ class _Decoding:
 
     sampler: Sampler
     jit_compile: bool | str
+    draft: keras.Model | None = None
     pipeline: Pipeline | None = None
 
 
@@ -87,7 +87,9 @@ class Generator(Wrapper):
         if not models:
             raise ValueError(complaint("models", "at least one model", models))
         members = [x if isinstance(x, Generator) else Generator(x) for x in models]
-        check_same_tokens([member._codec() for member in members])
+        check_same_tokens(
+            [member._codec() for member in members], "The members of an ensemble"
+        )
         model = Ensemble([member.model for member in members], weights)
         generator = cls(model, members[0].tokenizer)
         generator._pipeline()  # Checks that the members fit together.
@@ -100,7 +102,9 @@ class Generator(Wrapper):
 
     @sampler.setter
     def sampler(self, value: Any) -> None:
-        self._decoding = _Decoding(_sampler(value), self._decoding.jit_compile)
+        self._decoding = dataclasses.replace(
+            self._decoding, sampler=_sampler(value), pipeline=None
+        )
 
     def compile(
         self,
@@ -110,6 +114,7 @@ class Generator(Wrapper):
         sampler: Any = "top_k",
         jit_compile: bool | str = "auto",
         run_eagerly: bool = False,
+        draft_model: Any = None,
         **kwargs: Any,
     ) -> None:
         """Sets how to train, and how to generate.
@@ -121,10 +126,15 @@ class Generator(Wrapper):
             sampler: Anything that `get` takes.
             jit_compile: Whether to compile with XLA. `"auto"` leaves it to the sampler.
             run_eagerly: Whether to run in Python, for debugging.
+            draft_model: For `SpeculativeSampler`, a smaller model or `Generator` with
+                the same vocabulary. It is neither trained nor saved with this one.
             **kwargs: For `keras.Model.compile`.
         """
         jit_compile, run_eagerly = _checks.mode_flags(jit_compile, run_eagerly)
         decoding = _Decoding(_sampler(sampler), jit_compile)
+        if draft_model is not None:
+            decoding.draft = self._draft(draft_model, decoding.sampler)
+            decoding.pipeline = Pipeline(self.model, decoding.sampler, decoding.draft)
         if isinstance(optimizer, str) and optimizer == "auto":
             pretrained = hub.is_hub(language_model.lead(self.model), "CausalLM")
             optimizer = keras.optimizers.Adam(2e-5 if pretrained else 1e-3)
@@ -135,10 +145,19 @@ class Generator(Wrapper):
         )
         self._decoding = decoding
 
+    def _draft(self, model: Any, sampler: Sampler) -> keras.Model:
+        if not sampler._calls.method.needs_draft:
+            expected = "a `SpeculativeSampler`, to use a `draft_model`"
+            raise ValueError(complaint("sampler", expected, sampler))
+        draft = model if isinstance(model, Generator) else Generator(model)
+        check_same_tokens([self._codec(), draft._codec()], "A model and its draft")
+        return draft.model
+
     def _compile_for_training(self) -> None:
         if not self.compiled:
-            jit, eager = self._decoding.jit_compile, self.run_eagerly
-            self.compile(sampler=self.sampler, jit_compile=jit, run_eagerly=eager)
+            decoding = self._decoding
+            self.compile(jit_compile=decoding.jit_compile, run_eagerly=self.run_eagerly)
+            self._decoding = decoding
 
     def generate(
         self,
@@ -177,19 +196,7 @@ class Generator(Wrapper):
             A sequence for each prompt, or with `num_return_sequences` above 1 a list
             of them.
         """
-        call = self._pipeline().request(
-            self._codec(),
-            inputs,
-            max_length,
-            max_new_tokens,
-            stop_token_ids,
-            stop_strings,
-            seed,
-            strip_prompt,
-        )
-        result = self._run(call, False, batch_size, verbose)
-        outputs.warn_of_dead_ends(result.finish_reasons)
-        return outputs.write(call, result, self._pipeline().adapter)
+        return self._run(Pipeline.generate, locals())
 
     def decode(
         self,
@@ -209,45 +216,50 @@ class Generator(Wrapper):
         The result always has a batch axis. With `strip_prompt`, each sequence starts
         at its first generated token, and `lengths` counts from there.
         """
-        call = self._pipeline().request(
-            self._codec(),
-            inputs,
-            max_length,
-            max_new_tokens,
-            stop_token_ids,
-            stop_strings,
-            seed,
-            strip_prompt,
-        )
-        result = self._run(call, True, batch_size, verbose)
-        if strip_prompt:
-            result = outputs.without_prompts(result, call.prompts)
-        return map_fields(ops.convert_to_tensor, result)
+        return self._run(Pipeline.decode, locals())
+
+    def stream(
+        self,
+        inputs: Any,
+        max_length: int | None = None,
+        *,
+        max_new_tokens: Any = None,
+        stop_token_ids: Any = "auto",
+        stop_strings: str | Sequence[str] | None = None,
+        seed: Any = None,
+        strip_prompt: bool = False,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+    ) -> Iterator[Any]:
+        """As `generate`, but yields the answer in pieces, as it is generated.
+
+        The pieces of a sequence, texts or lists of ids, join to what `generate`
+        returns. For several sequences each item is a list with a piece, maybe empty,
+        for each. Beam search yields once, at its end. There is no progress bar.
+
+        Example:
+
+        >>> table = keras.layers.Embedding(8, 8, weights=[np.eye(8, k=1)])  # A fake.
+        >>> generator = ks.Generator(keras.Sequential([table]))
+        >>> generator.compile(sampler="greedy")
+        >>> list(generator.stream([1], max_new_tokens=3, strip_prompt=True))
+        [[2], [3], [4]]
+        """
+        return self._run(Pipeline.stream, locals())
+
+    def _run(self, way: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        """`arguments` are those of `generate`."""
+        pipeline = self._pipeline()
+        arguments = {name: x for name, x in arguments.items() if name != "self"}
+        own = Mode.from_flags(self._decoding.jit_compile, self.run_eagerly)
+        call = pipeline.request(self._codec(), **arguments)
+        return way(pipeline, call, own or self.sampler._calls.mode)
 
     def _pipeline(self) -> Pipeline:
         decoding = self._decoding
         if decoding.pipeline is None:
-            decoding.pipeline = Pipeline(self.model, decoding.sampler)
+            decoding.pipeline = Pipeline(self.model, decoding.sampler, decoding.draft)
         return decoding.pipeline
-
-    def _mode(self) -> Mode | None:
-        own = Mode.from_flags(self._decoding.jit_compile, self.run_eagerly)
-        return own or self.sampler._mode()
-
-    def _run(
-        self, call: request.Request, detailed: bool, batch_size: Any, verbose: Any
-    ) -> Result:
-        runner = self._pipeline().runner
-        shown = _checks.choice("verbose", verbose, ("auto", False, True, 0, 1, 2))
-        parts = runner.results(
-            call,
-            self._mode(),
-            detailed=detailed,
-            batch_size=_checks.optional_integer("batch_size", batch_size, 1),
-            verbose=None if shown == "auto" else bool(shown),
-        )
-        shape = (len(call.prompts), runner.method.returned, call.length)
-        return outputs.merge(parts, shape)
 
     def get_config(self) -> dict[str, Any]:
         if not (self.tokenizer is None or hasattr(self.tokenizer, "get_config")):

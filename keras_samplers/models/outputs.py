@@ -26,10 +26,7 @@ def merge(
     )
     for numbers, part in parts:
         for name, x in vars(part).items():
-            own = x[: len(numbers)]
-            getattr(whole, name)[numbers] = (
-                resize(own, shape[2]) if x.ndim == 3 else own
-            )
+            getattr(whole, name)[numbers] = resize(x, shape[2]) if x.ndim == 3 else x
     return whole
 
 
@@ -38,7 +35,7 @@ def warn_of_dead_ends(finish_reasons: np.ndarray) -> None:
         warnings.warn(
             f"Sequences of the prompts {dead[:10].tolist()} ended early with no usable "
             "token: all were banned, or the model gave NaN.",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 
@@ -67,28 +64,49 @@ def _real(prompts: Prompts, result: Result) -> np.ndarray:
 
 
 def write(request: Request, result: Result, adapter: Adapter) -> Any:
-    inputs, count = request.inputs, result.token_ids.shape[1]
-    new = without_prompts(result, inputs.prompts)
-    if request.strip_prompt:
-        ids, real = new.token_ids, _before(new.lengths, request.length)
-    else:
-        ids, real = result.token_ids, _real(inputs.prompts, result)
-    if inputs.form == "dict":
-        arrays = adapter.write_dict(
-            ids, real, None if request.strip_prompt else inputs.prompts
+    count = result.token_ids.shape[1]
+    if request.inputs.form != "dict":
+        return nest(
+            sequences(request, request.prompts, result), count, request.inputs.single
         )
-        return {key: x[:, 0] if count == 1 else x for key, x in arrays.items()}
+    ids, real = _shown(request, request.prompts, result)
+    arrays = adapter.write_dict(
+        ids, real, None if request.strip_prompt else request.prompts
+    )
+    return {key: x[:, 0] if count == 1 else x for key, x in arrays.items()}
+
+
+def sequences(request: Request, prompts: Prompts, result: Result) -> list[Any]:
+    """The text or ids of each sequence of `prompts`, in one flat list."""
+    ids, real = _shown(request, prompts, result)
     places = list(np.ndindex(ids.shape[:2]))
-    rows: list[Any] = [ids[i][real[i]].tolist() for i in places]
-    if inputs.form == "text" and request.codec is not None:
-        rows = request.codec.decode(rows)
+    rows = [ids[i][real[i]].tolist() for i in places]
+    if request.inputs.form != "text" or request.codec is None:
+        return rows
+    texts = request.codec.decode(rows)
+    if request.stop_strings is not None:
+        starts = prompts.lengths
         for row, i in enumerate(places):
-            if request.stop_strings is not None and result.finish_reasons[i] == STOP:
-                generated = new.token_ids[i][: new.lengths[i]].tolist()
-                rows[row] = request.stop_strings.cut(rows[row], generated)
+            if result.finish_reasons[i] == STOP:
+                generated = result.token_ids[i][starts[i[0]] : result.lengths[i]]
+                texts[row] = request.stop_strings.cut(texts[row], generated.tolist())
+    return texts
+
+
+def nest(rows: list[Any], count: int, single: bool) -> Any:
     if count > 1:
         rows = [rows[start : start + count] for start in range(0, len(rows), count)]
-    return rows[0] if inputs.single else rows
+    return rows[0] if single else rows
+
+
+def _shown(
+    request: Request, prompts: Prompts, result: Result
+) -> tuple[np.ndarray, np.ndarray]:
+    """Ids `[B, N, T]`, and the mask of those to return."""
+    if not request.strip_prompt:
+        return result.token_ids, _real(prompts, result)
+    new = without_prompts(result, prompts)
+    return new.token_ids, _before(new.lengths, new.token_ids.shape[-1])
 
 
 def _before(lengths: np.ndarray, size: int) -> np.ndarray:

@@ -1,13 +1,28 @@
 """From the arguments of `Generator.generate` to its answer."""
 
+import threading
+from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_samplers import _checks
+from keras_samplers.backend import Mode
 from keras_samplers.decoding import arguments
-from keras_samplers.models import language_model, request, stop_strings
+from keras_samplers.decoding.result import Result, map_fields
+from keras_samplers.models import (
+    batching,
+    language_model,
+    outputs,
+    request,
+    stop_strings,
+    streaming,
+)
+from keras_samplers.models.adapter import Adapter
+from keras_samplers.models.engine import Engine
 from keras_samplers.models.inputs import read
 from keras_samplers.models.pieces import token_pieces
 from keras_samplers.models.request import Request
@@ -18,43 +33,121 @@ from keras_samplers.samplers.sampler import Sampler
 
 
 class Pipeline:
-    """One model with one sampler, and what has been worked out for the pair."""
+    """A model, its sampler and any draft, and what has been worked out for them."""
 
-    def __init__(self, model: keras.Model, sampler: Sampler) -> None:
-        self.sampler = sampler
-        self.adapter = language_model.adapter_for(model)
-        self.runner = Runner(self.adapter, sampler._programs.method)
-        self.runner.method.controls.check_ids(self.adapter.vocab_size)
+    def __init__(
+        self, model: keras.Model, sampler: Sampler, draft: keras.Model | None
+    ) -> None:
+        self._calls = sampler._calls
+        method = self._calls.method
+        method.check_draft(draft is not None)
+        models: list[Any] = [model, draft] if method.needs_draft else [model]
+        adapters = [language_model.adapter_for(x) for x in models]
+        if method.speculates:
+            _check_speculation(adapters, models)
+        self.adapter = adapters[0]
+        method.controls.check_ids(self.adapter.vocab_size)
+        self.engine = Engine(method, adapters)
+        self._runner = Runner(
+            self.engine, [*sampler.variables, *(v for x in models for v in x.variables)]
+        )
+        self._lock = threading.Lock()
         self._pieces: tuple[Any, list[bytes]] | None = None
         self._last_stops: StopStrings | None = None
+
+    def generate(self, call: Request, mode: Mode | None) -> Any:
+        result = self._whole(call, mode, detailed=False)
+        outputs.warn_of_dead_ends(result.finish_reasons)
+        return outputs.write(call, result, self.adapter)
+
+    def decode(self, call: Request, mode: Mode | None) -> Result:
+        result = self._whole(call, mode, detailed=True)
+        if call.strip_prompt:
+            result = outputs.without_prompts(result, call.prompts)
+        return map_fields(ops.convert_to_tensor, result)
+
+    def stream(self, call: Request, mode: Mode | None) -> Iterator[Any]:
+        if call.inputs.form == "dict":
+            raise TypeError(
+                "`stream` takes text or lists of ids. Received: inputs=a dict of arrays"
+            )
+        method = self.engine.method
+
+        def results() -> Iterator[tuple[np.ndarray, Result]]:
+            reasons = np.zeros((len(call.prompts), method.returned), "int32")
+            for part in self._parts(call):
+                stages = self._runner.stages(
+                    part, mode, False, None if method.revises else 1
+                )
+                for result in deque(stages, maxlen=1) if method.revises else stages:
+                    reasons[part.numbers] = result.finish_reasons
+                    yield part.numbers, result
+            outputs.warn_of_dead_ends(reasons)
+
+        return streaming.pieces(call, method.returned, results())
+
+    def _parts(self, call: Request) -> Iterator[batching.Part]:
+        return batching.parts(call, self.engine.method, self.engine.adapters)
+
+    def _whole(self, call: Request, mode: Mode | None, detailed: bool) -> Result:
+        def finished() -> Iterator[tuple[np.ndarray, Result]]:
+            bar = None
+            if call.verbose:
+                bar = keras.utils.Progbar(len(call.prompts), unit_name="prompt")
+                bar.update(0)
+            for part in self._parts(call):
+                *_, result = self._runner.stages(part, mode, detailed)
+                yield part.numbers, result
+                if bar is not None:
+                    bar.add(len(part.numbers))
+
+        shape = (len(call.prompts), self.engine.method.returned, call.length)
+        return outputs.merge(finished(), shape)
 
     def request(
         self,
         codec: Codec | None,
         inputs: Any,
+        *,
         max_length: Any,
         max_new_tokens: Any,
         stop_token_ids: Any,
         stop_strings: Any,
         seed: Any,
         strip_prompt: Any,
+        batch_size: Any,
+        verbose: Any,
     ) -> Request:
-        adapter, method = self.adapter, self.runner.method
+        method, context = self.engine.method, self.engine.context
         max_length = _checks.optional_integer("max_length", max_length, 1)
-        given = read(inputs, adapter, codec, max_length)
-        request.check_prompts(given.prompts, adapter, max_length)
-        limits, length = request.plan_lengths(
-            given.prompts, adapter.context, max_length, max_new_tokens
-        )
+        size = _checks.optional_integer(
+            "batch_size", batch_size, 1
+        ) or batching.default_size(method)
+        verbose = _checks.choice("verbose", verbose, ("auto", False, True, 0, 1, 2))
         strip_prompt = _checks.flag("strip_prompt", strip_prompt)
-        stop_ids = request.stop_ids(stop_token_ids, adapter, codec)
-        stops = self._stop_strings(stop_strings, codec)
-        # Drawn once for all prompts, so that batching changes no token.
-        words = method.seed_words(self.sampler._call_seed(seed, len(limits)))
+        stop_ids = request.stop_ids(stop_token_ids, self.adapter, codec)
+        given = read(inputs, self.adapter, codec, max_length)
+        for adapter in self.engine.adapters:
+            request.check_prompts(given.prompts, adapter, max_length)
+        limits, length = request.plan_lengths(
+            given.prompts, context, max_length, max_new_tokens
+        )
+        with self._lock:
+            stops = self._stop_strings(stop_strings, codec)
+            # Drawn once for all prompts, so that batching changes no token.
+            words = method.seed_words(self._calls.seed(seed, len(limits)))
         seeds = arguments.row_seeds(words, ops.convert_to_tensor(limits))
-        seeds = None if seeds is None else ops.convert_to_numpy(seeds)
         return Request(
-            given, codec, limits, length, stop_ids, stops, seeds, strip_prompt
+            inputs=given,
+            codec=codec,
+            limits=limits,
+            length=length,
+            stop_ids=stop_ids,
+            stop_strings=stops,
+            seeds=None if seeds is None else ops.convert_to_numpy(seeds),
+            strip_prompt=strip_prompt,
+            batch_size=size,
+            verbose=len(limits) > (size if verbose == "auto" else 0) and bool(verbose),
         )
 
     def _stop_strings(self, value: Any, codec: Codec | None) -> StopStrings | None:
@@ -72,3 +165,23 @@ class Pipeline:
         if stops is None or stops.strings != strings:
             self._last_stops = stops = StopStrings(strings, self._pieces[1])
         return stops
+
+
+def _check_speculation(adapters: list[Adapter], models: list[Any]) -> None:
+    for adapter, model in zip(adapters, models, strict=True):
+        if adapter.recurrent:
+            raise ValueError(
+                "Speculation takes back tokens, which a recurrent cache cannot forget. "
+                f"Received: model={type(model).__name__}"
+            )
+    sizes, kinds = [x.vocab_size for x in adapters], [x.seq2seq for x in adapters]
+    if len(set(sizes)) > 1:
+        raise ValueError(
+            "The draft model must have the target's vocabulary. "
+            f"Received: vocabulary sizes={sizes[0]} and {sizes[1]}"
+        )
+    if len(set(kinds)) > 1:
+        raise ValueError(
+            "A model and its draft must be both causal or both seq2seq. "
+            f"Received: seq2seq={kinds}"
+        )

@@ -6,9 +6,9 @@ from keras import ops, tree
 
 from keras_samplers import backend
 from keras_samplers._typing import Tensor, Tree
-from keras_samplers.decoding import uncached
+from keras_samplers.decoding import rows, uncached
 from keras_samplers.decoding.task import Task
-from keras_samplers.models.adapter import Adapter, Binding
+from keras_samplers.models.adapter import Adapter, Binding, Fan
 
 
 class PlainAdapter(Adapter):
@@ -24,6 +24,7 @@ class PlainAdapter(Adapter):
                 f"mask. Received: input shapes={[x.shape for x in self._inputs]}"
             )
         self.context = self._inputs[0].shape[1] if self._inputs else None
+        self.shortest = self.context or 32
         # A first call outside any graph also creates the model's variables.
         ids = ops.convert_to_tensor(np.zeros((1, self.context or 2), "int32"))
         logits = self._logits(ids, ids == 0)
@@ -35,8 +36,13 @@ class PlainAdapter(Adapter):
             )
         self.vocab_size = logits.shape[-1]
 
-    def bind(self, task: Task, extras: dict[str, Tensor]) -> Binding:
-        return Binding(*uncached.as_next(self._logits, task, "`model`"))
+    def bind(
+        self, task: Task, extras: dict[str, Tensor], length: int, fan: Fan
+    ) -> Binding:
+        return Binding(
+            lambda: (rows.repeat(uncached.cache(task), fan.width), None),
+            lambda: uncached.stepper(self._logits, "`model`"),
+        )
 
     @backend.untouched
     def _logits(self, ids: Tensor, filled: Tensor) -> Tensor:

@@ -29,6 +29,8 @@ class Request:
     stop_strings: StopStrings | None
     seeds: np.ndarray | None  # As in `Task`.
     strip_prompt: bool
+    batch_size: int
+    verbose: bool
 
     @property
     def prompts(self) -> Prompts:

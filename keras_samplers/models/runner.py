@@ -1,75 +1,109 @@
-"""Runs a sampler and a model on a request."""
+"""Runs a batch in stages, so that the models' cost follows the tokens really there.
+
+The search's own state is cheap, and has the full length from the start. The models
+see a part of it that doubles when it is full. Shapes come from short lists, which
+bounds the compilations whatever the prompts and limits.
+"""
 
 from collections.abc import Iterator
 
-import keras
 import numpy as np
-from keras import ops
+from keras import ops, tree
 
 from keras_samplers import backend
+from keras_samplers._typing import Tensor, Tree
 from keras_samplers.backend import Mode
-from keras_samplers.decoding import loop
-from keras_samplers.decoding.method import Method
-from keras_samplers.decoding.model import Model
+from keras_samplers.decoding.loop import Carry
 from keras_samplers.decoding.result import Result, map_fields
-from keras_samplers.models import batching
-from keras_samplers.models.adapter import Adapter
-from keras_samplers.models.batching import Batch
-from keras_samplers.models.request import Request
+from keras_samplers.models.adapter import Binding
+from keras_samplers.models.batching import Part, bucket
+from keras_samplers.models.engine import Batch, Engine
 
-_DEFAULT_PROMPTS, _DEFAULT_ROWS = 32, 64
+# Primes, so that no other axis of a cache has their size: that is how those which
+# follow the buffer's length are told apart, in any model's layout.
+_PREFILL_LENGTHS = (37, 131, 521, 2053, 4099, 8209, 16411, 32771, 65537, 131101)
+_HEADROOM = 32  # A stage with less room than this is not worth compiling.
+_ALL_ROUNDS = 2**30
 
 
 class Runner:
-    """The compiled programs of one model with one method."""
+    def __init__(self, engine: Engine, variables: list[Tensor]) -> None:
+        self._engine = engine
+        self._prefill = backend.Compiled(self._prefill_program, variables)
+        self._advance = backend.Compiled(self._advance_program, variables)
 
-    def __init__(self, adapter: Adapter, method: Method) -> None:
-        self.adapter = adapter
-        self.method = method
-        self._whole = backend.Compiled(self.whole)
-
-    def whole(self, batch: Batch, detailed: bool) -> Result:
-        """Prefill and loop, as one pure function."""
-        method, task = self.method, batch.task()
-        binding = self.adapter.bind(task, batch.extras)
-        if method.needs_hidden:
-            task = task._replace(hidden=binding.hidden)
-        model = Model(binding.next, "int32", method.width, method.batch_beams)
-        search = method.search(task, detailed)
-        outcome = loop.run(search, model, binding.cache, method.returned)
-        return outcome.to_result(task, method.returned)
-
-    def results(
-        self,
-        request: Request,
-        mode: Mode | None,
-        *,
-        detailed: bool,
-        batch_size: int | None,
-        verbose: bool | None,
-    ) -> Iterator[tuple[np.ndarray, Result]]:
-        """For each batch, its prompts' numbers and a result that begins with them."""
-        count = len(request.prompts)
-        if not count:
-            return
-        if batch_size is None:
-            batch_size = max(
-                min(_DEFAULT_PROMPTS, _DEFAULT_ROWS // self.method.width), 1
+    def stages(
+        self, part: Part, mode: Mode | None, detailed: bool, rounds: int | None = None
+    ) -> Iterator[Result]:
+        """The result as arrays, at least every `rounds` calls of the model."""
+        batch, adapters = part.batch, self._engine.adapters
+        mode = backend.effective_mode(mode or self._auto_mode(batch))
+        size, shortest = batch.kept.shape[1], max(x.shortest for x in adapters)
+        bindings, length = None, size
+        if part.resizable and mode is Mode.EAGER and not all(x.lazy for x in adapters):
+            length = min(part.end, size)
+        elif part.resizable:
+            length = min(
+                (n for n in _PREFILL_LENGTHS if part.longest <= n < size), default=size
             )
-        progress = None
-        if count > batch_size if verbose is None else verbose:
-            progress = keras.utils.Progbar(count, unit_name="prompt")
-            progress.update(0)
-        for numbers, batch in batching.batches(
-            request, batch_size, self.adapter.context
-        ):
-            result = self._whole(mode or self._auto_mode(batch), batch, detailed)
-            if progress is not None:
-                progress.add(len(numbers))
-            yield numbers, map_fields(ops.convert_to_numpy, result)
+        if mode is Mode.EAGER:
+            bindings = self._engine.bind(batch, length)
+        carry = self._prefill(mode, batch, length, detailed, bindings)
+        axes = _axes_of_size(length, (carry.cache, carry.draft_cache))
+        grows = length < size and (bindings is None or all(x.lazy for x in adapters))
+        index, running = part.longest, True
+        budget = ops.convert_to_tensor(rounds or _ALL_ROUNDS, "int32")
+        needed = 0
+        while running:
+            if grows and index > needed:
+                needed = bucket(max(min(index + _HEADROOM, part.end), shortest), size)
+                carry, length = _resize(carry, axes, needed), needed
+                bindings = bindings and self._engine.bind(batch, length)
+            carry, result, running = self._advance(
+                mode, batch, carry, budget, length, detailed, bindings
+            )
+            index, running = int(carry.state.index), bool(running)
+            yield part.realign(map_fields(ops.convert_to_numpy, result))
+
+    def _prefill_program(
+        self, batch: Batch, length: int, detailed: bool, bindings: list[Binding] | None
+    ) -> Carry:
+        return self._engine.prefill(
+            batch, bindings or self._engine.bind(batch, length), detailed
+        )
+
+    def _advance_program(
+        self,
+        batch: Batch,
+        carry: Carry,
+        rounds: Tensor,
+        length: int,
+        detailed: bool,
+        bindings: list[Binding] | None,
+    ) -> tuple[Carry, Result, Tensor]:
+        engine = self._engine
+        bindings = bindings or engine.bind(batch, length)
+        carry = engine.advance(batch, bindings, carry, length, detailed, rounds)
+        return carry, *engine.report(batch, carry, detailed)
 
     def _auto_mode(self, batch: Batch) -> Mode:
-        """On a CPU the plain graph is faster for one row, and XLA for several."""
-        rows = batch.token_ids.shape[0] * self.method.width
-        safe = self.adapter.xla_safe and not self.method.runs_user_code
-        return Mode.XLA if safe and rows > 1 else Mode.GRAPH
+        method, adapters = self._engine.method, self._engine.adapters
+        pays = batch.kept.shape[0] * method.width >= max(x.xla_rows for x in adapters)
+        return Mode.XLA if pays and not method.runs_user_code else Mode.GRAPH
+
+
+def _axes_of_size(size: int, caches: Tree) -> list[np.ndarray]:
+    shapes = (() if x is None else tuple(x.shape) for x in tree.flatten(caches))
+    return [np.flatnonzero(np.array(shape[1:]) == size) + 1 for shape in shapes]
+
+
+def _resize(carry: Carry, axes: list[np.ndarray], length: int) -> Carry:
+    caches = carry.cache, carry.draft_cache
+    leaves = tree.flatten(caches)
+    for i, own in enumerate(axes):
+        for axis in own:
+            x, widths = leaves[i], [[0, 0]] * len(leaves[i].shape)
+            widths[axis] = [0, max(length - x.shape[axis], 0)]
+            leaves[i] = ops.pad(x[(slice(None),) * axis + (slice(length),)], widths)
+    cache, draft_cache = tree.pack_sequence_as(caches, leaves)
+    return carry._replace(cache=cache, draft_cache=draft_cache)

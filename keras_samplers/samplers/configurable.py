@@ -97,7 +97,7 @@ class Configurable:
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {k: v for k, v in vars(self).items() if k != "_programs"}
+        state = {k: v for k, v in vars(self).items() if k != "_calls"}
         for name, value in state.items():
             if isinstance(value, SeedGenerator):
                 numbers = ops.convert_to_numpy(value.state).tolist()

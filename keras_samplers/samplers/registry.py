@@ -12,8 +12,10 @@ from keras_samplers.samplers.contrastive_sampler import ContrastiveSampler
 from keras_samplers.samplers.greedy_sampler import GreedySampler
 from keras_samplers.samplers.group_beam_sampler import GroupBeamSampler
 from keras_samplers.samplers.min_p_sampler import MinPSampler
+from keras_samplers.samplers.prompt_lookup_sampler import PromptLookupSampler
 from keras_samplers.samplers.random_sampler import RandomSampler
 from keras_samplers.samplers.sampler import Sampler
+from keras_samplers.samplers.speculative_sampler import SpeculativeSampler
 from keras_samplers.samplers.top_k_sampler import TopKSampler
 from keras_samplers.samplers.top_p_sampler import TopPSampler
 
@@ -26,6 +28,8 @@ CLASSES: dict[str, type[Sampler]] = {
     "beam": BeamSampler,
     "group_beam": GroupBeamSampler,
     "contrastive": ContrastiveSampler,
+    "speculative": SpeculativeSampler,
+    "prompt_lookup": PromptLookupSampler,
 }
 
 # What a KerasHub config means by the settings that it leaves out.
@@ -58,6 +62,15 @@ def class_named(name: str) -> type[Sampler]:
 
 def _is_from_keras_hub(path: object) -> bool:
     return str(path).startswith(("keras_hub", "keras_nlp"))
+
+
+def _from_keras_hub(cls: type[Sampler], settings: dict[str, Any]) -> Sampler:
+    settings = _KERAS_HUB_DEFAULTS.get(cls, {}) | settings
+    if cls is SpeculativeSampler:  # Its temperature overrides that of its base.
+        temperature = {"temperature": settings.pop("temperature", 1.0)}
+        if (base := get(settings.get("base_sampler"))) is not None:
+            settings["base_sampler"] = base.from_config(base.get_config() | temperature)
+    return cls.from_config(settings)
 
 
 def get(identifier: Any) -> Sampler | None:
@@ -129,8 +142,7 @@ def deserialize(
     registered = config.get("registered_name") or name
     with keras.saving.custom_object_scope(custom_objects or {}):
         if _is_from_keras_hub(registered) or _is_from_keras_hub(config.get("module")):
-            cls = class_named(name.rpartition(">")[2])
-            return cls.from_config(_KERAS_HUB_DEFAULTS.get(cls, {}) | settings)
+            return _from_keras_hub(class_named(name.rpartition(">")[2]), settings)
         found = keras.saving.get_registered_object(registered)
         found = found or keras.saving.get_registered_object(name)
         # A class from elsewhere is not ours merely because it has the same name.

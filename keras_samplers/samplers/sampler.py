@@ -6,13 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from keras_samplers import _checks, backend
-from keras_samplers._checks import complaint
 from keras_samplers._typing import NextFn, Tensor, Tree
 from keras_samplers.backend import Mode
-from keras_samplers.decoding import arguments, forms, prompts
-from keras_samplers.decoding.external import ExternalSearch, read_prompts
+from keras_samplers.decoding import forms
+from keras_samplers.decoding.calls import Calls
+from keras_samplers.decoding.external import ExternalSearch
 from keras_samplers.decoding.method import Method
-from keras_samplers.decoding.programs import Programs
 from keras_samplers.decoding.result import Result
 from keras_samplers.decoding.sampling import SamplingMethod
 from keras_samplers.logits.controls import Controls
@@ -137,14 +136,16 @@ class Sampler(Configurable):
     @backend.untouched
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Fills in a buffer of token ids. The class docstring has the two forms."""
-        if self.num_return_sequences > 1:
+        if (count := self._calls.method.returned) > 1:
             raise ValueError(
                 "A plain call returns one sequence for each prompt; use `decode` for "
-                f"more. Received: num_return_sequences={self.num_return_sequences}"
+                f"more. Received: num_return_sequences={count}"
             )
         if "token_probability_fn" in kwargs or (args and not callable(args[0])):
-            return self._call_short(*args, **kwargs)
-        return self._call_with_next(*args, **kwargs)
+            return self._calls.short(*args, **kwargs)
+        if extras := [name for name in ("max_new_tokens", "seed") if name in kwargs]:
+            raise TypeError(f"Only `decode` takes these arguments. Received: {extras}")
+        return self._calls.with_next(forms.fill, *args, **kwargs)
 
     @backend.untouched
     def decode(
@@ -182,9 +183,11 @@ class Sampler(Configurable):
             max_new_tokens: An integer, or one for each row.
             seed: An integer, or one for each row. It leaves the sampler's own seed
                 state alone.
-            draft_next: Part of KerasHub's protocol for speculation.
-            draft_cache: Likewise.
-            verify_next: Likewise.
+            draft_next: For `SpeculativeSampler`, the `next` of the draft model.
+            draft_cache: Its cache.
+            verify_next: For speculation. `verify_next(prompt, cache, index, k)` returns
+                the logits `[batch, k + 1, vocabulary]` of the positions from `index`
+                on, and the new cache. Without it `next` is called for each.
 
         Example:
 
@@ -196,20 +199,15 @@ class Sampler(Configurable):
         >>> result.token_ids.numpy(), result.lengths.numpy()
         (array([[[1, 2, 2, 0]]], dtype=int32), array([[3]], dtype=int32))
         """
-        call = arguments.Call.check(
-            next,
-            prompt,
-            cache,
-            index,
-            mask,
-            stop_token_ids,
-            self._needed(hidden_states),
+        return self._calls.with_next(
+            forms.decode,
+            *(next, prompt, cache, index, mask, stop_token_ids, hidden_states, model),
+            max_new_tokens=max_new_tokens,
+            seed=seed,
+            draft_next=draft_next,
+            draft_cache=draft_cache,
+            verify_next=verify_next,
         )
-        call = call._replace(
-            max_new_tokens=arguments.limits(max_new_tokens, call.prompt.shape[0]),
-            seed=self._call_seed(seed, call.prompt.shape[0]),
-        )
-        return self._run(forms.decode, next, model, call, model is not None)
 
     def start(
         self,
@@ -239,24 +237,7 @@ class Sampler(Configurable):
         >>> search.result().token_ids.numpy()
         array([[[2, 0, 1, 1]]], dtype=int32)
         """
-        method = self._programs.method
-        if method.needs_hidden:
-            raise TypeError(
-                "`start` gives a search only logits, and this one needs hidden states "
-                f"too; use `decode`. Received: sampler={method}"
-            )
-        ids, lengths = read_prompts(prompts)
-        if (limits := arguments.limits(max_new_tokens, len(ids))) is None:
-            raise TypeError(
-                complaint("max_new_tokens", "an integer, or integers", None)
-            )
-
-        def run(form: Callable[..., Any], *args: Any) -> Any:
-            return self._programs.plain(form)(self._mode() or Mode.GRAPH, *args)
-
-        stop_ids = arguments.stop_ids(stop_token_ids)
-        words = self._call_seed(seed, len(ids))
-        return ExternalSearch(method, run, ids, lengths, limits, stop_ids, words)
+        return self._calls.start(prompts, max_new_tokens, stop_token_ids, seed)
 
     @backend.untouched
     def sample(self, logits: Tensor, history: Any = None, seed: Any = None) -> Tensor:
@@ -268,10 +249,7 @@ class Sampler(Configurable):
             seed: An integer, or one for each row. The same seed gives other random
                 numbers for each length of `history`.
         """
-        logits, history = arguments.step_inputs(logits, history)
-        batch_size = logits.shape[0] if len(logits.shape) == 2 else 1
-        words = self._call_seed(seed, batch_size)
-        return self._run_step(forms.sample, logits, history, words)
+        return self._calls.sample(logits, history, seed)
 
     @backend.untouched
     def distribution(self, logits: Tensor, history: Any = None) -> Tensor:
@@ -279,95 +257,11 @@ class Sampler(Configurable):
 
         A row with no usable token is all zeros.
         """
-        if self._overrides_hook():
-            raise TypeError(
-                "`distribution` is unknown for a sampler that overrides "
-                f"`get_next_token`. Received: sampler={type(self).__name__}"
-            )
-        return self._run_step(
-            forms.distribution, *arguments.step_inputs(logits, history)
-        )
-
-    def _call_with_next(
-        self,
-        next: NextFn,
-        prompt: Tensor,
-        cache: Tree = None,
-        index: Tensor = 0,
-        mask: Tensor | None = None,
-        stop_token_ids: Any = None,
-        hidden_states: Tensor | None = None,
-        model: Any = None,
-        *,
-        draft_next: NextFn | None = None,
-        draft_cache: Tree = None,
-        verify_next: Callable[..., Any] | None = None,
-    ) -> Any:
-        call = arguments.Call.check(
-            next,
-            prompt,
-            cache,
-            index,
-            mask,
-            stop_token_ids,
-            self._needed(hidden_states),
-        )
-        return self._run(forms.fill, next, model, call, model is not None)
-
-    def _call_short(
-        self,
-        prompt: Any,
-        token_probability_fn: Callable[[Tensor, Tensor], Tensor],
-        max_length: int,
-        mask: Any = None,
-        end_token_id: int | None = None,
-        from_logits: bool = True,
-    ) -> Any:
-        if not callable(token_probability_fn):
-            name = "token_probability_fn"
-            raise TypeError(complaint(name, "a function", token_probability_fn))
-        ids, kept, single = prompts.read(prompt, mask, max_length)
-        stop_ids = arguments.stop_ids(end_token_id, "end_token_id")
-        from_logits = _checks.flag("from_logits", from_logits)
-        ids, lengths = self._run(
-            forms.short, token_probability_fn, None, ids, kept, stop_ids, from_logits
-        )
-        if end_token_id is None:
-            return ids[0] if single else ids
-        return ids[0, : lengths[0]] if single else backend.to_ragged(ids, lengths)
-
-    def _run(
-        self, form: Callable[..., Any], function: Any, model: Any, *args: Any
-    ) -> Any:
-        """Runs `form` on the user's `function`, which XLA may be unable to compile."""
-        eager = getattr(model, "run_eagerly", False)
-        mode = Mode.EAGER if eager else self._mode() or Mode.GRAPH
-        return self._programs.around(form, function)(mode, *args)
-
-    def _run_step(self, form: Callable[..., Any], logits: Tensor, *args: Any) -> Any:
-        # Compiling takes a moment for each shape, which only large rows pay back.
-        auto = Mode.XLA if logits.shape[-1] >= 16384 else Mode.GRAPH
-        if self._programs.method.runs_user_code:
-            auto = Mode.GRAPH
-        return self._programs.plain(form)(self._mode() or auto, logits, *args)
-
-    def _needed(self, hidden_states: Tensor | None) -> Tensor | None:
-        return hidden_states if self._programs.method.needs_hidden else None
+        return self._calls.distribution(logits, history)
 
     def _controls(self) -> Controls:
         names = (field.name for field in dataclasses.fields(Controls))
         return Controls(**{name: getattr(self, name) for name in names})
-
-    def _mode(self) -> Mode | None:
-        return Mode.from_flags(self.jit_compile, self.run_eagerly)
-
-    def _call_seed(self, seed: Any, batch_size: int | None) -> Tensor | None:
-        if seed is not None and self._overrides_hook():
-            raise ValueError(
-                "A sampler that overrides `get_next_token` owns its randomness, so a "
-                f"call takes no seed. Received: seed={seed}"
-            )
-        return arguments.seed_words(seed, batch_size)
 
     def _overrides_hook(self) -> bool:
         """Whether `get_next_token` is the user's, not that of a built-in sampler."""
@@ -383,8 +277,9 @@ class Sampler(Configurable):
             )
 
     @functools.cached_property
-    def _programs(self) -> Programs:
-        return Programs(self._make_method())
+    def _calls(self) -> Calls:
+        mode = Mode.from_flags(self.jit_compile, self.run_eagerly)
+        return Calls(self._make_method(), mode, self.variables)
 
     def _make_method(self) -> Method:
         """The algorithm behind this sampler's settings."""

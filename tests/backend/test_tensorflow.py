@@ -9,7 +9,9 @@ import pytest
 import tensorflow as tf
 
 import keras_samplers as ks
+from keras_samplers.backend import Compiled
 from tests.support import array, decode, lay_out, litert, toys
+from tests.support.models import family, generator
 
 NAMES = ["greedy", "random", "top_k", "top_p", "min_p", "beam", "group_beam"]
 CONTROLS = {
@@ -267,3 +269,14 @@ def test_a_setting_left_off_adds_no_op():
     plain = ops_of(ks.GreedySampler())
     assert sorted(ops_of(ks.GreedySampler(**neutral))[1]) == sorted(plain[1])
     assert "ScatterNd" not in plain[1]
+
+
+@pytest.mark.hub
+def test_100_prompt_lengths_take_at_most_8_compilations(monkeypatch):
+    made, traces = generator(family("llama")[0], jit_compile=False), []
+    trace = Compiled._trace
+    monkeypatch.setattr(Compiled, "_trace", lambda *x: traces.append(x) or trace(*x))
+    for length in range(1, 1000, 10):
+        made.generate([3] * length, max_new_tokens=2)
+    list(made.stream([3], max_new_tokens=2))
+    assert len(traces) <= 8

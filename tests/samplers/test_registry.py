@@ -37,6 +37,8 @@ OWN = {
         "length_penalty": 2.0,
     },
     "contrastive": {"k": 3, "alpha": 0.2, "batch_beams": True},
+    "speculative": {"num_speculative_tokens": 2, "seed": 1},
+    "prompt_lookup": {"num_speculative_tokens": 2, "max_ngram_size": 4, "seed": 1},
     "beam": {
         "num_beams": 3,
         "return_all_beams": True,
@@ -63,7 +65,10 @@ def through_file(sampler, folder):
 @pytest.mark.parametrize("name", CLASSES)
 def test_every_round_trip_keeps_every_setting(name, tmp_path):
     settings = SHARED | OWN[name]
-    sampler = CLASSES[name](**settings)
+    base = {}
+    if "num_speculative_tokens" in settings:
+        settings, base = OWN[name], {"base_sampler": ks.TopPSampler(0.5, **SHARED)}
+    sampler = CLASSES[name](**settings, **base)
     assert through_json(sampler)["registered_name"] == (
         f"keras_samplers>{type(sampler).__name__}"
     )
@@ -152,5 +157,8 @@ def test_keras_hub_configs_keep_their_meaning():
     )
     beam = ks.get(samplers.BeamSampler(num_beams=3))
     assert (type(beam), beam.num_beams, beam.length_penalty) == (ks.BeamSampler, 3, 0)
+    theirs = samplers.SpeculativeSampler(3, samplers.TopKSampler(4), temperature=0.5)
+    base = ks.get(samplers.serialize(theirs)).base_sampler
+    assert (type(base), base.k, base.temperature) == (ks.TopKSampler, 4, 0.5)
     for name in ("greedy", "random", "top_k", "contrastive"):
         assert type(ks.get(samplers.serialize(samplers.get(name)))) is CLASSES[name]

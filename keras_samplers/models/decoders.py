@@ -1,0 +1,133 @@
+"""GPT-2 and Llama, run through their own KerasHub layers around our attention."""
+
+import abc
+import math
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from keras_samplers import backend
+from keras_samplers._typing import Tensor
+from keras_samplers.models.attention import Attention
+
+
+def _is_plain(layer: Any) -> bool:
+    """Whether the layer does no more than multiply by its weights."""
+    return (
+        layer.quantization_mode is None
+        and not getattr(layer, "lora_enabled", False)
+        and layer.compute_dtype == layer.variable_dtype
+    )
+
+
+class Decoder(abc.ABC):
+    """A backbone's pass. A `portable` one is written for TFLite, not for this CPU."""
+
+    heads: int  # Of keys and values.
+    head_size: int
+
+    def __init__(self, backbone: Any, portable: bool) -> None:
+        self.backbone = backbone
+        self._product = backend.matmul if portable else backend.dense
+
+    @abc.abstractmethod
+    def hidden(self, tokens: Tensor, places: Tensor, attention: Attention) -> Tensor:
+        """`[rows, count, width]`, for `tokens` at `places` in their sequences."""
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        table = self.backbone.token_embedding
+        if not (
+            _is_plain(table) and table.tie_weights and table.logit_soft_cap is None
+        ):
+            return table(hidden, reverse=True)
+        flat = ops.reshape(hidden, (-1, hidden.shape[-1]))
+        logits = self._product(
+            flat, ops.convert_to_tensor(table.embeddings), transposed=True
+        )
+        return ops.reshape(logits, (-1, hidden.shape[1], table.input_dim))
+
+    def _embed(self, tokens: Tensor) -> Tensor:
+        table = self.backbone.token_embedding
+        if not _is_plain(table):
+            return table(tokens)
+        return backend.gather(ops.convert_to_tensor(table.embeddings), tokens)
+
+    def _dense(self, layer: Any, x: Tensor) -> Tensor:
+        """A `Dense` or `EinsumDense` on `[rows, count, ...]`, as one product."""
+        if not _is_plain(layer):
+            return layer(x)
+        inputs = math.prod(x.shape[2:])
+        kernel = ops.convert_to_tensor(layer.kernel)
+        y = self._product(
+            ops.reshape(x, (-1, inputs)), ops.reshape(kernel, (inputs, -1))
+        )
+        if layer.bias is not None:
+            y = y + ops.reshape(layer.bias, (-1,))
+        y = y if layer.activation is None else layer.activation(y)
+        return ops.reshape(y, (-1, x.shape[1], *kernel.shape[len(x.shape) - 2 :]))
+
+    def _project(self, layer: Any, x: Tensor) -> list[Tensor]:
+        parts = layer._query_dense, layer._key_dense, layer._value_dense
+        return [self._dense(part, x) for part in parts]
+
+
+class Gpt2(Decoder):
+    def __init__(self, backbone: Any, portable: bool) -> None:
+        super().__init__(backbone, portable)
+        self.heads = backbone.num_heads
+        self.head_size = backbone.hidden_dim // backbone.num_heads
+
+    def hidden(self, tokens: Tensor, places: Tensor, attention: Attention) -> Tensor:
+        backbone = self.backbone
+        table = ops.convert_to_tensor(backbone.position_embedding.position_embeddings)
+        # A row that has ended rides along with the others, maybe past the context.
+        places = ops.minimum(places, table.shape[0] - 1)
+        x = self._embed(tokens)
+        x = x + ops.cast(backend.gather(table, places), x.dtype)
+        for block in backbone.transformer_layers:
+            layer = block._self_attention_layer
+            mixed = attention(
+                *self._project(layer, block._self_attention_layer_norm(x))
+            )
+            x = x + self._dense(layer._output_dense, mixed)
+            inner = self._dense(
+                block._feedforward_intermediate_dense, block._feedforward_layer_norm(x)
+            )
+            x = x + self._dense(block._feedforward_output_dense, inner)
+        return backbone.layer_norm(x)
+
+
+class Llama(Decoder):
+    def __init__(self, backbone: Any, portable: bool) -> None:
+        super().__init__(backbone, portable)
+        self.heads = backbone.num_key_value_heads
+        self.head_size = backbone.hidden_dim // backbone.num_query_heads
+
+    def hidden(self, tokens: Tensor, places: Tensor, attention: Attention) -> Tensor:
+        blocks, x = self.backbone.transformer_layers, self._embed(tokens)
+        rotary = blocks[0]._self_attention_layer.rotary_embedding_layer
+        # Rotation is linear, so all layers can share its effect on two probes.
+        half = self.head_size // 2
+        first = (np.arange(self.head_size) < half).astype("float32")
+        probes = ops.cast(
+            ops.zeros_like(x[..., :1, None], dtype="float32") + first, x.dtype
+        )
+        cos, sin = ops.split(rotary(probes, positions=places), 2, axis=-1)
+        cos, sin = ops.concatenate([cos, cos], -1), ops.concatenate([-sin, sin], -1)
+
+        def rotate(y: Tensor) -> Tensor:
+            return y * cos + ops.concatenate([y[..., half:], y[..., :half]], -1) * sin
+
+        for block in blocks:
+            layer = block._self_attention_layer
+            query, key, value = self._project(layer, block._self_attention_layernorm(x))
+            x = x + self._dense(
+                layer._output_dense, attention(rotate(query), rotate(key), value)
+            )
+            y = block._feedforward_layernorm(x)
+            gate = ops.cast(self._dense(block._feedforward_gate_dense, y), "float32")
+            inner = self._dense(block._feedforward_intermediate_dense, y)
+            inner = inner * ops.cast(block.activation(gate), inner.dtype)
+            x = x + self._dense(block._feedforward_output_dense, inner)
+        return self.backbone.layer_norm(x)

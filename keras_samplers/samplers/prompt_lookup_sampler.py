@@ -1,0 +1,52 @@
+"""Speculative decoding from the sequence's own history."""
+
+from typing import Any
+
+from keras.saving import register_keras_serializable
+
+from keras_samplers import _checks
+from keras_samplers.decoding.speculation import PromptLookup
+from keras_samplers.samplers.guessing import GuessingSampler
+
+
+@register_keras_serializable(package="keras_samplers")
+class PromptLookupSampler(GuessingSampler):
+    """Guesses that the text repeats itself, and checks the guess in one model call.
+
+    It is faster where the output copies from the prompt, as in editing, quoting or
+    code, and it gives the very tokens of `base_sampler`.
+
+    Args:
+        num_speculative_tokens: Integer of at least 1, the guesses in a round.
+        max_ngram_size: Integer of at least 1. The latest tokens, up to this many, are
+            looked up in the prompt and the output.
+        base_sampler: Greedy or a random sampler, as anything that `get` takes. It
+            holds the temperature, penalties and bans. `None` is greedy.
+        seed: Optional integer, for repeatable draws. By default the base sampler's.
+        **kwargs: `stop_sequences`, `num_return_sequences`, `jit_compile` and
+            `run_eagerly`, as for `Sampler`.
+
+    Example:
+
+    >>> def fake_model(tokens, mask):  # Counts 0, 1, 2, 0, ...
+    ...     return keras.ops.one_hot((tokens + 1) % 3, 3)
+    >>> sampler = ks.PromptLookupSampler(num_speculative_tokens=3)
+    >>> sampler([0, 1, 2, 0], token_probability_fn=fake_model, max_length=9).numpy()
+    array([0, 1, 2, 0, 1, 2, 0, 1, 2], dtype=int32)
+    """
+
+    max_ngram_size: int
+
+    def __init__(
+        self,
+        num_speculative_tokens: int = 5,
+        max_ngram_size: int = 3,
+        base_sampler: Any = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(num_speculative_tokens, base_sampler, seed, **kwargs)
+        self._set(max_ngram_size=_checks.integer("max_ngram_size", max_ngram_size, 1))
+
+    def _make_method(self) -> PromptLookup:
+        return PromptLookup(**self._method_arguments(), ngram_size=self.max_ngram_size)

@@ -1,0 +1,190 @@
+"""Stages, buckets and the fast path change the cost of generating, not its result."""
+
+import keras
+import numpy as np
+import pytest
+
+import keras_samplers as ks
+from tests.support import array, lay_out, new_tokens
+from tests.support.models import family, generator, pretrained, random_model
+
+slow = pytest.mark.slow
+PROMPTS = [[5, 9, 14], [7, 21, 3, 30, 11] * 4, [8]]
+
+
+class Watched(keras.Model):
+    """Records the shape of each call, which in a graph is each compilation."""
+
+    shapes = None
+
+    def call(self, ids):
+        Watched.shapes.append(tuple(ids.shape))
+        return keras.ops.one_hot((ids + 1) % 8, 8)
+
+
+@pytest.fixture
+def watched():
+    made = generator(Watched())
+    Watched.shapes = []
+    made.generate([], 1)
+    Watched.shapes.clear()
+    return made
+
+
+def test_the_buffer_follows_the_tokens_not_the_limit(watched):
+    assert watched.generate([1], 5000, stop_token_ids=[5]) == [1, 2, 3, 4, 5]
+    assert max(length for _, length in Watched.shapes) <= 64
+    assert watched.generate([0], 300) == [i % 8 for i in range(300)]
+
+
+def test_prompts_of_many_lengths_come_back_in_order(watched):
+    prompts = [
+        [n % 8] * n for n in np.random.default_rng(0).permutation(np.arange(1, 101))
+    ]
+    found = watched.generate(prompts, max_new_tokens=2, verbose=0)
+    assert found == [[*p, (p[0] + 1) % 8, (p[0] + 2) % 8] for p in prompts]
+    assert len({rows for rows, _ in Watched.shapes}) == 1
+
+
+def drop_in(model, sampler, prompts, steps):
+    """Through KerasHub's own prefill, cache and attention, in one buffer."""
+    call = lay_out(prompts, max(map(len, prompts)) + steps)
+    model.compile(sampler=sampler)
+    inputs = {"token_ids": call["prompt"], "padding_mask": call["mask"]}
+    if "Gemma3" in type(model).__name__:
+        inputs["images"] = np.zeros((len(prompts), 0, 1, 1, 3), "float32")
+    return model.generate(inputs, stop_token_ids=None)["token_ids"]
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    ("name", "sampler", "steps"),
+    [
+        ("gpt2", ks.BeamSampler(3, no_repeat_ngram_size=3), 30),
+        ("llama", ks.GreedySampler(repetition_penalty=1.5), 150),
+        pytest.param("llama", ks.GroupBeamSampler(4, 2), 130, marks=slow),
+        pytest.param("llama", ks.BeamSampler(2, batch_beams=False), 9, marks=slow),
+        pytest.param("gpt2", ks.BeamSampler(20), 9, marks=slow),
+        pytest.param("llama", ks.ContrastiveSampler(3), 130, marks=slow),
+        ("gemma", ks.GreedySampler(repetition_penalty=1.5), 150),
+        pytest.param("gemma3", ks.BeamSampler(2), 130, marks=slow),
+    ],
+    ids=str,
+)
+def test_stages_give_what_one_buffer_gives(name, sampler, steps):
+    model = family(name)[0]
+    expected = drop_in(model, sampler, PROMPTS, steps)
+    found = generator(model, sampler).generate(PROMPTS, expected.shape[1])
+    assert found == expected.tolist()
+
+
+@pytest.mark.hub
+def test_a_batch_may_fill_the_context_row_by_row():
+    made, prompts = generator(family("gpt2")[0], "top_p"), [[3] * 60, [4]]
+    both = made.generate(prompts, seed=[1, 2])
+    assert both == [
+        made.generate(p, seed=[s]) for p, s in zip(prompts, (1, 2), strict=True)
+    ]
+    assert [len(ids) for ids in both] == [64, 64]
+
+
+@pytest.mark.hub
+@slow
+@pytest.mark.parametrize("change", ["lora", "int8", "subclass"])
+def test_a_changed_model_keeps_its_changes(change):
+    from tests.support.tiny_models import llama
+
+    model = llama()[0]
+    plain = generator(model).generate(PROMPTS, 28)
+    if change == "lora":
+        model.backbone.enable_lora(2)
+        for weight in model.trainable_weights:
+            weight.assign(np.random.default_rng(0).normal(size=weight.shape))
+    elif change == "int8":
+        model.quantize("int8")
+    else:
+
+        class Contrary(type(model)):
+            def call_with_cache(self, *args):
+                logits, hidden, cache = super().call_with_cache(*args)
+                return -logits, hidden, cache
+
+        model = Contrary(model.backbone, preprocessor=None)
+    found = generator(model).generate(PROMPTS, 28)
+    assert found == drop_in(model, "greedy", PROMPTS, 8).tolist()
+    assert change == "int8" or found != plain
+
+
+def speculating(model, draft, base=None, **flags):
+    return generator(model, ks.SpeculativeSampler(3, base), draft_model=draft, **flags)
+
+
+def test_speculation_on_own_models(mode):
+    base, call = ks.GreedySampler(no_repeat_ngram_size=3), {"max_new_tokens": 12}
+    prompts, model = [[2, 3], [4] * 9], random_model()
+    expected = generator(model, base).generate(prompts, **call)
+    assert (
+        speculating(model, random_model(seed=1), base, **mode).generate(prompts, **call)
+        == expected
+    )
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    ("name", "draft"),
+    [
+        ("llama", "llama"),
+        pytest.param("gemma", "llama", marks=slow),
+        pytest.param("gemma3", "gemma3", marks=slow),
+        pytest.param("gemma4", "gemma4", marks=slow),
+    ],
+)
+def test_speculation_across_stages_equals_greedy(name, draft):
+    model, call = family(name)[0], {"max_new_tokens": 125}
+    expected = generator(model).generate(PROMPTS[:2], **call)
+    assert (
+        speculating(model, family(draft)[0]).generate(PROMPTS[:2], **call) == expected
+    )
+    assert generator(model, "prompt_lookup").generate(PROMPTS[1], **call) == expected[1]
+
+
+@pytest.mark.hub
+@slow
+def test_speculation_on_seq2seq_equals_greedy():
+    model, inputs = family("t5")
+    expected = generator(model).generate(inputs)["decoder_token_ids"]
+    found = speculating(model, family("bart")[0]).generate(inputs)["decoder_token_ids"]
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.hub
+@slow
+def test_distilgpt2_drafts_for_gpt2():
+    model, prompts = (
+        pretrained("openai-community/gpt2"),
+        [[50256, 464, 3139, 286, 4881, 318]],
+    )
+    expected = generator(model).decode(prompts, max_new_tokens=40)
+    found = speculating(model, pretrained()).decode(prompts, max_new_tokens=40)
+    assert new_tokens(found, prompts) == new_tokens(expected, prompts)
+    np.testing.assert_allclose(array(found.scores), array(expected.scores), atol=1e-2)
+
+
+def test_a_draft_that_does_not_fit_is_named():
+    with pytest.raises(ValueError, match="vocabulary sizes=16 and 9"):
+        speculating(random_model(), random_model(9))
+    with pytest.raises(ValueError, match="needs a draft model"):
+        generator(random_model(), "speculative").generate([2])
+    with pytest.raises(ValueError, match="to use a `draft_model`"):
+        generator(random_model(), draft_model=random_model())
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("name", ["rwkv7", "qwen3_5"])
+def test_a_recurrent_cache_is_refused(name):
+    model, other = family(name)[0], family("gpt2")[0]
+    for pair in ((model, other), (other, model)):
+        with pytest.raises(ValueError, match="recurrent cache"):
+            speculating(*pair)
+    with pytest.raises(ValueError, match="recurrent cache"):
+        generator(model, "prompt_lookup").generate([2])

@@ -1,0 +1,33 @@
+"""The manual's examples of real models outside the graph."""
+
+import importlib
+
+import pytest
+
+from tests.support import reference
+from tests.support.searches import assert_matches, sampler_for
+
+pytestmark = [pytest.mark.peers, pytest.mark.slow]
+
+CASES = [c for c in reference("distilgpt2")["cases"] if c["sampler"] != "contrastive"]
+
+
+@pytest.fixture(scope="module", params=["torch_model", "openvino_model"])
+def example(request):
+    return importlib.import_module(f"docs.examples.{request.param}")
+
+
+def test_start_finds_what_transformers_finds(example):
+    model = example.AutoModelForCausalLM.from_pretrained(example.NAME)
+    model = example.stateful(model) if hasattr(example, "stateful") else model
+    for case in CASES:
+        prompts = case["prompts"]
+        search = sampler_for(case).start(
+            prompts, case["max_new_tokens"], case["stop_token_ids"]
+        )
+        assert_matches(case, example.run(model, search, prompts), tolerance=1e-3)
+
+
+def test_the_example_runs(example, capsys):
+    example.main()
+    assert "She opened " in capsys.readouterr().out
