@@ -10,6 +10,12 @@ import pytest
 import keras_samplers as ks
 
 os.environ.setdefault("CI", "true")  # Switches off OpenVINO's telemetry.
+# The tests' time goes into compiling tiny programs, and into waking threads for them.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+    os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 # The markers of tests that need more than the `test` extra, and what they import.
 EXTRAS = {"hub": ["keras_hub"], "peers": ["torch", "transformers", "openvino"]}

@@ -30,24 +30,47 @@ def _parser() -> argparse.ArgumentParser:
     generate.set_defaults(run=_generate)
     add = generate.add_argument
     add("prompt", metavar="PROMPT", help="the text to continue")
-    add(
-        "--model",
-        default=DEFAULT_MODEL,
-        help="hf://owner/model, a KerasHub preset, a folder, or a .keras file "
-        "(default: %(default)s)",
-    )
     add("--max-new-tokens", type=int, metavar="N", help="tokens to add (default: 256)")
     add("--max-length", type=int, metavar="N", help="the most tokens, prompt included")
     add("--stop-strings", "--stop", **several(str, "TEXT", "end the text before these"))
     add("--stream", action="store_true", help="print the text as it is generated")
     add("--strip-prompt", action="store_true", help="print only what is generated")
-    add_sampler_flags(generate)
+
+    about = "Write the model and its sampler to a file that runs without this package."
+    export = commands.add_parser("export", help=about, description=about)
+    export.set_defaults(run=_export)
+    add = export.add_argument
+    add("path", metavar="PATH", nargs="?", help="the file or folder to write")
+    add("--output", "-o", metavar="PATH", help="the same, as a flag")
+    add(
+        "--format",
+        choices=("litert", "tf_saved_model"),
+        help="default: litert if PATH ends in .tflite",
+    )
+    add(
+        "--max-length",
+        type=int,
+        metavar="N",
+        required=True,
+        help="the most tokens, prompt included",
+    )
+    add("--batch-size", type=int, metavar="N", help="rows in a call (default: any)")
+    add("--quantize", choices=("int8",), help="litert: store the weights in 8 bits")
+
+    for command in (generate, export):
+        command.add_argument(
+            "--model",
+            default=DEFAULT_MODEL,
+            help="hf://owner/model, a KerasHub preset, a folder, or a .keras file "
+            "(default: %(default)s)",
+        )
+        add_sampler_flags(command)
     return parser
 
 
 @contextlib.contextmanager
-def _quiet_start() -> Iterator[None]:
-    """Hides what TensorFlow's native code prints while it starts.
+def _quiet() -> Iterator[None]:
+    """Hides what TensorFlow's native code prints when it starts or converts.
 
     Some of it ignores every setting, so the file descriptor itself is redirected.
     """
@@ -66,7 +89,7 @@ def _quiet_start() -> Iterator[None]:
 
 def _load(args: argparse.Namespace) -> Any:
     """The `Generator` that the flags describe. Bad settings fail before it loads."""
-    with _quiet_start():
+    with _quiet():
         from keras_samplers import backend
 
         backend.warm_up()
@@ -114,6 +137,26 @@ def _generate(args: argparse.Namespace, output: TextIO) -> None:
     output.write("\n")
 
 
+def _export(args: argparse.Namespace, output: TextIO) -> None:
+    if (args.path is None) == (args.output is None):
+        raise ValueError(
+            f"Give one PATH to write. Received: {[args.path, args.output]}"
+        )
+    path = args.path or args.output
+    format = args.format or ("litert" if path.endswith(".tflite") else "tf_saved_model")
+    generator = _load(args)
+    print(f"Exporting to {path}, which may take minutes...", file=sys.stderr)
+    with _quiet():
+        generator.export(
+            path,
+            format,
+            max_length=args.max_length,
+            batch_size=args.batch_size,
+            quantize=args.quantize,
+        )
+    print(path, file=output)
+
+
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(f"keras-samplers: warning: {message}", file=sys.stderr)
 
@@ -133,7 +176,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except KeyboardInterrupt:
         return 130
-    except (ImportError, OSError, TypeError, ValueError) as error:
+    except (ImportError, OSError, RuntimeError, TypeError, ValueError) as error:
         print(f"keras-samplers: error: {error}", file=sys.stderr)
         return 1
     return 0

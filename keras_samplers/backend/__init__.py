@@ -32,6 +32,7 @@ from keras_samplers.backend.tf_data import (
 )
 from keras_samplers.backend.tf_ops import (
     argmax,
+    bits_of,
     dense,
     fits,
     float_from_bits,
@@ -52,6 +53,7 @@ __all__ = [
     "Compiled",
     "Mode",
     "argmax",
+    "bits_of",
     "close_over",
     "dataset_batches",
     "dense",

@@ -69,6 +69,10 @@ def float_from_bits(x: Tensor) -> Tensor:
     return tf.bitcast(x, tf.float32)
 
 
+def bits_of(x: Tensor) -> Tensor:
+    return tf.bitcast(tf.cast(x, tf.float32), tf.int32)
+
+
 def split_words(x: Tensor) -> Tensor:
     """The low and high 32 bits of integers, on a new last axis of int32."""
     if x.dtype == tf.int32:  # TFLite cannot divide int64.

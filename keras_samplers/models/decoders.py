@@ -29,6 +29,7 @@ class Decoder(abc.ABC):
 
     def __init__(self, backbone: Any, portable: bool) -> None:
         self.backbone = backbone
+        self._portable = portable
         self._product = backend.matmul if portable else backend.dense
 
     @abc.abstractmethod
@@ -80,22 +81,40 @@ class Gpt2(Decoder):
 
     def hidden(self, tokens: Tensor, places: Tensor, attention: Attention) -> Tensor:
         backbone = self.backbone
-        table = ops.convert_to_tensor(backbone.position_embedding.position_embeddings)
-        # A row that has ended rides along with the others, maybe past the context.
-        places = ops.minimum(places, table.shape[0] - 1)
         x = self._embed(tokens)
-        x = x + ops.cast(backend.gather(table, places), x.dtype)
+        x = x + ops.cast(self._position(places), x.dtype)
         for block in backbone.transformer_layers:
             layer = block._self_attention_layer
             mixed = attention(
-                *self._project(layer, block._self_attention_layer_norm(x))
+                *self._project(layer, _normalize(block._self_attention_layer_norm, x))
             )
             x = x + self._dense(layer._output_dense, mixed)
             inner = self._dense(
-                block._feedforward_intermediate_dense, block._feedforward_layer_norm(x)
+                block._feedforward_intermediate_dense,
+                _normalize(block._feedforward_layer_norm, x),
             )
             x = x + self._dense(block._feedforward_output_dense, inner)
-        return backbone.layer_norm(x)
+        return _normalize(backbone.layer_norm, x)
+
+    def _position(self, places: Tensor) -> Tensor:
+        table = ops.convert_to_tensor(
+            self.backbone.position_embedding.position_embeddings
+        )
+        # A row that has ended rides along with the others, maybe past the context.
+        places = ops.minimum(places, table.shape[0] - 1)
+        if not self._portable:
+            return backend.gather(table, places)
+        # As integers, the converter cannot round these to 8 bits with one scale.
+        return backend.float_from_bits(backend.gather(backend.bits_of(table), places))
+
+
+def _normalize(layer: Any, x: Tensor) -> Tensor:
+    """A `LayerNormalization`, in half its ops."""
+    if layer.compute_dtype != "float32" or layer.variable_dtype != "float32":
+        return layer(x)
+    x = x - ops.mean(x, axis=-1, keepdims=True)
+    x = x * ops.rsqrt(ops.mean(x * x, axis=-1, keepdims=True) + layer.epsilon)
+    return x * ops.convert_to_tensor(layer.gamma) + ops.convert_to_tensor(layer.beta)
 
 
 class Llama(Decoder):

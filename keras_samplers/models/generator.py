@@ -12,7 +12,7 @@ from keras_samplers import _checks
 from keras_samplers._checks import complaint
 from keras_samplers.backend import Mode
 from keras_samplers.decoding.result import Result
-from keras_samplers.models import hub, language_model
+from keras_samplers.models import hub, language_model, request
 from keras_samplers.models.ensemble import Ensemble, check_same_tokens
 from keras_samplers.models.pipeline import Pipeline
 from keras_samplers.models.wrapper import Wrapper
@@ -246,6 +246,46 @@ class Generator(Wrapper):
         [[2], [3], [4]]
         """
         return self._run(Pipeline.stream, locals())
+
+    def export(
+        self,
+        filepath: str | os.PathLike[str],
+        format: str = "tf_saved_model",
+        *,
+        max_length: int,
+        batch_size: int | None = None,
+        stop_token_ids: Any = "auto",
+        quantize: str | None = None,
+    ) -> None:
+        """Writes the model, its cache, the sampler and the stops to one file.
+
+        The file's signature `generate` takes int32 `token_ids` `[batch, max_length]`,
+        `prompt_lengths` `[batch]` and `seed` `[batch]`, and returns the fields of a
+        `Result`. `prefill` and `step` do the same a token at a time. The file is run
+        beside the live model before it replaces anything at `filepath`.
+
+        Args:
+            filepath: A folder for a SavedModel, or a file for LiteRT.
+            format: `"tf_saved_model"`, or `"litert"` for TFLite with builtin ops only.
+            max_length: The length of the file's buffers, prompt included.
+            batch_size: The rows that the file takes. By default, any number.
+            stop_token_ids: As for `generate`.
+            quantize: `"int8"` stores a LiteRT file's weights in 8 bits.
+        """
+        from keras_samplers.models.export import exporter
+
+        decoding = self._decoding
+        portable = Pipeline(self.model, decoding.sampler, decoding.draft, portable=True)
+        stop_ids = request.stop_ids(stop_token_ids, portable.adapter, self._codec())
+        exporter.export(
+            portable.engine,
+            filepath,
+            format,
+            max_length,
+            batch_size,
+            stop_ids,
+            quantize,
+        )
 
     def _run(self, way: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         """`arguments` are those of `generate`."""

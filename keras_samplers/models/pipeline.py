@@ -36,13 +36,17 @@ class Pipeline:
     """A model, its sampler and any draft, and what has been worked out for them."""
 
     def __init__(
-        self, model: keras.Model, sampler: Sampler, draft: keras.Model | None
+        self,
+        model: keras.Model,
+        sampler: Sampler,
+        draft: keras.Model | None,
+        portable: bool = False,
     ) -> None:
         self._calls = sampler._calls
         method = self._calls.method
         method.check_draft(draft is not None)
         models: list[Any] = [model, draft] if method.needs_draft else [model]
-        adapters = [language_model.adapter_for(x) for x in models]
+        adapters = [language_model.adapter_for(x, portable) for x in models]
         if method.speculates:
             _check_speculation(adapters, models)
         self.adapter = adapters[0]

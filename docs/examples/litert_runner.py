@@ -1,0 +1,31 @@
+"""Streams text from an exported GPT-2. Needs no TensorFlow, Keras or keras_samplers.
+
+pip install ai-edge-litert tokenizers
+python litert_runner.py story.tflite "Once upon a time"
+"""
+
+import sys
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+from tokenizers import Tokenizer
+
+path, prompt = sys.argv[1:]
+tokenizer = Tokenizer.from_pretrained("distilbert/distilgpt2")
+model = Interpreter(model_path=path, num_threads=2)
+prefill, step = map(model.get_signature_runner, ("prefill", "step"))
+
+ids = [50256, *tokenizer.encode(prompt).ids]  # KerasHub's GPT-2 has a start token.
+token_ids = np.zeros(prefill.get_input_details()["token_ids"]["shape"], "int32")
+token_ids[0, : len(ids)] = ids
+out = prefill(
+    token_ids=token_ids, prompt_lengths=np.int32([len(ids)]), seed=np.int32([7])
+)
+shown = ""
+while not out["done"]:
+    out = step(**{name: out[name] for name in step.get_input_details()})
+    text = tokenizer.decode(out["token_ids"][0, 0, : out["lengths"][0, 0]].tolist())
+    text = text.rstrip("\ufffd")  # Half a character waits for its other half.
+    print(text[len(shown) :], end="", flush=True)
+    shown = text
+print()
