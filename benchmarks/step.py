@@ -16,16 +16,9 @@ from keras import ops
 from scipy.special import log_softmax
 
 import keras_samplers as ks
+from benchmarks.text import TEXT
 from benchmarks.timing import print_setup, print_table, take_turns
 
-TEXT = (
-    "The lighthouse keeper had not seen a ship for nine days. On the tenth morning a "
-    "small boat came out of the fog, and in it sat a woman with a box of maps. She "
-    "said that the coast had moved, that every chart was wrong by half a mile, and "
-    "that somebody had to climb the tower and measure the stars again. He made tea, "
-    "found his old notebook, and told her that the stairs had two hundred steps. By "
-    "evening they had filled eleven pages, and the wind had turned to the north."
-)
 SHAPES = [(1, 50257), (16, 50257), (1, 256000), (16, 256000)]
 SHAPE_NAMES = [f"B {b}, V {v:,}" for b, v in SHAPES]
 STEPS = 8

@@ -1,0 +1,129 @@
+"""The same generation in each library. All imports wait until a side is chosen."""
+
+import dataclasses
+import functools
+import os
+import tempfile
+from collections.abc import Callable
+
+import numpy as np
+
+PROMPT, NEW = 16, 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    name: str
+    method: str
+    batch: int
+    limit: int = PROMPT + NEW
+
+    @property
+    def prompts(self) -> list[list[int]]:
+        return np.random.default_rng(0).integers(300, 5000, (self.batch, PROMPT)).tolist()
+
+
+# Generates the given number of tokens: one, or `NEW`.
+Run = Callable[[int], object]
+
+
+class Ours:
+    def __init__(self, name: str) -> None:
+        import keras_samplers as ks
+
+        self.ks, self.model = ks, ks.Generator.from_preset(f"hf://{name}").model
+
+    def prepare(self, cell: Cell) -> Run:
+        ks, long = self.ks, cell.limit > PROMPT + NEW
+        # Under the long limit the model is made to stop by itself, after `NEW` tokens.
+        forced = {"min_new_tokens": NEW - 1, "logit_bias": {0: 1e4}} if long else {}
+        sampler = {
+            "greedy": ks.GreedySampler(**forced),
+            "top_p": ks.TopPSampler(0.9),
+            "beam": ks.BeamSampler(4),
+        }[cell.method]
+        generator = ks.Generator(self.model)
+        generator.compile(sampler=sampler)
+
+        def run(count: int) -> None:
+            found = generator.generate(
+                cell.prompts,
+                cell.limit,
+                max_new_tokens=None if count == NEW else count,
+                stop_token_ids=[0] if long else None,
+            )
+            assert len(found[0]) == PROMPT + count
+
+        return run
+
+
+class KerasHub:
+    """It prefills and attends to its whole buffer, wherever the prompt ends.
+
+    So a run fills the buffer's last positions, at the cost of any others.
+    """
+
+    def __init__(self, name: str) -> None:
+        import keras_hub
+
+        self.samplers = keras_hub.samplers
+        self.model = keras_hub.models.CausalLM.from_preset(f"hf://{name}", preprocessor=None)
+
+    def prepare(self, cell: Cell, jit_compile: bool) -> Run:
+        sampler = {
+            "greedy": self.samplers.GreedySampler(),
+            "top_p": self.samplers.TopPSampler(0.9),
+            "beam": self.samplers.BeamSampler(4),
+        }[cell.method]
+        model = type(self.model)(self.model.backbone, preprocessor=None)
+        model.compile(sampler=sampler, jit_compile=jit_compile)
+        ids = np.int32([np.resize(prompt, cell.limit) for prompt in cell.prompts])
+
+        def run(count: int) -> None:
+            mask = np.broadcast_to(np.arange(cell.limit) < cell.limit - count, ids.shape)
+            model.generate({"token_ids": ids, "padding_mask": mask}, stop_token_ids=None)
+
+        return run
+
+
+class Transformers:
+    def __init__(self, name: str) -> None:
+        from transformers import AutoModelForCausalLM
+
+        self.model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+        self.model.generation_config.eos_token_id = None
+
+    def prepare(self, cell: Cell) -> Run:
+        import torch
+
+        settings = {
+            "greedy": {"do_sample": False},
+            "top_p": {"do_sample": True, "top_p": 0.9, "top_k": 0},
+            "beam": {"do_sample": False, "num_beams": 4},
+        }[cell.method]
+        ids = torch.tensor(cell.prompts)
+        generate = functools.partial(self.model.generate, ids, attention_mask=ids > 0)
+        return lambda count: generate(max_new_tokens=count, pad_token_id=0, **settings)
+
+
+class CTranslate2:
+    def __init__(self, name: str) -> None:
+        import ctranslate2
+        from transformers import AutoTokenizer
+
+        self.spell = AutoTokenizer.from_pretrained(name).convert_ids_to_tokens
+        with tempfile.TemporaryDirectory() as folder:
+            converter = ctranslate2.converters.TransformersConverter(name)
+            converter.convert(folder, quantization="float32", force=True)
+            self.model = ctranslate2.Generator(folder, compute_type="float32", intra_threads=os.cpu_count())
+
+    def prepare(self, cell: Cell) -> Run:
+        settings = {
+            "greedy": {},
+            "top_p": {"sampling_topk": 0, "sampling_topp": 0.9},
+            "beam": {"beam_size": 4},
+        }[cell.method]
+        prompts = [self.spell(prompt) for prompt in cell.prompts]
+        return lambda count: self.model.generate_batch(
+            prompts, max_length=count, min_length=count, include_prompt_in_result=False, **settings
+        )
