@@ -24,9 +24,17 @@ MODES = {
     "graph": {"jit_compile": False},
     "xla": {"jit_compile": True},
 }
+BACKEND = keras.config.backend()
+ONLY_ON = {
+    "tensorflow": ("test_tensorflow", "test_tf_", "export", "tf_", "on_tensorflow"),
+    "jax": ("test_jax", "jax_", "on_jax"),
+    "torch": ("test_torch", "on_torch"),
+}
+# Elsewhere the flags come to fewer modes.
+DISTINCT = {"tensorflow": list(MODES), "jax": ["eager", "xla"], "torch": ["eager"]}
 
 
-@pytest.fixture(params=MODES)
+@pytest.fixture(params=DISTINCT[BACKEND])
 def mode(request):
     """The keywords that select each way to run a sampler."""
     return MODES[request.param]
@@ -37,7 +45,17 @@ def _example_imports(doctest_namespace):
     doctest_namespace.update(keras=keras, ks=ks, np=np)
 
 
+def pytest_ignore_collect(collection_path):
+    """Some test files are for one backend."""
+    for backend, starts in ONLY_ON.items():
+        if backend != BACKEND and collection_path.name.startswith(starts):
+            return True
+    return None
+
+
 def _can_run(item):
+    if BACKEND != "tensorflow" and isinstance(item, pytest.DoctestItem):
+        return False  # The examples call `numpy()`.
     needed = (
         module for mark in item.iter_markers() for module in EXTRAS.get(mark.name, ())
     )

@@ -24,7 +24,9 @@ def generator(model: Any, sampler: Any, draft: Any = None) -> ks.Generator:
     return made
 
 
-def compare(name: str, prompt: str, plain: ks.Generator, other: ks.Generator, rounds: int) -> list[str]:
+def compare(
+    name: str, prompt: str, plain: ks.Generator, other: ks.Generator, rounds: int
+) -> list[str]:
     def streamed() -> str:
         return "".join(other.stream(prompt, **CALL))
 
@@ -50,19 +52,38 @@ def main() -> None:
     print_setup("tensorflow", "keras", "keras-hub")
     small = ks.Generator.from_preset("hf://distilbert/distilgpt2").model
     large = ks.Generator.from_preset("hf://openai-community/gpt2").model
-    greedy, unrepeating = generator(small, "greedy"), ks.GreedySampler(no_repeat_ngram_size=2)
+    greedy, unrepeating = (
+        generator(small, "greedy"),
+        ks.GreedySampler(no_repeat_ngram_size=2),
+    )
     cases = [
         ("streaming", STORY, greedy, greedy),
-        ("prompt lookup, copying a passage", COPY, greedy, generator(small, "prompt_lookup")),
+        (
+            "prompt lookup, copying a passage",
+            COPY,
+            greedy,
+            generator(small, "prompt_lookup"),
+        ),
         (
             "prompt lookup, where no pair of tokens may repeat",
             STORY,
             generator(small, unrepeating),
             generator(small, ks.PromptLookupSampler(base_sampler=unrepeating)),
         ),
-        ("gpt2, with distilgpt2 drafting", STORY, generator(large, "greedy"), generator(large, "speculative", small)),
+        (
+            "gpt2, with distilgpt2 drafting",
+            STORY,
+            generator(large, "greedy"),
+            generator(large, "speculative", small),
+        ),
     ]
-    header = ["Greedy, B1", "Plain, ms a token", "This", "Speed-up", "Tokens a model call"]
+    header = [
+        "Greedy, B1",
+        "Plain, ms a token",
+        "This",
+        "Speed-up",
+        "Tokens a model call",
+    ]
     print_table(header, [compare(*case, rounds) for case in cases])
 
 

@@ -61,13 +61,17 @@ def measure(pools: dict[str, Any], cell: Cell, rounds: int) -> dict[str, Figures
     """Each side's best round, in its faster mode."""
     rivals: list[tuple[Any, ...]] = [(side,) for side in pools if side != "KerasHub"]
     # KerasHub's beam search takes 4 to 7 times as long on the plain graph.
-    rivals += [("KerasHub", jit) for jit in (True, False) if jit or cell.method != "beam"]
+    rivals += [
+        ("KerasHub", jit) for jit in (True, False) if jit or cell.method != "beam"
+    ]
     cold = {x: pools[x[0]].submit(_prepare, cell, *x[1:]).result() for x in rivals}
     found: dict[str, list[Figures]] = {side: [] for side in pools}
     for _ in range(rounds):
         for rival in rivals:
             step, first, memory = pools[rival[0]].submit(_time, *rival[1:]).result()
-            found[rival[0]].append(Figures(step, first, max(cold[rival] - first, 0), memory))
+            found[rival[0]].append(
+                Figures(step, first, max(cold[rival] - first, 0), memory)
+            )
     return {side: min(figures) for side, figures in found.items()}
 
 
@@ -92,7 +96,9 @@ def plot(table: list[dict[str, Figures]], model: str, path: str) -> None:
     colors = ["#d00000", "#555555", "#999999", "#cccccc"]
     for i, (side, color) in enumerate(zip(SIDES, colors, strict=True)):
         places = [n + 0.21 * (i - 1.5) for n in range(len(CELLS))]
-        bars = axes.bar(places, [x[side].step * 1e3 for x in table], 0.2, color=color, label=side)
+        bars = axes.bar(
+            places, [x[side].step * 1e3 for x in table], 0.2, color=color, label=side
+        )
         axes.bar_label(bars, fmt="%.0f", fontsize=8)
     axes.set_xticks(range(len(CELLS)), [cell.name for cell in CELLS])
     axes.set(ylabel="ms per step (lower is better)", title=f"{model}, float32, CPU")
@@ -110,7 +116,9 @@ def main() -> None:
     print_setup("tensorflow", "keras", "keras-hub", "transformers", "ctranslate2")
     spawn = multiprocessing.get_context("spawn")
     pools = {side: ProcessPoolExecutor(1, spawn) for side in SIDES}
-    for loading in [pool.submit(_load, side, args.model) for side, pool in pools.items()]:
+    for loading in [
+        pool.submit(_load, side, args.model) for side, pool in pools.items()
+    ]:
         loading.result()
     table = [measure(pools, cell, args.rounds) for cell in CELLS]
     report(table)

@@ -20,7 +20,9 @@ class Cell:
 
     @property
     def prompts(self) -> list[list[int]]:
-        return np.random.default_rng(0).integers(300, 5000, (self.batch, PROMPT)).tolist()
+        return (
+            np.random.default_rng(0).integers(300, 5000, (self.batch, PROMPT)).tolist()
+        )
 
 
 # Generates the given number of tokens: one, or `NEW`.
@@ -67,7 +69,9 @@ class KerasHub:
         import keras_hub
 
         self.samplers = keras_hub.samplers
-        self.model = keras_hub.models.CausalLM.from_preset(f"hf://{name}", preprocessor=None)
+        self.model = keras_hub.models.CausalLM.from_preset(
+            f"hf://{name}", preprocessor=None
+        )
 
     def prepare(self, cell: Cell, jit_compile: bool) -> Run:
         sampler = {
@@ -80,8 +84,12 @@ class KerasHub:
         ids = np.int32([np.resize(prompt, cell.limit) for prompt in cell.prompts])
 
         def run(count: int) -> None:
-            mask = np.broadcast_to(np.arange(cell.limit) < cell.limit - count, ids.shape)
-            model.generate({"token_ids": ids, "padding_mask": mask}, stop_token_ids=None)
+            mask = np.broadcast_to(
+                np.arange(cell.limit) < cell.limit - count, ids.shape
+            )
+            model.generate(
+                {"token_ids": ids, "padding_mask": mask}, stop_token_ids=None
+            )
 
         return run
 
@@ -115,7 +123,9 @@ class CTranslate2:
         with tempfile.TemporaryDirectory() as folder:
             converter = ctranslate2.converters.TransformersConverter(name)
             converter.convert(folder, quantization="float32", force=True)
-            self.model = ctranslate2.Generator(folder, compute_type="float32", intra_threads=os.cpu_count())
+            self.model = ctranslate2.Generator(
+                folder, compute_type="float32", intra_threads=os.cpu_count()
+            )
 
     def prepare(self, cell: Cell) -> Run:
         settings = {
@@ -125,5 +135,9 @@ class CTranslate2:
         }[cell.method]
         prompts = [self.spell(prompt) for prompt in cell.prompts]
         return lambda count: self.model.generate_batch(
-            prompts, max_length=count, min_length=count, include_prompt_in_result=False, **settings
+            prompts,
+            max_length=count,
+            min_length=count,
+            include_prompt_in_result=False,
+            **settings,
         )

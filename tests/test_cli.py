@@ -109,6 +109,7 @@ def test_an_error_is_one_short_message(flags, message, capsys):
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_only_the_text_reaches_the_terminal(preset, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
     flags = ["--num-beams", "2", "--max-new-tokens", "5"]

@@ -1,86 +1,33 @@
-"""The loop, compilation and the few ops that need a native form."""
+"""The loop, compilation and the few ops that need a native form.
+
+`on_tensorflow` lists the names, and its modules document them. `on_jax` and `on_torch`
+have the same ones, but for `bits_of`, which only export needs.
+"""
+
+from typing import TYPE_CHECKING
 
 import keras
 
-if keras.config.backend() != "tensorflow":
-    raise ImportError(
-        "keras_samplers needs the TensorFlow backend of Keras: set the environment "
-        "variable KERAS_BACKEND=tensorflow. "
-        f"Received: backend={keras.config.backend()!r}"
-    )
-
-from keras_samplers.backend.mode import Mode
-from keras_samplers.backend.tf_control import (
-    Compiled,
-    close_over,
-    effective_mode,
-    is_tracing,
-    outside_trace,
-    repair_unless,
-    untouched,
-    user_function,
-    warm_up,
-    while_loop,
-)
-from keras_samplers.backend.tf_data import (
+from keras_samplers.backend.containers import (  # noqa: F401
     dataset_batches,
     is_dataset,
     is_ragged,
     map_dataset,
     pad_ragged,
-    to_ragged,
 )
-from keras_samplers.backend.tf_ops import (
-    argmax,
-    bits_of,
-    dense,
-    fits,
-    float_from_bits,
-    gather,
-    gather_each,
-    known_value,
-    matmul,
-    require,
-    split_words,
-    static_shape,
-    top_k,
-    update,
-    xor,
-    xor_shift,
-)
+from keras_samplers.backend.mode import Mode  # noqa: F401
+from keras_samplers.backend.shapes import fits, static_shape  # noqa: F401
 
-__all__ = [
-    "Compiled",
-    "Mode",
-    "argmax",
-    "bits_of",
-    "close_over",
-    "dataset_batches",
-    "dense",
-    "effective_mode",
-    "fits",
-    "float_from_bits",
-    "gather",
-    "gather_each",
-    "is_dataset",
-    "is_ragged",
-    "is_tracing",
-    "known_value",
-    "map_dataset",
-    "matmul",
-    "outside_trace",
-    "pad_ragged",
-    "repair_unless",
-    "require",
-    "split_words",
-    "static_shape",
-    "to_ragged",
-    "top_k",
-    "untouched",
-    "update",
-    "user_function",
-    "warm_up",
-    "while_loop",
-    "xor",
-    "xor_shift",
-]
+NAME = keras.config.backend()
+
+if TYPE_CHECKING or NAME == "tensorflow":
+    from keras_samplers.backend.on_tensorflow import *  # noqa: F403
+elif NAME == "jax":
+    from keras_samplers.backend.on_jax import *  # noqa: F403
+elif NAME == "torch":
+    from keras_samplers.backend.on_torch import *  # noqa: F403
+else:
+    raise ImportError(
+        "keras_samplers needs KERAS_BACKEND to be tensorflow, jax or torch. "
+        f"Received: backend={NAME!r}"
+    )

@@ -1,18 +1,33 @@
 """Tracing, compilation and control flow on TensorFlow."""
 
+import contextlib
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import tensorflow as tf
 
 from keras_samplers._typing import Tensor, Tree
-from keras_samplers.backend.mode import Mode
+from keras_samplers.backend.mode import TRACES_KEPT, Mode
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 State = TypeVar("State")
+
+
+_thread = threading.local()
+
+
+@contextlib.contextmanager
+def pinned(device: str) -> Iterator[None]:
+    """Runs this thread's work on `device`, with traces of its own."""
+    _thread.device = device
+    try:
+        with tf.device(device):
+            yield
+    finally:
+        _thread.device = None
 
 
 def is_tracing() -> bool:
@@ -50,34 +65,35 @@ class Compiled:
     to call from several threads. Inside a caller's trace it is simply `function`.
     """
 
-    _CAPACITY = 32
-
-    def __init__(self, function: Callable[..., Tree], variables: Any = ()) -> None:
+    def __init__(self, function: Callable[..., Tree]) -> None:
         self._function = function
-        self._traces: OrderedDict[tuple[Mode, str], Any] = OrderedDict()
+        self._traces: OrderedDict[Any, Any] = OrderedDict()
         self._lock = threading.RLock()
 
     def __call__(self, mode: Mode, *args: Tree) -> Tree:
         if effective_mode(mode) is Mode.EAGER or is_tracing():
             return self._function(*args)
         specs = tf.nest.map_structure(_spec, args)
-        key = mode, repr(specs)
+        # A trace reads a mirrored variable on the device that it was made for.
+        device = getattr(_thread, "device", None)
+        key = mode, repr(specs), device
         with self._lock:
             if key not in self._traces:
-                self._traces[key] = self._trace(mode, specs)
-                if len(self._traces) > self._CAPACITY:
+                self._traces[key] = self._trace(mode, specs, device)
+                if len(self._traces) > TRACES_KEPT:
                     self._traces.popitem(last=False)
             self._traces.move_to_end(key)
             trace = self._traces[key]
         return trace(*filter(tf.is_tensor, tf.nest.flatten(args)))
 
-    def _trace(self, mode: Mode, specs: Tree) -> Any:
+    def _trace(self, mode: Mode, specs: Tree, device: str | None) -> Any:
         leaves = tf.nest.flatten(specs)
 
         def flat(*tensors: Tensor) -> Tree:
             remaining = iter(tensors)
             filled = [next(remaining) if _is_spec(x) else x for x in leaves]
-            return self._function(*tf.nest.pack_sequence_as(specs, filled))
+            with tf.device(device) if device else contextlib.nullcontext():
+                return self._function(*tf.nest.pack_sequence_as(specs, filled))
 
         function = tf.function(flat, jit_compile=mode is Mode.XLA, autograph=False)
         return function.get_concrete_function(*filter(_is_spec, leaves))
@@ -129,16 +145,34 @@ def close_over(
     ]
 
 
+def choose(
+    sound: Callable[[], Tensor], fast: Callable[[], Tensor], safe: Callable[[], Tensor]
+) -> Tensor:
+    """`safe()`, or where a branch pays and `sound()` holds, the equal `fast()`."""
+    return tf.cond(sound(), fast, safe)
+
+
 def repair_unless(
-    sound: Tensor, repair: Callable[[Tensor], Tensor], x: Tensor
+    sound: Callable[[], Tensor], repair: Callable[[Tensor], Tensor], x: Tensor
 ) -> Tensor:
     """`repair(x)`, which is skipped for a sound `x` where a branch is cheaper.
 
     XLA fuses the repair into one pass, and would copy `x` to return it from a branch.
     """
-    if in_xla():
-        return repair(x)
-    return tf.cond(sound, lambda: x, lambda: repair(x))
+    return repair(x) if in_xla() else choose(sound, lambda: x, lambda: repair(x))
+
+
+def repeat(
+    times: int,
+    condition: Callable[[State], Tensor],
+    body: Callable[[State], State],
+    state: State,
+) -> State:
+    """A `while_loop` that ends within `times` turns, and that further turns leave be.
+
+    A backend that must wait for its device to read `condition` takes all the turns.
+    """
+    return while_loop(condition, body, state)
 
 
 class _ShapesChanged(Exception):

@@ -1,11 +1,15 @@
 """Ops whose `keras.ops` form is slow, or has no TFLite builtin."""
 
+from typing import Any, TypeVar
+
 import numpy as np
 import tensorflow as tf
 from keras import ops
 
 from keras_samplers._typing import Tensor
 from keras_samplers.backend.tf_control import in_xla
+
+Class = TypeVar("Class")
 
 
 def argmax(x: Tensor) -> Tensor:
@@ -73,27 +77,19 @@ def bits_of(x: Tensor) -> Tensor:
     return tf.bitcast(tf.cast(x, tf.float32), tf.int32)
 
 
-def split_words(x: Tensor) -> Tensor:
-    """The low and high 32 bits of integers, on a new last axis of int32."""
-    if x.dtype == tf.int32:  # TFLite cannot divide int64.
-        return tf.stack([x, -tf.cast(x < 0, tf.int32)], axis=-1)
-    x = tf.cast(x, tf.int64)
-    return tf.cast(tf.stack([x, x // 2**32], axis=-1), tf.int32)
+def to_ragged(x: Tensor, lengths: Tensor) -> Tensor:
+    return tf.RaggedTensor.from_tensor(x, lengths=tf.cast(lengths, tf.int64))
 
 
-def static_shape(x: Tensor) -> tuple[int | None, ...] | None:
-    """The sizes known when tracing; `None` if not even the rank is."""
-    return None if x.shape.rank is None else tuple(x.shape)
+def to_row(x: Tensor, length: Tensor) -> Tensor:
+    return x[:length]
 
 
-def fits(x: Tensor, *shapes: tuple[int | None, ...]) -> bool:
-    """Whether `x` may have one of `shapes`, in which `None` is any size."""
-    actual = static_shape(x)
-    return actual is not None and any(
-        len(shape) == len(actual)
-        and all(a == b or None in (a, b) for a, b in zip(shape, actual, strict=True))
-        for shape in shapes
-    )
+def register_dataclass(cls: Class) -> Class:
+    own: Any = cls
+    own.__tf_flatten__ = lambda self: (None, tuple(vars(self).values()))
+    own.__tf_unflatten__ = classmethod(lambda cls, _, fields: cls(*fields))
+    return cls
 
 
 def known_value(x: Tensor) -> np.ndarray | None:

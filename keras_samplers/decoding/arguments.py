@@ -106,7 +106,7 @@ def stop_ids(value: Any, name: str = "stop_token_ids") -> Tensor | None:
     """One id or several as int32 `[1, S]`; `None` if there are none."""
     if value is None:
         return None
-    if _checks.is_list(value) and len(value) and all(map(ops.is_tensor, value)):
+    if isinstance(value, list | tuple) and value and all(map(ops.is_tensor, value)):
         value = ops.stack(value)
     if ops.is_tensor(value):
         known = backend.known_value(value)
@@ -124,10 +124,17 @@ def seed_words(value: Any, batch_size: int | None) -> Tensor | None:
     """A call's `seed` as the low and high word of each: int32 `[2]` or `[B, 2]`."""
     if value is None:
         return None
-    if _checks.is_integer(value):  # Python's integers can be of any size.
-        value = np.array(int(value) % 2**64, "uint64").astype("int64")
-    seed = _per_row("seed", _integers("seed", value), batch_size)
-    return backend.split_words(seed)
+    if ops.is_tensor(value):
+        return backend.split_words(
+            _per_row("seed", _integers("seed", value), batch_size)
+        )
+    # Python's integers can be of any size, and JAX's have only 32 bits.
+    seeds = np.asarray(value.tolist() if hasattr(value, "tolist") else value, object)
+    if not all(map(_checks.is_integer, seeds.flat)):
+        raise TypeError(complaint("seed", "an integer, or integers", value))
+    wide = np.array([int(seed) % 2**64 for seed in seeds.flat], "<u8")
+    shape = _per_row("seed", seeds, batch_size).shape
+    return ops.convert_to_tensor(wide.view("<i4").reshape(*shape, 2))
 
 
 def row_seeds(words: Tensor | None, batch: Tensor) -> Tensor | None:

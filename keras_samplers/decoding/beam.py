@@ -3,7 +3,6 @@
 import dataclasses
 from typing import NamedTuple
 
-import numpy as np
 from keras import ops
 
 from keras_samplers import backend
@@ -93,7 +92,7 @@ class BeamSearch:
         live = rows.group(rows.repeat(prompts, size), size)
         is_open = task.limits > 0
         # Only one beam is real at first, or all would find the same tokens.
-        first = np.arange(size)[None] == 0
+        first = backend.arange(size)[None] == 0
         zeros = ops.zeros_like(live.counts, dtype="float32")
         # A prompt with no room to grow is its own finished hypothesis, once.
         leads = rows.numbers(is_open) % self._method.groups == 0
@@ -128,7 +127,7 @@ class BeamSearch:
 
         # An empty beam may point past the vocabulary, which the model must not see.
         tokens = ops.where(usable(chosen.sums), chosen.tokens, chosen.tokens[:, :1])
-        beams = ops.where(active, chosen.beams, np.arange(size, dtype="int32"))
+        beams = ops.where(active, chosen.beams, backend.arange(size))
         grows = ops.logical_and(active, usable(chosen.sums[:, :1]))
         live = select(state.live, beams).extend(
             state.index, grows, tokens, chosen.log_probs, chosen.automaton

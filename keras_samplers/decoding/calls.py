@@ -14,12 +14,12 @@ from keras_samplers.decoding.programs import Form, Programs
 
 
 class Calls:
-    """A method, the mode that its sampler asks for, and the seed `variables`."""
+    """A method, and the mode that its sampler asks for."""
 
-    def __init__(self, method: Method, mode: Mode | None, variables: list[Any]) -> None:
+    def __init__(self, method: Method, mode: Mode | None) -> None:
         self.method = method
         self.mode = mode
-        self._programs = Programs(method, variables)
+        self._programs = Programs(method)
 
     def with_next(
         self,
@@ -94,7 +94,11 @@ class Calls:
         )
         if end_token_id is None:
             return ids[0] if single else ids
-        return ids[0, : lengths[0]] if single else backend.to_ragged(ids, lengths)
+        return (
+            backend.to_row(ids[0], lengths[0])
+            if single
+            else backend.to_ragged(ids, lengths)
+        )
 
     def start(
         self, prompts: Any, max_new_tokens: Any, stop_token_ids: Any, seed: Any

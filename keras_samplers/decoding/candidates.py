@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
 from keras import ops
 
 from keras_samplers import backend
@@ -94,7 +93,7 @@ def _top(rules: Rules, scores: Tensor, past: Past, size: int) -> tuple[Tensor, T
     if rules.stop_count is not None:
         return blocks.top_k(scores, size + rules.stop_count)
     zeros = ops.zeros_like(scores[:, :1], dtype="int32")
-    stops, _ = rules.follow(past, zeros + np.arange(scores.shape[1], dtype="int32"))
+    stops, _ = rules.follow(past, zeros + backend.arange(scores.shape[1]))
     halves = (
         blocks.top_k(ops.where(stops, scores, BANNED), size),
         blocks.top_k(ops.where(stops, BANNED, scores), size),

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import NamedTuple
 
-import numpy as np
 from keras import ops
 
 from keras_samplers import backend
@@ -89,7 +88,9 @@ class ContrastiveSearch:
             shape = None if task.hidden is None else backend.static_shape(task.hidden)
             raise _no_hidden_states(f"hidden_states shape={shape}")
         progress = self._writer.init()._replace(index=task.start - 1)
-        tokens = ops.zeros_like(task.limits)[:, None] - np.ones(self.width, "int32")
+        tokens = ops.zeros_like(task.limits)[:, None] + ops.full(
+            (self.width,), -1, "int32"
+        )
         zeros = ops.zeros_like(tokens, dtype="float32")
         trial = Trial(tokens, zeros, zeros if self._detailed else None)
         return ContrastiveState(task.start, progress, trial, _unit(task.hidden))

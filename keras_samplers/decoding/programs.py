@@ -21,9 +21,8 @@ class Programs:
     them.
     """
 
-    def __init__(self, method: Method, variables: list[Any]) -> None:
+    def __init__(self, method: Method) -> None:
         self._method = method
-        self._variables = variables
         self._compiled: dict[Any, backend.Compiled] = {}
 
     def get(self, form: Form, *functions: Function | None) -> backend.Compiled:
@@ -38,12 +37,9 @@ class Programs:
         try:
             references = [None if f is None else _weak(f)(f, forget) for f in functions]
         except TypeError:  # Objects with `__slots__` may not allow weak references.
-            return backend.Compiled(
-                functools.partial(form, method, *functions), self._variables
-            )
+            return backend.Compiled(functools.partial(form, method, *functions))
         compiled = backend.Compiled(
-            lambda *args: form(method, *(r and r() for r in references), *args),
-            self._variables,
+            lambda *args: form(method, *(r and r() for r in references), *args)
         )
         return self._compiled.setdefault(key, compiled)
 

@@ -4,6 +4,7 @@ import dataclasses
 import enum
 from collections.abc import Callable
 
+from keras_samplers import backend
 from keras_samplers._typing import Tensor
 
 
@@ -23,6 +24,7 @@ RUNNING = 0
 STOP, LENGTH, NO_TOKEN = (int(reason) for reason in FinishReason)
 
 
+@backend.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Result:
     """N sequences for each of B prompts, in buffers of length T.
@@ -44,13 +46,6 @@ class Result:
     token_log_probs: Tensor
     scores: Tensor
     finish_reasons: Tensor
-
-    def __tf_flatten__(self) -> tuple[None, tuple[Tensor, ...]]:
-        return None, tuple(getattr(self, f.name) for f in dataclasses.fields(self))
-
-    @classmethod
-    def __tf_unflatten__(cls, _: None, components: tuple[Tensor, ...]) -> "Result":
-        return cls(*components)
 
 
 def map_fields(function: Callable[[Tensor], Tensor], result: Result) -> Result:

@@ -5,7 +5,6 @@ Leaves that are `None` or scalars belong to no row, and pass through.
 
 from collections.abc import Callable
 
-import numpy as np
 from keras import ops, tree
 
 from keras_samplers import backend
@@ -41,9 +40,7 @@ def repeat_along(x: Tensor, times: int, axis: int) -> Tensor:
     """`repeat` on another axis, whose size is known."""
     if times == 1:
         return x
-    return backend.gather(
-        x, np.arange(x.shape[axis] * times, dtype="int32") // times, axis
-    )
+    return backend.gather(x, backend.arange(x.shape[axis] * times) // times, axis)
 
 
 def group(rows: Tree, size: int) -> Tree:

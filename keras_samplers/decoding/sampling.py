@@ -53,7 +53,7 @@ class SamplingMethod(Method):
         if self._seed_generator is None:
             return None
         if given is None:
-            return ops.cast(self._seed_generator.next(), "int32")
+            return ops.cast(backend.next_seed(self._seed_generator), "int32")
         return given
 
     def choose(self, logits: Tensor, noise: Noise | None) -> Tensor:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
 from keras import ops
 
 from keras_samplers import backend
@@ -43,7 +42,7 @@ def stepper(function: BufferFn, name: str, from_logits: bool = True) -> Stepper:
     def verify(
         tokens: Tensor, masks: Tree, index: Tensor, k: int
     ) -> tuple[Tensor, Tree]:
-        places = index + np.arange(-1, k, dtype="int32")
+        places = index + backend.arange(-1, k)
         return logits(tokens, masks, index + k, places), masks
 
     return Stepper(next, verify)

@@ -37,7 +37,7 @@ class Blocks:
         vocab_size = logits.shape[-1]
         self.size = _block_size(vocab_size, k)
         self.count = -(-vocab_size // self.size)
-        self._sound = is_sound(logits)
+        self._sound = functools.cache(functools.partial(is_sound, logits))
         if spare := self.count * self.size - vocab_size:
             logits = ops.pad(logits, [[0, 0], [0, spare]], constant_values=BANNED)
         self._logits = ops.reshape(logits, (-1, self.count, self.size))
@@ -49,7 +49,7 @@ class Blocks:
         """`[R, count]`."""
         # Outside the branch, where XLA gives it a faster kernel.
         maxima = ops.max(self._logits, axis=-1)
-        return ops.cond(
+        return backend.choose(
             self._sound, lambda: maxima, lambda: ops.max(repair(self._logits), axis=-1)
         )
 
@@ -87,9 +87,6 @@ def spread(ids: Tensor, values: Tensor, size: Tensor) -> Tensor:
     """Sums `values` `[R, n]` into zeros `[R, size]` at `ids`; -1 is left out."""
     rows = ops.shape(ids)[0]
     places = ops.arange(rows, dtype="int32")[:, None] * size + ops.maximum(ids, 0)
-    flat = ops.scatter(
-        ops.reshape(places, (-1, 1)),
-        ops.reshape(ops.where(ids < 0, 0, values), (-1,)),
-        (rows * size,),
-    )
+    values = ops.reshape(ops.where(ids < 0, 0, values), (-1,))
+    flat = backend.scatter_add(ops.reshape(places, (-1,)), values, rows * size)
     return ops.reshape(flat, (rows, size))

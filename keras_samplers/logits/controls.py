@@ -73,7 +73,7 @@ class Controls:
         if self.logit_bias:
             bias = np.zeros(vocab_size, "float32")
             bias[list(self.logit_bias)] = list(self.logit_bias.values())
-            logits = logits + bias
+            logits = logits + backend.constant(bias)
         bans = self._bans(context, stop_ids)
         if bans or self._penalizes:
             marks = self._marks(context, bans, vocab_size)
@@ -142,9 +142,10 @@ def _run(processor: LogitsProcessor, logits: Tensor, context: Context) -> Tensor
     output = backend.user_function(processor.__call__)(logits, context)
     output = None if output is None else ops.convert_to_tensor(output)
     if output is None or not backend.fits(output, tuple(logits.shape)):
+        shape = None if output is None else backend.static_shape(output)
         raise ValueError(
             f"{type(processor).__name__} must return logits of the shape it was given, "
-            f"{tuple(logits.shape)}. Received: shape={getattr(output, 'shape', None)}"
+            f"{tuple(logits.shape)}. Received: shape={shape}"
         )
     # The reshape restores a vocabulary size that the processor may have hidden.
     return ops.reshape(ops.cast(output, "float32"), ops.shape(logits))

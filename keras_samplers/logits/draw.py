@@ -1,5 +1,6 @@
 """Draws one token per row without sorting the vocabulary."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,18 @@ from keras_samplers.logits.blocks import Blocks
 from keras_samplers.logits.noise import Noise
 from keras_samplers.logits.scores import BANNED, log_weights, peak, weights
 
-# Each redraw cuts the mass by a uniform factor, so a handful of rounds is the rule.
-# The bound only guarantees that the loop ends.
-_MAX_ROUNDS = 128
+
+def _rounds(share: float) -> int:
+    """Enough rounds of rejection for all but one row in 10**12.
+
+    Each cuts the mass by a uniform factor, so their number is at most Poisson.
+    """
+    mean = -math.log(share)
+    rounds, chance = 0, 1.0  # A bound on that of needing more.
+    while chance > 1e-12:
+        rounds += 1
+        chance *= mean / rounds
+    return rounds
 
 
 def pick(weights: Tensor, uniform: Tensor) -> Tensor:
@@ -23,7 +33,7 @@ def pick(weights: Tensor, uniform: Tensor) -> Tensor:
     """
     ends = ops.cumsum(weights, axis=-1)
     reached = ops.logical_and(ends - weights <= uniform * ends[:, -1:], weights > 0.0)
-    indices = np.arange(weights.shape[-1], dtype="int32")
+    indices = backend.arange(weights.shape[-1])
     return ops.max(ops.where(reached, indices, -1), axis=-1)
 
 
@@ -52,7 +62,7 @@ class _Vocabulary:
         self.weights = ops.exp(
             log_weights(self.scores, self.best[:, :, None], temperature)
         )
-        self.block_ids = np.arange(self.blocks.count, dtype="int32")[None]
+        self.block_ids = backend.arange(self.blocks.count)[None]
 
     def masses(self, cut: _Cut | None = None) -> Tensor:
         """The weight of each block `[R, blocks]` that ranks ahead of `cut`."""
@@ -83,7 +93,7 @@ class _Vocabulary:
         return _Cut(score[:, None], token[:, None])
 
     def _block(self, block: Tensor) -> tuple[Tensor, Tensor]:
-        ids = block[:, None] * self.size + np.arange(self.size, dtype="int32")
+        ids = block[:, None] * self.size + backend.arange(self.size)
         return self.blocks.take(block), ids
 
 
@@ -119,7 +129,7 @@ def draw(
     start = None
     if margin is not None or share is not None:
         floor = vocabulary.best - (np.inf if margin is None else margin)
-        past_the_end = ops.full_like(floor, 2**30, dtype="int32")
+        past_the_end = ops.zeros_like(floor, dtype="int32") + 2**30
         start = _Cut(ops.maximum(floor, -2e37), past_the_end)
     masses = vocabulary.masses(None if margin is None else start)
     if share is None or start is None:
@@ -128,8 +138,10 @@ def draw(
     whole = masses if margin is None else vocabulary.masses()
     budget = share * ops.sum(whole, axis=-1, keepdims=True)
 
+    rounds = _rounds(share)
+
     def unfinished(state: _Rejection) -> Tensor:
-        return ops.logical_and(ops.any(state.pending), state.round < _MAX_ROUNDS)
+        return ops.logical_and(ops.any(state.pending), state.round < rounds)
 
     def redraw(state: _Rejection) -> _Rejection:
         drawn = vocabulary.draw(state.masses, state.cut, noise.uniforms(state.round))
@@ -143,4 +155,4 @@ def draw(
         return _Rejection(state.round + 1, pending, cut, ahead)
 
     first = _Rejection(ops.zeros((), "int32"), start.id > 0, start, masses)
-    return backend.while_loop(unfinished, redraw, first).cut.id[:, 0]
+    return backend.repeat(rounds, unfinished, redraw, first).cut.id[:, 0]

@@ -25,9 +25,7 @@ def repeating(latest: Tensor, size: int) -> Tensor:
     `latest` is from `latest_first`, with at least `size` spare places.
     """
     length = ops.shape(latest)[1] - size
-    ages = ops.arange(length, dtype="int32")[:, None] + np.arange(
-        1, size, dtype="int32"
-    )
+    ages = ops.arange(length, dtype="int32")[:, None] + backend.arange(1, size)
     tokens = latest[:, :-size]
     if size == 1:
         return tokens
@@ -45,7 +43,9 @@ def completing(latest: Tensor, sequences: Sequence[Sequence[int]]) -> Tensor:
     heads = np.full((len(sequences), width), _ANY, "int32")
     for head, sequence in zip(heads, sequences, strict=True):
         head[: len(sequence) - 1] = sequence[-2::-1]
-    same = ops.logical_or(latest[:, None, :width] == heads, heads == _ANY)
+    same = ops.logical_or(
+        latest[:, None, :width] == backend.constant(heads), heads == _ANY
+    )
     last = np.array([sequence[-1] for sequence in sequences], "int32")
     return ops.where(ops.all(same, axis=-1), last, -1)
 
@@ -60,14 +60,10 @@ def continuation(
     """
     latest = latest_first(token_ids, mask, size + 1)
     length = ops.shape(token_ids)[1]
-    ages = ops.arange(length, dtype="int32")[:, None] + np.arange(
-        1, size + 1, dtype="int32"
-    )
+    ages = ops.arange(length, dtype="int32")[:, None] + backend.arange(1, size + 1)
     before = backend.gather(latest, ages, axis=1)  # [R, T, size]
     same = ops.logical_and(before == latest[:, None, :size], before >= 0)
-    matched = ops.min(ops.where(same, size, np.arange(size, dtype="int32")), axis=-1)
+    matched = ops.min(ops.where(same, size, backend.arange(size)), axis=-1)
     period = backend.argmax(ops.cast(matched, "float32"))[:, None] + 1
-    tokens = backend.gather_each(
-        latest, period - 1 - np.arange(count, dtype="int32") % period
-    )
+    tokens = backend.gather_each(latest, period - 1 - backend.arange(count) % period)
     return ops.max(matched, axis=-1) > 0, ops.maximum(tokens, 0)

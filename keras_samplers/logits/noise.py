@@ -12,18 +12,20 @@ from keras import ops
 from keras_samplers import backend
 from keras_samplers._typing import Tensor
 
-_GOLDEN = np.uint32(0x9E3779B9)  # 2**32 / phi: spreads consecutive counters.
+_GOLDEN = backend.word_constant(
+    0x9E3779B9
+)  # 2**32 / phi: spreads consecutive counters.
 
 
 def _mix(x: Tensor) -> Tensor:
     """A bijection on uint32, with the constants of Chris Wellons's `lowbias32`."""
-    x = backend.xor_shift(x, 16) * np.uint32(0x7FEB352D)
-    x = backend.xor_shift(x, 15) * np.uint32(0x846CA68B)
+    x = backend.xor_shift(x, 16) * backend.word_constant(0x7FEB352D)
+    x = backend.xor_shift(x, 15) * backend.word_constant(0x846CA68B)
     return backend.xor_shift(x, 16)
 
 
 def _absorb(state: Tensor, word: Tensor) -> Tensor:
-    return _mix(state + ops.cast(word, "uint32") * _GOLDEN)
+    return _mix(state + backend.word(word) * _GOLDEN)
 
 
 def make_keys(seeds: Tensor, sequences: Tensor) -> Tensor:
@@ -33,7 +35,7 @@ def make_keys(seeds: Tensor, sequences: Tensor) -> Tensor:
         seeds: int32 `[R, 3]`: the seed's low and high words, and the prompt's number.
         sequences: int32 `[R]`, which of its prompt's samples each row is.
     """
-    state = ops.convert_to_tensor(np.array([[0x243F6A88, 0x85A308D3]], "uint32"))
+    state = backend.word(np.array([[0x243F6A88, 0x85A308D3]], "uint32").view("int32"))
     for word in (seeds[:, 0], seeds[:, 1], seeds[:, 2], sequences):
         state = _absorb(state, word[:, None])
     # Kept as int32 because TFLite cannot gather or slice uint32.
@@ -48,8 +50,8 @@ class Noise(NamedTuple):
     @classmethod
     def at(cls, keys: Tensor, positions: Tensor) -> "Noise":
         """`keys` is from `make_keys`; `positions` is int32 `[R]`."""
-        state = _absorb(ops.cast(keys[:, :1], "uint32"), positions[:, None])
-        return cls(backend.xor(state, ops.cast(keys[:, 1:], "uint32")))
+        state = _absorb(backend.word(keys[:, :1]), positions[:, None])
+        return cls(backend.xor(state, backend.word(keys[:, 1:])))
 
     def stream(self, number: int) -> "Noise":
         """Other numbers, independent of these, for each positive `number`."""
@@ -57,7 +59,7 @@ class Noise(NamedTuple):
 
     def uniforms(self, round_: Tensor = 0) -> Tensor:
         """Two independent numbers in `(0, 1)` per row: float32 `[R, 2]`."""
-        bits = _absorb(self.state, 2 * round_ + np.array([[1, 2]], "int32"))
+        bits = _absorb(self.state, 2 * round_ + backend.arange(1, 3)[None])
         # The top 23 bits and a half: exact in float32, and never 0 or 1.
         top = backend.xor(bits, backend.xor_shift(bits, 9))
         return (ops.cast(ops.cast(top, "int32"), "float32") + 0.5) * 2.0**-23

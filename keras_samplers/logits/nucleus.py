@@ -36,9 +36,9 @@ def nucleus(ranks: Tensor, weights: Tensor, share: float) -> Tensor:
         fits = _mass_above(ranks, weights, _nth_float(middle)) < budget
         return round_ + 1, ops.where(fits, low, middle), ops.where(fits, middle, high)
 
-    top = ops.full_like(budget, _INFINITY_BITS, dtype="int32")
-    _, _, high = backend.while_loop(
-        lambda state: state[0] < 33, halve, (ops.zeros((), "int32"), -top, top)
+    top = ops.zeros_like(budget, dtype="int32") + _INFINITY_BITS
+    _, _, high = backend.repeat(
+        33, lambda state: state[0] < 33, halve, (ops.zeros((), "int32"), -top, top)
     )
     last = _nth_float(high)
     tied = ops.where(ranks == last, weights, 0.0)

@@ -36,7 +36,7 @@ def repair(logits: Tensor) -> Tensor:
 
 def sanitize(logits: Tensor) -> Tensor:
     """`repair`, for tensors large enough that it pays to look first."""
-    return backend.repair_unless(is_sound(logits), repair, logits)
+    return backend.repair_unless(lambda: is_sound(logits), repair, logits)
 
 
 def peak(scores: Tensor) -> Tensor:

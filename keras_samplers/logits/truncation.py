@@ -3,7 +3,6 @@
 import dataclasses
 import math
 
-import numpy as np
 from keras import ops
 
 from keras_samplers import backend
@@ -62,7 +61,7 @@ class Truncation:
         """What `sample` draws from: `[R, V]`, all zero where all are banned."""
         vocab_size = logits.shape[-1]
         if self.greedy:
-            ids = np.arange(vocab_size, dtype="int32")
+            ids = backend.arange(vocab_size)
             return ops.cast(blocks.best(logits)[:, None] == ids, "float32")
         if self.top_k is not None and self.top_k < vocab_size:
             kept, ids = self._top_weights(logits, self.top_k)

@@ -7,7 +7,6 @@ reordering beams moves integers, not keys and values, and the prompt is stored o
 
 from typing import NamedTuple
 
-import numpy as np
 from keras import ops
 
 from keras_samplers import backend
@@ -51,15 +50,13 @@ class Attention:
     ) -> None:
         self._before, self._after = iter(cache.layers), []  # type: ignore[var-annotated]
         self._offset, self._count, self._slots = offset, count, slots
-        places, own = positions(filled), offset + np.arange(count, dtype="int32")
+        places, own = positions(filled), offset + backend.arange(count)
         seen = ops.logical_and(filled[:, None], (places <= own[:, None])[None])
         self._owners = cache.owners
         if cache.owners is not None:
             slot = rows.numbers(cache.owners)[:, None] % slots
             self._owners = ops.where(places >= offset, slot, cache.owners)
-            held = rows.group(self._owners, slots)[..., None] == np.arange(
-                slots, dtype="int32"
-            )
+            held = rows.group(self._owners, slots)[..., None] == backend.arange(slots)
             seen = ops.logical_and(seen[:, None, :, :, None], held[:, :, None])
         bias = ops.cast(ops.logical_not(seen), "float32") * -1e30
         self._bias = ops.reshape(bias, (-1, 1, slots * count, filled.shape[1] * slots))

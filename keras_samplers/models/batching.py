@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from keras import ops, tree
 
 from keras_samplers.decoding import alignment, arguments
 from keras_samplers.decoding.method import Method
@@ -66,8 +67,13 @@ def parts(
     keys = [prompts.lengths]
     if SOURCE_MASK in prompts.extras:
         keys.append(mask_ends(prompts.extras[SOURCE_MASK] > 0))
-    groups = np.array_split(np.lexsort(keys), -(-len(prompts) // batch_size))
-    size = min(_row_bucket(len(groups[0])), batch_size)
+    replicas = request.replicas
+    turns = -(-len(prompts) // (batch_size * replicas.count))
+    groups = np.array_split(np.lexsort(keys), min(turns * replicas.count, len(prompts)))
+    size = (
+        -(-min(_row_bucket(len(groups[0])), batch_size) // replicas.rows)
+        * replicas.rows
+    )
     for numbers in groups:
         yield _part(request, numbers, np.resize(numbers, size), method, adapters)
 
@@ -102,7 +108,19 @@ def _part(
             extras = {name: resize(x, size) for name, x in extras.items()}
     seeds = None if request.seeds is None else request.seeds[rows]
     table = None if request.stop_strings is None else request.stop_strings.table
-    batch = arguments.tensors(
-        Batch(ids, kept, limits, request.stop_ids, table, seeds, extras)
+    own = tree.map_structure(
+        lambda x: (
+            None if x is None else request.replicas.place(ops.convert_to_tensor(x))
+        ),
+        (ids, kept, limits, seeds, extras),
+    )
+    batch = Batch(
+        own[0],
+        own[1],
+        own[2],
+        request.stop_ids,
+        arguments.tensors(table),
+        own[3],
+        own[4],
     )
     return Part(numbers, batch, int(lengths.max()), end, padding, not prompts.fixed)

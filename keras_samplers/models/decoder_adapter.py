@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from keras import ops
 
 from keras_samplers import backend
@@ -107,7 +106,7 @@ class _Reader:
     def _read(
         self, tokens: Tensor, cache: Cache, offset: Tensor, count: int
     ) -> tuple[Tensor, Cache]:
-        window = offset + np.arange(count, dtype="int32")
+        window = offset + backend.arange(count)
         tokens, places = (
             backend.gather(x, window, axis=1) for x in (tokens, self._places)
         )

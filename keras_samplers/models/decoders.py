@@ -128,7 +128,7 @@ class Llama(Decoder):
         rotary = blocks[0]._self_attention_layer.rotary_embedding_layer
         # Rotation is linear, so all layers can share its effect on two probes.
         half = self.head_size // 2
-        first = (np.arange(self.head_size) < half).astype("float32")
+        first = backend.constant((np.arange(self.head_size) < half).astype("float32"))
         probes = ops.cast(
             ops.zeros_like(x[..., :1, None], dtype="float32") + first, x.dtype
         )

@@ -8,7 +8,7 @@ from typing import Any, Self
 import keras
 from keras.saving import deserialize_keras_object, serialize_keras_object
 
-from keras_samplers import _checks
+from keras_samplers import _checks, backend
 from keras_samplers._checks import complaint
 from keras_samplers.backend import Mode
 from keras_samplers.decoding.result import Result
@@ -272,6 +272,11 @@ class Generator(Wrapper):
             stop_token_ids: As for `generate`.
             quantize: `"int8"` stores a LiteRT file's weights in 8 bits.
         """
+        if backend.NAME != "tensorflow":
+            raise RuntimeError(
+                "`export` needs the TensorFlow backend: `save` this model, and load "
+                f"it with KERAS_BACKEND=tensorflow. Received: backend={backend.NAME!r}"
+            )
         from keras_samplers.models.export import exporter
 
         decoding = self._decoding
@@ -292,7 +297,7 @@ class Generator(Wrapper):
         pipeline = self._pipeline()
         arguments = {name: x for name, x in arguments.items() if name != "self"}
         own = Mode.from_flags(self._decoding.jit_compile, self.run_eagerly)
-        call = pipeline.request(self._codec(), **arguments)
+        call = pipeline.request(self._codec(), backend.Replicas(self), **arguments)
         return way(pipeline, call, own or self.sampler._calls.mode)
 
     def _pipeline(self) -> Pipeline:

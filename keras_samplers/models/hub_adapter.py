@@ -107,7 +107,7 @@ class HubAdapter(Adapter):
 
     @backend.untouched
     def _verify(self, tokens: Tensor, cache: Tree, index: Tensor, k: int) -> Any:
-        window = backend.gather(tokens, index + np.arange(-1, k, dtype="int32"), axis=1)
+        window = backend.gather(tokens, index + backend.arange(-1, k), axis=1)
         return backend.user_function(self._model.call_with_cache)(
             window, cache, index - 1
         )

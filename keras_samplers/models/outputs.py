@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,21 +12,21 @@ from keras_samplers.models.prompts import Prompts, resize
 from keras_samplers.models.request import Request
 
 
-def merge(
-    parts: Iterable[tuple[np.ndarray, Result]], shape: tuple[int, int, int]
-) -> Result:
-    """One result of arrays `[B, N, T]`, from those of numbered prompts."""
-    whole = Result(
-        token_ids=np.zeros(shape, "int32"),
-        lengths=np.zeros(shape[:2], "int32"),
-        token_log_probs=np.zeros(shape, "float32"),
-        scores=np.zeros(shape[:2], "float32"),
-        finish_reasons=np.zeros(shape[:2], "int32"),
+def blank(prompts: int, count: int, length: int) -> Result:
+    """A result of arrays, for `count` sequences of each prompt."""
+    return Result(
+        token_ids=np.zeros((prompts, count, length), "int32"),
+        lengths=np.zeros((prompts, count), "int32"),
+        token_log_probs=np.zeros((prompts, count, length), "float32"),
+        scores=np.zeros((prompts, count), "float32"),
+        finish_reasons=np.zeros((prompts, count), "int32"),
     )
-    for numbers, part in parts:
-        for name, x in vars(part).items():
-            getattr(whole, name)[numbers] = resize(x, shape[2]) if x.ndim == 3 else x
-    return whole
+
+
+def insert(whole: Result, numbers: np.ndarray, part: Result) -> None:
+    """Writes the first rows of `part` to the rows `numbers` of `whole`."""
+    for target, x in zip(vars(whole).values(), vars(part).values(), strict=True):
+        target[numbers] = resize(x[: len(numbers)], target.shape[-1])
 
 
 def warn_of_dead_ends(finish_reasons: np.ndarray) -> None:

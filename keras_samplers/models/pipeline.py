@@ -1,5 +1,7 @@
 """From the arguments of `Generator.generate` to its answer."""
 
+import functools
+import itertools
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -9,7 +11,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_samplers import _checks
+from keras_samplers import _checks, backend
 from keras_samplers.backend import Mode
 from keras_samplers.decoding import arguments
 from keras_samplers.decoding.result import Result, map_fields
@@ -52,9 +54,7 @@ class Pipeline:
         self.adapter = adapters[0]
         method.controls.check_ids(self.adapter.vocab_size)
         self.engine = Engine(method, adapters)
-        self._runner = Runner(
-            self.engine, [*sampler.variables, *(v for x in models for v in x.variables)]
-        )
+        self._runner = Runner(self.engine)
         self._lock = threading.Lock()
         self._pieces: tuple[Any, list[bytes]] | None = None
         self._last_stops: StopStrings | None = None
@@ -94,23 +94,38 @@ class Pipeline:
         return batching.parts(call, self.engine.method, self.engine.adapters)
 
     def _whole(self, call: Request, mode: Mode | None, detailed: bool) -> Result:
-        def finished() -> Iterator[tuple[np.ndarray, Result]]:
-            bar = None
-            if call.verbose:
-                bar = keras.utils.Progbar(len(call.prompts), unit_name="prompt")
-                bar.update(0)
-            for part in self._parts(call):
-                *_, result = self._runner.stages(part, mode, detailed)
-                yield part.numbers, result
-                if bar is not None:
-                    bar.add(len(part.numbers))
+        replicas, count = call.replicas, self.engine.method.returned
+        whole = outputs.blank(len(call.prompts), count, call.length)
+        bar = (
+            keras.utils.Progbar(len(call.prompts), unit_name="prompt")
+            if call.verbose
+            else None
+        )
 
-        shape = (len(call.prompts), self.engine.method.returned, call.length)
-        return outputs.merge(finished(), shape)
+        def run(turn: list[batching.Part], replica: int) -> list[np.ndarray]:
+            own = outputs.blank(
+                max(len(part.numbers) for part in turn), count, call.length
+            )
+            if replica < len(turn):
+                *_, result = self._runner.stages(turn[replica], mode, detailed)
+                outputs.insert(own, np.arange(len(result.lengths)), result)
+            return list(vars(own).values())
+
+        if bar is not None:
+            bar.update(0)
+        parts = self._parts(call)
+        while turn := list(itertools.islice(parts, replicas.count)):
+            found = replicas.map(functools.partial(run, turn))
+            for part, fields in zip(turn, found, strict=False):
+                outputs.insert(whole, part.numbers, Result(*fields))
+            if bar is not None:
+                bar.add(sum(len(part.numbers) for part in turn))
+        return whole
 
     def request(
         self,
         codec: Codec | None,
+        replicas: backend.Replicas,
         inputs: Any,
         *,
         max_length: Any,
@@ -151,6 +166,7 @@ class Pipeline:
             seeds=None if seeds is None else ops.convert_to_numpy(seeds),
             strip_prompt=strip_prompt,
             batch_size=size,
+            replicas=replicas,
             verbose=len(limits) > (size if verbose == "auto" else 0) and bool(verbose),
         )
 

@@ -32,7 +32,7 @@ class PlainAdapter(Adapter):
             raise ValueError(
                 "`model` must return logits of shape `[batch, length, vocabulary]` "
                 f"for token ids of shape {tuple(ids.shape)}. "
-                f"Received: output shape={tree.map_structure(np.shape, logits)}"
+                f"Received: output shape={[tuple(x.shape) for x in tree.flatten(logits)]}"
             )
         self.vocab_size = logits.shape[-1]
 

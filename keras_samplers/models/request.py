@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_samplers import _checks
+from keras_samplers import _checks, backend
 from keras_samplers._checks import complaint
 from keras_samplers._typing import Tensor
 from keras_samplers.decoding import arguments
@@ -30,6 +30,7 @@ class Request:
     seeds: np.ndarray | None  # As in `Task`.
     strip_prompt: bool
     batch_size: int
+    replicas: backend.Replicas
     verbose: bool
 
     @property

@@ -27,10 +27,10 @@ _ALL_ROUNDS = 2**30
 
 
 class Runner:
-    def __init__(self, engine: Engine, variables: list[Tensor]) -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._prefill = backend.Compiled(self._prefill_program, variables)
-        self._advance = backend.Compiled(self._advance_program, variables)
+        self._prefill = backend.Compiled(self._prefill_program)
+        self._advance = backend.Compiled(self._advance_program)
 
     def stages(
         self, part: Part, mode: Mode | None, detailed: bool, rounds: int | None = None

@@ -142,10 +142,12 @@ class Sampler(Configurable):
                 f"more. Received: num_return_sequences={count}"
             )
         if "token_probability_fn" in kwargs or (args and not callable(args[0])):
-            return self._calls.short(*args, **kwargs)
+            with backend.on_device_of(args[0] if args else kwargs.get("prompt")):
+                return self._calls.short(*args, **kwargs)
         if extras := [name for name in ("max_new_tokens", "seed") if name in kwargs]:
             raise TypeError(f"Only `decode` takes these arguments. Received: {extras}")
-        return self._calls.with_next(forms.fill, *args, **kwargs)
+        with backend.on_device_of(args[1] if args[1:] else kwargs.get("prompt")):
+            return self._calls.with_next(forms.fill, *args, **kwargs)
 
     @backend.untouched
     def decode(
@@ -199,15 +201,25 @@ class Sampler(Configurable):
         >>> result.token_ids.numpy(), result.lengths.numpy()
         (array([[[1, 2, 2, 0]]], dtype=int32), array([[3]], dtype=int32))
         """
-        return self._calls.with_next(
-            forms.decode,
-            *(next, prompt, cache, index, mask, stop_token_ids, hidden_states, model),
-            max_new_tokens=max_new_tokens,
-            seed=seed,
-            draft_next=draft_next,
-            draft_cache=draft_cache,
-            verify_next=verify_next,
-        )
+        with backend.on_device_of(prompt):
+            return self._calls.with_next(
+                forms.decode,
+                *(
+                    next,
+                    prompt,
+                    cache,
+                    index,
+                    mask,
+                    stop_token_ids,
+                    hidden_states,
+                    model,
+                ),
+                max_new_tokens=max_new_tokens,
+                seed=seed,
+                draft_next=draft_next,
+                draft_cache=draft_cache,
+                verify_next=verify_next,
+            )
 
     def start(
         self,
@@ -249,7 +261,8 @@ class Sampler(Configurable):
             seed: An integer, or one for each row. The same seed gives other random
                 numbers for each length of `history`.
         """
-        return self._calls.sample(logits, history, seed)
+        with backend.on_device_of(logits):
+            return self._calls.sample(logits, history, seed)
 
     @backend.untouched
     def distribution(self, logits: Tensor, history: Any = None) -> Tensor:
@@ -257,7 +270,8 @@ class Sampler(Configurable):
 
         A row with no usable token is all zeros.
         """
-        return self._calls.distribution(logits, history)
+        with backend.on_device_of(logits):
+            return self._calls.distribution(logits, history)
 
     def _controls(self) -> Controls:
         names = (field.name for field in dataclasses.fields(Controls))
@@ -279,7 +293,7 @@ class Sampler(Configurable):
     @functools.cached_property
     def _calls(self) -> Calls:
         mode = Mode.from_flags(self.jit_compile, self.run_eagerly)
-        return Calls(self._make_method(), mode, self.variables)
+        return Calls(self._make_method(), mode)
 
     def _make_method(self) -> Method:
         """The algorithm behind this sampler's settings."""

@@ -272,6 +272,7 @@ def test_a_setting_left_off_adds_no_op():
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_100_prompt_lengths_take_at_most_8_compilations(monkeypatch):
     made, traces = generator(family("llama")[0], jit_compile=False), []
     trace = Compiled._trace

@@ -15,6 +15,8 @@ def count_up(tokens, mask):
 
 
 def as_lists(x):
+    if isinstance(x, list):
+        return x
     return x.to_list() if hasattr(x, "to_list") else array(x).tolist()
 
 

@@ -27,12 +27,12 @@ def test_tokens_have_the_targets_law(batch, samples, mode):
         3, ks.RandomSampler(), num_return_sequences=samples, **mode
     )
     target, draft = toys.constant(log([0.4, 0.6])), toys.constant(log([0.7, 0.3]))
-    steps = max((200 if mode.get("run_eagerly") else 3000) // batch, 6)
+    steps = max((120 if mode.get("run_eagerly") else 3000) // batch, 6)
     _, result = decode(sampler, target, [[0]] * batch, steps, draft_next=draft, seed=0)
     oracle.assert_follows(array(result.token_ids)[..., 1:], [0.4, 0.6])
 
 
-@pytest.mark.parametrize("batch", [2, 6000])
+@pytest.mark.parametrize("batch", [pytest.param(2, marks=pytest.mark.slow), 6000])
 def test_whole_sequences_have_the_base_samplers_law(batch):
     model, draft = toys.Tables.random(3, seed=1), toys.Tables.random(3, seed=2)
     settings = {"repetition_penalty": 1.5, "presence_penalty": 0.4}

@@ -109,17 +109,19 @@ def test_a_dead_end_warns_and_spares_the_other_rows():
 
 
 def test_compile_flags_win_unless_left_alone():
-    eager = []
+    calls = []
 
     class Watched(keras.Model):
         def call(self, ids):
-            eager.append(hasattr(ids, "numpy"))
+            calls.append(ids)
             return keras.ops.one_hot(ids, 4)
 
     for flags, expected in [({}, True), ({"jit_compile": False}, False)]:
         made = generator(Watched(), ks.GreedySampler(run_eagerly=True), **flags)
         made.generate([2], 3)
-        assert eager[-1] is expected
+        calls.clear()
+        made.generate([2], 3)  # Only eager code calls the model again.
+        assert bool(calls) is (expected or keras.config.backend() == "torch")
 
 
 def test_a_model_may_take_a_dict_with_a_mask():

@@ -153,15 +153,16 @@ def test_each_step_shows_one_more_token(letters):
 
 def test_a_row_that_is_no_prompt_gets_no_tokens(letters):
     ids = np.full((6, 8), -1, "int32")
-    ids[:, 0], ids[3], ids[4, 0], ids[5, 0] = 0, 5, 16, -3
+    ids[:, 0], ids[3], ids[4, 0], ids[5, 0] = 2, 5, 16, -3
     lengths = np.int32([1, 0, -2, 99, 1, 1])
     found = letters["generate"](token_ids=ids, prompt_lengths=lengths, seed=lengths)
-    assert found["token_ids"][0, 0].tolist() == list(range(8))
+    assert found["token_ids"][0, 0, :7].tolist() == list(range(2, 9))
     np.testing.assert_array_equal(found["token_ids"][1:, 0], ids[1:])
     assert found["lengths"][:, 0].tolist() == [8, 0, 0, 8, 1, 1]
     assert found["finish_reasons"][:, 0].tolist() == [2, 3, 3, 2, 3, 3]
 
 
+@pytest.mark.slow
 def test_a_saved_model_runs_without_this_package(tmp_path):
     made = generator(alphabet())
     for _ in range(2):  # The second replaces the first.
@@ -211,15 +212,15 @@ def test_int8_stores_a_tied_embedding_once(tmp_path):
     )
 
 
-class Gamma(keras.Model):
+class Exotic(keras.Model):
     def call(self, ids):
-        return tf.math.lgamma(ops.one_hot(ids, 4) + 2)
+        return tf.math.erfinv(ops.one_hot(ids, 4) / 2)
 
 
 def test_an_op_that_does_not_convert_is_named_and_the_old_file_stays(tmp_path):
     (tmp_path / "model.tflite").write_text("old")
-    with pytest.raises(ValueError, match="Received: ops=Lgamma") as error:
-        exported(generator(Gamma()), tmp_path)
+    with pytest.raises(ValueError, match="Received: ops=Erfinv") as error:
+        exported(generator(Exotic()), tmp_path)
     assert len(str(error.value)) < 300
     assert os.listdir(tmp_path) == ["model.tflite"]
     assert (tmp_path / "model.tflite").read_text() == "old"

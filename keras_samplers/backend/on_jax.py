@@ -1,0 +1,118 @@
+"""JAX: the native ops, and batches that are sharded by `keras.distribution`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import keras
+import numpy as np
+from jax import lax
+from jax import numpy as jnp
+
+from keras_samplers._typing import Tensor, Tree
+from keras_samplers.backend import defaults
+from keras_samplers.backend.defaults import (  # noqa: F401
+    arange,
+    constant,
+    dense,
+    effective_mode,
+    matmul,
+    on_device_of,
+    repair_unless,
+    scatter_add,
+    split_words,
+    to_ragged,
+    to_row,
+    untouched,
+    user_function,
+    warm_up,
+    word,
+    word_constant,
+    xor,
+)
+from keras_samplers.backend.jax_control import (  # noqa: F401
+    Compiled,
+    close_over,
+    is_tracing,
+    next_seed,
+    while_loop,
+)
+
+T = TypeVar("T")
+
+register_dataclass = jax.tree_util.register_dataclass
+
+
+def outside_trace(make: Callable[[], T]) -> T:
+    with jax.ensure_compile_time_eval():
+        return make()
+
+
+def repeat(
+    times: int, condition: Any, body: Callable[[Tree], Tree], state: Tree
+) -> Tree:
+    return while_loop(condition, body, state)
+
+
+def choose(
+    sound: Any, fast: Callable[[], Tensor], safe: Callable[[], Tensor]
+) -> Tensor:
+    return lax.cond(sound(), fast, safe) if is_tracing() else safe()
+
+
+def known_value(x: Tensor) -> np.ndarray | None:
+    return None if isinstance(x, jax.core.Tracer) else np.asarray(x)
+
+
+def require(condition: Tensor, message: str) -> None:
+    if known_value(condition) is not None and not np.all(np.asarray(condition)):
+        raise ValueError(message)
+
+
+def argmax(x: Tensor) -> Tensor:
+    return lax.argmax(x, x.ndim - 1, jnp.int32)
+
+
+def top_k(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    values, indices = lax.top_k(jnp.where(x == 0.0, 0.0, x), k)
+    # Left to fuse with what follows, XLA turns the top-k into a full sort.
+    return lax.optimization_barrier((values, indices))
+
+
+def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    return jnp.take(x, indices, axis=axis, mode="clip")
+
+
+def gather_each(x: Tensor, indices: Tensor) -> Tensor:
+    return jax.vmap(gather)(x, indices)
+
+
+def update(x: Tensor, new: Tensor, start: Tensor, axis: int) -> Tensor:
+    return lax.dynamic_update_slice_in_dim(x, new, jnp.maximum(start, 0), axis)
+
+
+def xor_shift(x: Tensor, bits: int) -> Tensor:
+    return x ^ (x >> np.uint32(bits))
+
+
+def float_from_bits(x: Tensor) -> Tensor:
+    return lax.bitcast_convert_type(x, jnp.float32)
+
+
+class Replicas(defaults.Replicas):
+    """One program spans all devices, so there is one batch at a time."""
+
+    def __init__(self, model: Any) -> None:
+        self._distribution = distribution = keras.distribution.distribution()
+        if distribution is not None:
+            mesh = distribution.device_mesh
+            self.rows = mesh.shape[
+                list(mesh.axis_names).index(distribution.batch_dim_name)
+            ]
+
+    def place(self, x: Tensor) -> Tensor:
+        if self._distribution is None or len(x) % self.rows:
+            return x
+        return keras.distribution.distribute_tensor(
+            x, self._distribution.get_data_layout(x.shape)
+        )

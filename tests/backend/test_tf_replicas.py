@@ -1,0 +1,102 @@
+"""Real worker processes on the loopback interface, and replicas within one."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+import tensorflow as tf
+
+from tests.support.models import generator, random_model
+
+PROMPTS = [[n + 2] * (n % 3 + 1) for n in range(7)]
+
+
+def generate(made, prompts=PROMPTS):
+    return made.generate(prompts, max_new_tokens=6, seed=1, batch_size=2, verbose=0)
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return generate(generator(random_model(), "top_p"))
+
+
+@pytest.fixture
+def launch():
+    started = []
+
+    def start(role, count):
+        sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+        cluster = {"worker": [f"127.0.0.1:{s.getsockname()[1]}" for s in sockets]}
+        for index, reserved in enumerate(sockets):
+            reserved.close()
+            config = json.dumps(
+                {"cluster": cluster, "task": {"type": "worker", "index": index}}
+            )
+            env = {k: v for k, v in os.environ.items() if "THREADS" not in k}
+            env |= {"TF_CONFIG": config} if count > 1 else {}
+            command = [sys.executable, "-m", __name__, role, str(index)]
+            started.append(
+                subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)
+            )
+        return started
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("role", "count"), [("worker", 2), ("local", 1)])
+def test_replicas_share_the_prompts_and_all_get_every_answer(
+    role, count, launch, expected
+):
+    reports = [json.loads(x.communicate(timeout=240)[0]) for x in launch(role, count)]
+    for report in reports:
+        assert report["all"] == expected
+        assert report["one"] == expected[:1]
+    assert sorted(n for report in reports for n in report["ran"]) == list(range(7))
+    assert len({device for report in reports for device in report["devices"]}) == 2
+
+
+@pytest.mark.slow
+def test_a_worker_fails_when_another_dies(launch):
+    survivor, victim = launch("mortal", 2)
+    assert victim.wait(timeout=240) == 9
+    assert survivor.communicate(timeout=90)[0] == ""
+    assert survivor.returncode != 0
+
+
+def work(role, index):
+    from keras_samplers.models.runner import Runner
+
+    if role == "local":
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        tf.config.set_logical_device_configuration(
+            cpu, [tf.config.LogicalDeviceConfiguration()] * 2
+        )
+        strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    else:
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    with strategy.scope():
+        made = generator(random_model(), "top_p")
+    ran, devices, stages = [], set(), Runner.stages
+
+    def watched(runner, part, *args):
+        if role == "mortal" and index == 1 and ran:
+            os._exit(9)
+        ran.extend(part.numbers.tolist())
+        devices.add(tf.identity(part.batch.limits).device)
+        return stages(runner, part, *args)
+
+    Runner.stages = watched
+    report = {"all": generate(made), "ran": list(ran), "devices": list(devices)}
+    with strategy.scope():
+        print(json.dumps(report | {"one": generate(made, PROMPTS[:1])}))
+
+
+if __name__ == "__main__":
+    work(sys.argv[1], int(sys.argv[2]))
