@@ -140,6 +140,6 @@ class Replicas:
         """Lays out a tensor that has a row for each of a batch's."""
         return x
 
-    def map(self, work: Callable[[int], list[np.ndarray]]) -> list[list[np.ndarray]]:
-        """`work(i)` for each replica, on every machine. All give the same shapes."""
+    def map(self, work: Callable[[int], np.ndarray]) -> list[np.ndarray]:
+        """`work(i)` for each replica, on every machine. All give the same shape."""
         return [work(0)]

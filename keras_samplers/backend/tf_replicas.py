@@ -1,5 +1,6 @@
 """The replicas of a `tf.distribute` strategy."""
 
+import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -21,7 +22,7 @@ class Replicas(defaults.Replicas):
         )
         self.count = self._strategy.num_replicas_in_sync
 
-    def map(self, work: Callable[[int], list[np.ndarray]]) -> list[list[np.ndarray]]:
+    def map(self, work: Callable[[int], np.ndarray]) -> list[np.ndarray]:
         if self.count == 1:
             return [work(0)]
         strategy = self._strategy
@@ -31,7 +32,7 @@ class Replicas(defaults.Replicas):
             )
         )
 
-        def on(device: str, number: Any) -> list[np.ndarray]:
+        def on(device: str, number: Any) -> np.ndarray:
             with pinned(device):
                 return work(int(number))
 
@@ -40,15 +41,22 @@ class Replicas(defaults.Replicas):
             found = pool.map(on, strategy.extended.worker_devices, numbers)
             local = dict(zip(map(int, numbers), found, strict=True))
         values = strategy.experimental_distribute_values_from_function(
-            lambda c: [
-                tf.constant(x[None]) for x in local[int(c.replica_id_in_sync_group)]
-            ]
+            lambda context: tf.constant(
+                local[int(context.replica_id_in_sync_group)][None]
+            )
         )
         try:
-            gathered = [x.numpy() for x in strategy.gather(values, axis=0)]
+            return list(_gatherer(strategy)(values).numpy())
         except tf.errors.OpError as error:
             raise RuntimeError(
                 "The workers could not exchange results; one may have died. "
                 f"Received: {type(error).__name__}"
             ) from error
-        return [list(arrays) for arrays in zip(*gathered, strict=True)]
+
+
+@functools.lru_cache(maxsize=1)
+def _gatherer(strategy: Any) -> Any:
+    """Outside a graph, `gather` would trace anew each time."""
+    return tf.function(
+        lambda x: strategy.gather(x, axis=0), autograph=False, reduce_retracing=True
+    )

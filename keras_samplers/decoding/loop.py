@@ -34,6 +34,13 @@ def step(search: Search, models: Models, carry: Carry) -> Carry:
     return carry._replace(state=state, cache=cache)
 
 
+def goes_on(search: Search, model: Model, state: Any) -> Tensor:
+    """Whether there is another step, within what `model` can read."""
+    if model.length is None:
+        return search.running(state)
+    return ops.logical_and(search.running(state), state.index <= model.length)
+
+
 def run(
     advance: Callable[[Any, Models, Carry], Carry],
     search: Search,
@@ -47,10 +54,8 @@ def run(
     """
 
     def unfinished(counted: tuple[Tensor | None, Carry]) -> Tensor:
-        left, (state, *_) = counted
-        more = search.running(state)
-        if models.target.length is not None:
-            more = ops.logical_and(more, state.index <= models.target.length)
+        left, carry = counted
+        more = goes_on(search, models.target, carry.state)
         return more if left is None else ops.logical_and(more, left > 0)
 
     def body(counted: tuple[Tensor | None, Carry]) -> tuple[Tensor | None, Carry]:

@@ -115,6 +115,14 @@ class Model:
     def can_verify(self) -> bool:
         return self._verify is not None
 
+    def vocabulary(self, token_ids: Tensor, cache: Tree, index: Tensor) -> int | None:
+        """`vocab_size`, if need be from a call that a graph traces but never runs."""
+        if self.vocab_size is None:
+            backend.close_over(self.__call__, token_ids, cache, index)
+        if self.vocab_size is None:
+            self(token_ids, cache, index)
+        return self.vocab_size
+
     def verify(
         self, token_ids: Tensor, cache: Tree, index: Tensor, k: int
     ) -> tuple[Tensor, Tree]:

@@ -1,11 +1,12 @@
 """Speculative decoding: guess several tokens, then check them with one model call.
 
 All rows move in step. A round ends at the first position where any row's token is
-not the guess; rows that guessed right there keep their token. So where a round ends
-depends only on what came before, and every token has the base sampler's law.
+not the guess; rows that guessed right there keep their token. Each position has its
+own random numbers and is decided in the same way wherever it falls in a round, so
+neither the other rows nor the buffer's length change a token.
 """
 
-import abc
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from keras_samplers import backend
 from keras_samplers._typing import Tensor, Tree
 from keras_samplers.decoding import loop
 from keras_samplers.decoding.loop import Carry, Models
+from keras_samplers.decoding.model import Model
 from keras_samplers.decoding.result import RUNNING
 from keras_samplers.decoding.sampling import Progress, Sampling, SamplingMethod
 from keras_samplers.decoding.task import positions
@@ -27,12 +29,12 @@ _GUESS, _ACCEPT = 1, 2  # Streams of random numbers, besides a position's own.
 
 class Guess(NamedTuple):
     token_ids: Tensor  # [R, T]: the buffer, with the guesses in it.
-    # Only for guesses that were drawn. Place `k` follows the last, and is empty.
+    # Only for guesses that were drawn.
     tokens: Tensor | None = None  # [k + 1, R], -1 for none.
     laws: Tensor | None = None  # [k + 1, R, V]: the probabilities drawn from.
 
 
-class Speculation(SamplingMethod, abc.ABC):
+class Speculation(SamplingMethod):
     """A sampling method whose loop takes up to `k + 1` tokens in a round."""
 
     speculates = True
@@ -41,43 +43,27 @@ class Speculation(SamplingMethod, abc.ABC):
         super().__init__(*args, **kwargs)
         self.k = k
 
-    def advance(self, search: Any, models: Models, carry: Carry) -> Carry:
-        size = search.buffer(carry.state).shape[1]
-        if any(x is not None and x <= self.k for x in (size, models.target.length)):
-            return loop.step(search, models, carry)
-        end = ops.shape(search.buffer(carry.state))[1] - 1
-        end = (
-            end
-            if models.target.length is None
-            else ops.minimum(end, models.target.length)
-        )
-        promising, speculate = self._plan(search, models, carry.state)
-        worthwhile = ops.logical_and(carry.state.index + self.k <= end, promising)
-        carry = _if(
-            ops.logical_not(worthwhile), lambda x: loop.step(search, models, x), carry
-        )
-        return _if(worthwhile, speculate, carry)
-
-    @abc.abstractmethod
-    def _plan(
-        self, search: Sampling, models: Models, state: Progress
-    ) -> tuple[Tensor, Callable[[Carry], Carry]]:
-        """Whether to speculate now, and the round that does."""
+    def _fits(self, search: Sampling, model: Model, state: Progress) -> Tensor | None:
+        """Whether the model can check a whole round at once; `None` if it never can."""
+        buffer = search.buffer(state)
+        sizes = buffer.shape[1], model.length
+        if not model.can_verify or any(x is not None and x <= self.k for x in sizes):
+            return None
+        return state.index + self.k <= (model.length or ops.shape(buffer)[1] - 1)
 
     def _check(
-        self, search: Sampling, models: Models, carry: Carry, guess: Guess
+        self, search: Sampling, model: Model, carry: Carry, guess: Guess, at_once: bool
     ) -> Carry:
         """Takes the target's tokens for as long as they are the guessed ones."""
-        model, start = models.target, carry.state.index
-        ahead, cache = None, carry.cache
-        if model.can_verify:
+        start, ahead, cache = carry.state.index, None, carry.cache
+        if at_once:
             ahead, cache = model.verify(guess.token_ids, cache, start, self.k)
 
         def take(walk: tuple[Tensor, Progress, Tree]) -> tuple[Tensor, Progress, Tree]:
             _, state, cache = walk
             place = state.index - start
             if ahead is None:
-                logits, _, cache = model(search.buffer(state), cache, state.index)
+                logits, cache = _feed(model, search.buffer(state), cache, state.index)
             else:
                 logits = backend.gather(ahead, place, axis=1)
             past = search.past(state)
@@ -93,7 +79,7 @@ class Speculation(SamplingMethod, abc.ABC):
             guessed = backend.gather(guess.token_ids, state.index, axis=1)
             goes_on = ops.logical_and(search.active(state), after.reasons == RUNNING)
             missed = ops.any(ops.logical_and(goes_on, tokens != guessed))
-            more = ops.logical_and(search.running(after), place < self.k)
+            more = ops.logical_and(loop.goes_on(search, model, after), place < self.k)
             return ops.logical_and(more, ops.logical_not(missed)), after, cache
 
         first = (
@@ -105,22 +91,38 @@ class Speculation(SamplingMethod, abc.ABC):
         return carry._replace(state=state, cache=stepped if ahead is None else cache)
 
 
-def _if(condition: Tensor, change: Callable[[Carry], Carry], carry: Carry) -> Carry:
-    """A loop of at most one turn: unlike a branch, it updates the cache in place."""
+def _feed(
+    model: Model, tokens: Tensor, cache: Tree, index: Tensor
+) -> tuple[Tensor, Tree]:
+    logits, _, after = model(tokens, cache, index)
+    for old, new in zip(tree.flatten(cache), tree.flatten(after), strict=True):
+        if old is not None and not backend.fits(new, tuple(old.shape)):
+            raise ValueError(
+                "Speculation feeds some positions twice, so a cache must have a fixed "
+                "place for each. Received: a cache that grew from "
+                f"{tuple(old.shape)} to {tuple(new.shape)}"
+            )
+    return logits, after
 
-    def turn(flagged: tuple[Tensor, Carry]) -> tuple[Tensor, Carry]:
-        flag, before = flagged
-        after = change(before)
-        for old, new in zip(tree.flatten(before), tree.flatten(after), strict=True):
-            if old is not None and not backend.fits(new, tuple(old.shape)):
-                raise ValueError(
-                    "Speculation feeds some positions twice, so a cache must have a "
-                    "fixed place for each. Received: a cache that grew from "
-                    f"{old.shape} to {new.shape}"
-                )
-        return ops.logical_not(flag), after
 
-    return backend.while_loop(lambda flagged: flagged[0], turn, (condition, carry))[1]
+def _either(
+    condition: Tensor,
+    then: Callable[[Carry], Carry],
+    otherwise: Callable[[Carry], Carry],
+    carry: Carry,
+) -> Carry:
+    """Two loops of at most one turn: unlike a branch, they update a cache in place."""
+    for flag, change in ((ops.logical_not(condition), otherwise), (condition, then)):
+        carry = backend.while_loop(
+            lambda x: x[0], functools.partial(_once, change), (flag, carry)
+        )[1]
+    return carry
+
+
+def _once(
+    change: Callable[[Carry], Carry], flagged: tuple[Tensor, Carry]
+) -> tuple[Tensor, Carry]:
+    return ops.logical_not(flagged[0]), change(flagged[1])
 
 
 def _accept_or_redraw(law: Tensor, drawn: list[Tensor], noise: Noise) -> Tensor:
@@ -142,17 +144,19 @@ class DraftSpeculation(Speculation):
 
     needs_draft = True
 
-    def _plan(
-        self, search: Sampling, models: Models, state: Progress
-    ) -> tuple[Tensor, Callable[[Carry], Carry]]:
-        def speculate(carry: Carry) -> Carry:
-            asked, guess, draft_cache = self._guess(search, models, carry)
-            carry = self._check(search, models, carry, guess)
-            # The draft must be given again the token that replaced its last good guess.
-            resume = ops.minimum(asked, carry.state.index)
-            return carry._replace(draft_cache=draft_cache, draft_index=resume)
-
-        return True, speculate
+    def advance(self, search: Any, models: Models, carry: Carry) -> Carry:
+        model, fits = models.target, self._fits(search, models.target, carry.state)
+        asked, guess, draft_cache = self._guess(search, models, carry)
+        at_once, in_turn = (
+            functools.partial(self._check, search, model, guess=guess, at_once=flag)
+            for flag in (True, False)
+        )
+        carry = (
+            in_turn(carry) if fits is None else _either(fits, at_once, in_turn, carry)
+        )
+        # The draft must be given again the token that replaced its last good guess.
+        resume = ops.minimum(asked, carry.state.index)
+        return carry._replace(draft_cache=draft_cache, draft_index=resume)
 
     def _guess(
         self, search: Sampling, models: Models, carry: Carry
@@ -160,26 +164,27 @@ class DraftSpeculation(Speculation):
         start, draft, target = carry.state.index, models.draft, models.target
         assert draft is not None
         buffer = search.buffer(carry.state)
-        if target.vocab_size is None:  # Eager code has not called it yet.
-            target(buffer, carry.cache, start)
+        vocab_size = target.vocabulary(buffer, carry.cache, start)
         drawn: tuple[Tensor, ...] = ()
+        end = start + self.k
         if search.noise(start) is not None:
+            end += 1  # The position after the guesses is decided like any other.
             shape = (self.k + 1, ops.shape(buffer)[0])
             drawn = (
                 ops.full(shape, -1, "int32"),
-                ops.zeros((*shape, target.vocab_size), "float32"),
+                ops.zeros((*shape, vocab_size), "float32"),
             )
 
         def unfinished(walk: Tree) -> Tensor:
-            return ops.logical_and(walk[0] < start + self.k, search.running(walk[1]))
+            return ops.logical_and(walk[0] < end, loop.goes_on(search, draft, walk[1]))
 
         def extend(walk: Tree) -> Tree:
             index, state, cache, drawn = walk
-            logits, _, cache = draft(search.buffer(state), cache, index)
-            if logits.shape[1] != target.vocab_size:
+            logits, cache = _feed(draft, search.buffer(state), cache, index)
+            if logits.shape[1] != vocab_size:
                 raise ValueError(
                     "The draft model must have the target's vocabulary. Received: "
-                    f"vocabulary sizes={target.vocab_size} and {logits.shape[1]}"
+                    f"vocabulary sizes={vocab_size} and {logits.shape[1]}"
                 )
             past, noise = search.past(state), search.noise(state.index)
             scores = search.process(logits, past)
@@ -226,13 +231,9 @@ class PromptLookup(Speculation):
         self._ngram_size = ngram_size
 
     def advance(self, search: Any, models: Models, carry: Carry) -> Carry:
-        if models.target.can_verify:
-            return super().advance(search, models, carry)
-        return loop.step(search, models, carry)  # One by one, guesses save nothing.
-
-    def _plan(
-        self, search: Sampling, models: Models, state: Progress
-    ) -> tuple[Tensor, Callable[[Carry], Carry]]:
+        state, step = carry.state, functools.partial(loop.step, search, models)
+        if (fits := self._fits(search, models.target, state)) is None:
+            return step(carry)  # Checked one by one, guesses save nothing.
         task, buffer = search.task, search.buffer(state)
         offsets = positions(buffer) - state.index
         seen = ops.logical_and(ops.logical_or(task.kept, task.free), offsets < 0)
@@ -247,4 +248,7 @@ class PromptLookup(Speculation):
         promising = ops.all(
             ops.logical_or(found, ops.logical_not(search.active(state)))
         )
-        return promising, lambda carry: self._check(search, models, carry, guess)
+        check = functools.partial(
+            self._check, search, models.target, guess=guess, at_once=True
+        )
+        return _either(ops.logical_and(fits, promising), check, step, carry)

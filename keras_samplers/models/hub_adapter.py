@@ -12,7 +12,7 @@ from keras_samplers._checks import complaint
 from keras_samplers._typing import NextFn, Tensor, Tree
 from keras_samplers.decoding import rows
 from keras_samplers.decoding.model import Stepper
-from keras_samplers.decoding.task import Task, positions
+from keras_samplers.decoding.task import Task
 from keras_samplers.models.adapter import Adapter, Binding, Fan
 from keras_samplers.models.hub import is_hub
 from keras_samplers.models.prompts import SOURCE_IDS, SOURCE_MASK, Prompts
@@ -82,16 +82,26 @@ class HubAdapter(Adapter):
 
         return Binding(prefill, stepper)
 
-    def _open(self, inputs: dict[str, Tensor]) -> _Opened:
+    def _open(self, inputs: dict[str, Tensor], **replaced: Any) -> _Opened:
         # A twin with the same layers, so that the model keeps its own sampler.
         twin = object.__new__(type(self._model))
-        vars(twin).update(vars(self._model), sampler=_hand_over)
+        vars(twin).update(vars(self._model), sampler=_hand_over, **replaced)
+        if is_hub(self._model, "T5Seq2SeqLM"):
+            vars(twin)["call_decoder_with_cache"] = self._t5_decoder
         try:
             backend.user_function(twin.generate_step)(inputs, None)
         except _Handover as handover:
             return handover.opened
         expected = "a model whose `generate_step` calls its sampler"
         raise TypeError(complaint("model", expected, type(self._model).__name__))
+
+    def _t5_decoder(self, **inputs: Any) -> Any:
+        """With an unknown batch size T5 loses the length, which its `next` needs."""
+        logits, hidden, *caches = self._model.call_decoder_with_cache(**inputs)
+        length = inputs["decoder_token_ids"].shape[1]
+        return *(
+            ops.reshape(x, (-1, length, x.shape[-1])) for x in (logits, hidden)
+        ), *caches
 
     def _can_verify(self, extras: dict[str, Tensor]) -> bool:
         """Whether `call_with_cache` needs no more than tokens, cache and position."""
@@ -123,64 +133,3 @@ class HubAdapter(Adapter):
     def _inputs(self, task: Task, extras: dict[str, Tensor]) -> dict[str, Tensor]:
         ids_key, mask_key = self.buffer_keys
         return {**extras, ids_key: task.token_ids, mask_key: task.kept}
-
-
-class RwkvAdapter(HubAdapter):
-    """RWKV reads a left-padded context, and then generates in a second buffer."""
-
-    _CONTEXT = ("token_ids", "input_padding_mask")
-
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
-        self.context = None
-        self.lazy = self.recurrent = True
-        self.shortest = 2**30  # Its cache does not grow, so one stage serves.
-
-    def bind(
-        self, task: Task, extras: dict[str, Tensor], length: int, fan: Fan
-    ) -> Binding:
-        prefill = super().bind(task, extras, length, fan).prefill
-        # A graph would not drop its prefill, which is a loop, so the stepper's is tiny.
-        stepper = super().bind(task._replace(start=1), {}, 1, fan).stepper
-        # Its hidden states are those of the context, not of the buffer.
-        return Binding(lambda: (prefill()[0], None), stepper)
-
-    @property
-    def buffer_keys(self) -> tuple[str, str]:
-        return "predict_token_ids", "padding_mask"
-
-    def read_dict(self, arrays: dict[str, np.ndarray]) -> Prompts:
-        if "predict_token_ids" not in arrays and "token_ids" in arrays:
-            arrays = dict(arrays)
-            arrays["predict_token_ids"] = arrays.pop("token_ids")
-        return super().read_dict(arrays)
-
-    def write_dict(
-        self, ids: np.ndarray, mask: np.ndarray, prompts: Prompts | None
-    ) -> dict[str, np.ndarray]:
-        outputs = [ids, mask]
-        if prompts is not None and prompts.extras:
-            for i, key in enumerate(self._CONTEXT):
-                context = prompts.extras[key][:, None].repeat(ids.shape[1], axis=1)
-                outputs[i] = np.concatenate(
-                    [context.astype(outputs[i].dtype), outputs[i]], -1
-                )
-        return {"token_ids": outputs[0], "padding_mask": outputs[1]}
-
-    def _inputs(self, task: Task, extras: dict[str, Tensor]) -> dict[str, Tensor]:
-        # The state must have seen each token once, up to the one that `next` feeds.
-        read = ops.logical_and(task.kept, positions(task.kept) < task.start - 1)
-        context = [task.token_ids, ops.cast(read, "int32")]
-        for i, key in enumerate(self._CONTEXT):
-            if key in extras:
-                given = ops.cast(extras[key], "int32")
-                context[i] = ops.concatenate([given, context[i]], axis=1)
-        unread = ops.shape(task.kept)[1] - task.start + 1
-        order = (positions(context[0])[0] - unread) % ops.shape(context[0])[1]
-        ids, mask = (backend.gather(x, order, axis=1) for x in context)
-        return {
-            "token_ids": ids * mask,
-            "input_padding_mask": mask > 0,
-            "predict_token_ids": task.token_ids,
-            "padding_mask": task.kept,
-        }

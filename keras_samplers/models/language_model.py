@@ -10,9 +10,10 @@ from keras_samplers.models.decoder_adapter import DecoderAdapter
 from keras_samplers.models.decoders import Decoder, Gpt2, Llama
 from keras_samplers.models.ensemble import Ensemble, EnsembleAdapter
 from keras_samplers.models.hub import is_hub
-from keras_samplers.models.hub_adapter import HubAdapter, RwkvAdapter
+from keras_samplers.models.hub_adapter import HubAdapter
 from keras_samplers.models.hub_text import CausalCodec, RwkvCodec, Seq2SeqCodec
 from keras_samplers.models.plain_adapter import PlainAdapter
+from keras_samplers.models.rwkv_adapter import RwkvAdapter
 from keras_samplers.models.text import Codec, TokenizerCodec
 
 

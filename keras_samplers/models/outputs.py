@@ -29,6 +29,25 @@ def insert(whole: Result, numbers: np.ndarray, part: Result) -> None:
         target[numbers] = resize(x[: len(numbers)], target.shape[-1])
 
 
+def pack(result: Result) -> np.ndarray:
+    """All fields in one int32 array `[B, N, 2 * T + 3]`, to be sent at once."""
+    rows = result.lengths.shape
+    return np.concatenate(
+        [x.view("int32").reshape(*rows, -1) for x in vars(result).values()], -1
+    )
+
+
+def unpack(packed: np.ndarray) -> Result:
+    length, floats = (packed.shape[-1] - 3) // 2, packed.view("float32")
+    return Result(
+        packed[..., :length],
+        packed[..., length],
+        floats[..., length + 1 : -2],
+        floats[..., -2],
+        packed[..., -1],
+    )
+
+
 def warn_of_dead_ends(finish_reasons: np.ndarray) -> None:
     if len(dead := np.flatnonzero((finish_reasons == NO_TOKEN).any(axis=1))):
         warnings.warn(

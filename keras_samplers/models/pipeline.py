@@ -102,22 +102,22 @@ class Pipeline:
             else None
         )
 
-        def run(turn: list[batching.Part], replica: int) -> list[np.ndarray]:
+        def run(turn: list[batching.Part], replica: int) -> np.ndarray:
             own = outputs.blank(
                 max(len(part.numbers) for part in turn), count, call.length
             )
             if replica < len(turn):
                 *_, result = self._runner.stages(turn[replica], mode, detailed)
                 outputs.insert(own, np.arange(len(result.lengths)), result)
-            return list(vars(own).values())
+            return outputs.pack(own)
 
         if bar is not None:
             bar.update(0)
         parts = self._parts(call)
         while turn := list(itertools.islice(parts, replicas.count)):
             found = replicas.map(functools.partial(run, turn))
-            for part, fields in zip(turn, found, strict=False):
-                outputs.insert(whole, part.numbers, Result(*fields))
+            for part, packed in zip(turn, found, strict=False):
+                outputs.insert(whole, part.numbers, outputs.unpack(packed))
             if bar is not None:
                 bar.add(sum(len(part.numbers) for part in turn))
         return whole

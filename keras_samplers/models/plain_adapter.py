@@ -29,10 +29,11 @@ class PlainAdapter(Adapter):
         ids = ops.convert_to_tensor(np.zeros((1, self.context or 2), "int32"))
         logits = self._logits(ids, ids == 0)
         if not (ops.is_tensor(logits) and backend.fits(logits, (*ids.shape, None))):
+            shapes = [tuple(x.shape) for x in tree.flatten(logits)]
             raise ValueError(
                 "`model` must return logits of shape `[batch, length, vocabulary]` "
                 f"for token ids of shape {tuple(ids.shape)}. "
-                f"Received: output shape={[tuple(x.shape) for x in tree.flatten(logits)]}"
+                f"Received: output shape={shapes}"
             )
         self.vocab_size = logits.shape[-1]
 

@@ -47,6 +47,11 @@ def _explain(log: str) -> str:
             "The model or the sampler uses ops that LiteRT has no builtin for, "
             f"on these types. {advice} Received: ops={', '.join(sorted(set(names)))}"
         )
+    if failed := re.search(r'fused\["(\w+):', log):
+        return (
+            f"An op does not convert as it is used; a fixed `batch_size` may help. "
+            f"{advice} Received: ops={failed[1]}"
+        )
     first = re.search(r"error: (.{0,300})", log)
     return (
         f"The conversion failed. {advice} Received: {first[1] if first else log[:300]}"

@@ -24,6 +24,7 @@ def share_embeddings(source: Path, path: Path) -> None:
         if _is_int8_table(model, tensor := graph.tensors[op.inputs[1]])
     }
     replaced = set()
+    scales: dict[int, int] = {}  # The buffer of each table's scales.
     for graph in model.subgraphs:
         for lookup in _ops(model, graph, _OPS.GATHER):
             table = graph.tensors[lookup.inputs[0]]
@@ -36,7 +37,13 @@ def share_embeddings(source: Path, path: Path) -> None:
                 and users
                 and users == _ops(model, graph, _OPS.DEQUANTIZE, users)
             ):
-                _redirect(model, graph, lookup, users, twin)
+                if twin.buffer not in scales:
+                    scales[twin.buffer] = len(model.buffers)
+                    model.buffers.append(schema.BufferT())
+                    model.buffers[-1].data = np.frombuffer(
+                        _scales(twin).tobytes(), "uint8"
+                    )
+                _redirect(model, graph, lookup, users, twin, scales[twin.buffer])
                 replaced.add(table.buffer)
     _drop_unread(model, replaced)
     flatbuffer_utils.write_model(model, str(path))
@@ -84,7 +91,12 @@ def _same(model: Any, first: Any, second: Any) -> bool:
 
 
 def _redirect(
-    model: Any, graph: Any, lookup: Any, dequantizers: list[Any], twin: Any
+    model: Any,
+    graph: Any,
+    lookup: Any,
+    dequantizers: list[Any],
+    twin: Any,
+    scale_buffer: int,
 ) -> None:
     """Looks up the integers of `twin` and their scales, and multiplies them."""
 
@@ -105,13 +117,11 @@ def _redirect(
         ids,
     ]
 
-    model.buffers.append(schema.BufferT())
-    model.buffers[-1].data = np.frombuffer(_scales(twin).tobytes(), "uint8")
     floats = {"type": schema.TensorType.FLOAT32, "quantization": None}
     scales = add_like(
         table,
         **floats,
-        buffer=len(model.buffers) - 1,
+        buffer=scale_buffer,
         shape=column(twin.shape),
         shapeSignature=None,
     )

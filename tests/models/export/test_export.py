@@ -106,7 +106,7 @@ def test_contrastive_search_exports(tmp_path):
 
 @hub
 @slow
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "rwkv7"])
 def test_each_family_exports(name, tmp_path):
     from tests.support import tiny_models as tiny
 
@@ -124,6 +124,19 @@ def test_each_family_exports(name, tmp_path):
         file["generate"](**inputs),
         made.decode(given, 12, stop_token_ids=[1], seed=[3, 4]),
     )
+
+
+@hub
+@slow
+def test_rwkv_exports_only_as_a_saved_model(tmp_path):
+    made = generator(family("rwkv7")[0], jit_compile=False)
+    with pytest.raises(ValueError, match="Received: ops=TensorListReserve"):
+        exported(made, tmp_path)
+    made.export(tmp_path / "model", max_length=8)
+    found = tf.saved_model.load(tmp_path / "model").generate(
+        **inputs_for(PROMPTS, 8, [0, 0])
+    )
+    assert_same(found, made.decode(PROMPTS, 8))
 
 
 @pytest.fixture(scope="module")
@@ -196,7 +209,7 @@ def test_int8_stores_a_tied_embedding_once(tmp_path):
     from keras_hub import models
 
     model = models.GPT2CausalLM(
-        models.GPT2Backbone(30000, 1, 2, 64, 64, max_sequence_length=16)
+        models.GPT2Backbone(30000, 1, 2, 128, 64, max_sequence_length=16)
     )
     table = model.backbone.token_embedding.embeddings
     rng = np.random.default_rng(0)
@@ -205,7 +218,7 @@ def test_int8_stores_a_tied_embedding_once(tmp_path):
     found = exported(made, tmp_path, quantize="int8")["generate"](
         **inputs_for(PROMPTS, 12, [0, 0])
     )
-    assert (tmp_path / "model.tflite").stat().st_size < 1.5 * 30000 * 64
+    assert (tmp_path / "model.tflite").stat().st_size < 1.5 * 30000 * 128
     expected = made.decode(PROMPTS, 12)
     np.testing.assert_allclose(
         found["token_log_probs"], array(expected.token_log_probs), atol=0.15
