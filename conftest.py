@@ -1,5 +1,6 @@
 """Fixtures for the tests and for the docstring examples."""
 
+import gc
 import importlib.util
 import os
 
@@ -10,7 +11,8 @@ import pytest
 import keras_samplers as ks
 
 os.environ.setdefault("CI", "true")  # Switches off OpenVINO's telemetry.
-# The tests' time goes into compiling tiny programs, and into waking threads for them.
+# The tests' time goes into tracing and compiling tiny programs, and waking threads.
+gc.set_threshold(200_000, 50, 100)
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")

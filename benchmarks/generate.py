@@ -75,8 +75,7 @@ def measure(pools: dict[str, Any], cell: Cell, rounds: int) -> dict[str, Figures
     return {side: min(figures) for side, figures in found.items()}
 
 
-def report(table: list[dict[str, Figures]]) -> None:
-    names = [cell.name for cell in CELLS]
+def report(names: list[str], table: list[dict[str, Figures]]) -> None:
     for title, show in [
         ("ms per step", lambda x: f"{x.step * 1e3:.0f}"),
         ("First token, ms", lambda x: f"{x.first * 1e3:.0f}"),
@@ -89,18 +88,18 @@ def report(table: list[dict[str, Figures]]) -> None:
     print_table(["Their time over ours", *names], gains)
 
 
-def plot(table: list[dict[str, Figures]], model: str, path: str) -> None:
+def plot(names: list[str], table: list[dict[str, Figures]], model: str, path: str) -> None:
     from matplotlib import pyplot
 
     figure, axes = pyplot.subplots(figsize=(8, 3.2), layout="constrained")
     colors = ["#d00000", "#555555", "#999999", "#cccccc"]
     for i, (side, color) in enumerate(zip(SIDES, colors, strict=True)):
-        places = [n + 0.21 * (i - 1.5) for n in range(len(CELLS))]
+        places = [n + 0.21 * (i - 1.5) for n in range(len(names))]
         bars = axes.bar(
             places, [x[side].step * 1e3 for x in table], 0.2, color=color, label=side
         )
         axes.bar_label(bars, fmt="%.0f", fontsize=8)
-    axes.set_xticks(range(len(CELLS)), [cell.name for cell in CELLS])
+    axes.set_xticks(range(len(names)), names)
     axes.set(ylabel="ms per step (lower is better)", title=f"{model}, float32, CPU")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="upper left")
@@ -112,6 +111,8 @@ def main() -> None:
     parser.add_argument("--model", default="distilbert/distilgpt2")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--plot", metavar="PATH")
+    names = [cell.name for cell in CELLS]
+    parser.add_argument("--cells", nargs="+", choices=names, default=names)
     args = parser.parse_args()
     print_setup("tensorflow", "keras", "keras-hub", "transformers", "ctranslate2")
     spawn = multiprocessing.get_context("spawn")
@@ -120,10 +121,10 @@ def main() -> None:
         pool.submit(_load, side, args.model) for side, pool in pools.items()
     ]:
         loading.result()
-    table = [measure(pools, cell, args.rounds) for cell in CELLS]
-    report(table)
+    table = [measure(pools, CELLS[names.index(x)], args.rounds) for x in args.cells]
+    report(args.cells, table)
     if args.plot:
-        plot(table, args.model.rpartition("/")[2], args.plot)
+        plot(args.cells, table, args.model.rpartition("/")[2], args.plot)
 
 
 if __name__ == "__main__":

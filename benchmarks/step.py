@@ -1,6 +1,8 @@
-"""One sampler step on real logits, beside KerasHub and a bare argmax.
+"""One sampler step on real logits, beside KerasHub, a sort and a bare argmax.
 
 python -m benchmarks.step
+
+It runs on the backend that KERAS_BACKEND names, and on its default device.
 """
 
 import argparse
@@ -9,9 +11,9 @@ from collections.abc import Callable
 from statistics import geometric_mean
 from typing import Any
 
+import keras
 import keras_hub
 import numpy as np
-import tensorflow as tf
 from keras import ops
 from scipy.special import log_softmax
 
@@ -19,6 +21,7 @@ import keras_samplers as ks
 from benchmarks.text import TEXT
 from benchmarks.timing import print_setup, print_table, take_turns
 
+BACKEND = keras.config.backend()
 SHAPES = [(1, 50257), (16, 50257), (1, 256000), (16, 256000)]
 SHAPE_NAMES = [f"B {b}, V {v:,}" for b, v in SHAPES]
 STEPS = 8
@@ -44,26 +47,73 @@ def shaped(logits: np.ndarray, rows: int, vocab_size: int, shift: int = 0) -> An
     return ops.convert_to_tensor(table[:, :vocab_size], "float32")
 
 
-def variants(step: Callable[[Any], Any], x: Any) -> list[Callable[[Any], Any]]:
+def variants(
+    step: Callable[[Any], Any], x: Any, samplers: list[Any]
+) -> list[Callable[[Any], Any]]:
     """`step`, for inputs like `x`, in each mode that may be its fastest."""
-    functions = (
-        tf.function(lambda x: step(x), jit_compile=jit, autograph=False)
-        for jit in (False, True)
+    if BACKEND == "torch":
+        return [step]
+    if BACKEND == "tensorflow":
+        import tensorflow as tf
+
+        functions = (
+            tf.function(step, jit_compile=jit, autograph=False) for jit in (False, True)
+        )
+        return [function.get_concrete_function(x) for function in functions]
+    import jax
+
+    variables = [v for sampler in samplers for v in sampler.variables]
+
+    @jax.jit
+    def stateless(x: Any, values: list[Any]) -> Any:
+        with keras.StatelessScope(list(zip(variables, values, strict=True))):
+            return step(x)
+
+    values = [v.value for v in variables]
+    return [lambda x: stateless(x, values)]
+
+
+def sorted_top_p(logits: Any) -> Any:
+    """The textbook top-p 0.9, with a fixed random number in place of a draw."""
+    order = ops.argsort(-logits, axis=-1)
+    ends = ops.cumsum(ops.softmax(ops.take_along_axis(logits, order, axis=-1)), axis=-1)
+    return ops.take_along_axis(
+        order, ops.sum(ends < 0.9 / 2, axis=-1, keepdims=True), -1
     )
-    return [function.get_concrete_function(x) for function in functions]
+
+
+def argmax(logits: Any) -> Any:
+    if BACKEND == "tensorflow":  # Keras's own adds passes over the logits.
+        import tensorflow as tf
+
+        return tf.argmax(logits, axis=-1)
+    return logits.argmax(-1)
 
 
 def race(
-    steps: dict[str, Callable[[Any], Any]], inputs: list[Any], rounds: int
+    steps: dict[str, Callable[[Any], Any]],
+    inputs: list[Any],
+    samplers: list[Any],
+    rounds: int,
 ) -> dict[str, float]:
     """The seconds per step of each side in its faster mode."""
     rivals = {}
     for side, step in steps.items():
-        for i, run in enumerate(variants(step, inputs[0])):
+        for i, run in enumerate(variants(step, inputs[0], samplers)):
             feed = itertools.cycle(inputs)
-            rivals[side, i] = lambda run=run, feed=feed: np.asarray(run(next(feed)))
+            rivals[side, i] = lambda run=run, feed=feed: ops.convert_to_numpy(
+                run(next(feed))
+            )
     times = take_turns(rivals, rounds)
     return {side: min(t for (s, _), t in times.items() if s == side) for side in steps}
+
+
+def _one(sampler: Any) -> Callable[[Any], Any]:
+    return lambda logits: sampler.sample(logits)
+
+
+def _theirs(sampler: Any) -> Callable[[Any], Any]:
+    return lambda logits: sampler.get_next_token(sampler.compute_probabilities(logits))
 
 
 def single_steps(logits: np.ndarray, rounds: int) -> None:
@@ -71,14 +121,17 @@ def single_steps(logits: np.ndarray, rounds: int) -> None:
     for case, (name, settings) in CASES.items():
         ours = getattr(ks, name)(**settings)
         theirs = getattr(keras_hub.samplers, name)(**settings)
-        steps = {
-            "ours": lambda x, s=ours: s.sample(x),
-            "hub": lambda x, s=theirs: s.get_next_token(s.compute_probabilities(x)),
-            "floor": lambda x: tf.argmax(x, axis=-1),
-        }
+        steps = {"ours": _one(ours), "hub": _theirs(theirs), "floor": argmax}
+        if case == "top-p 0.9":
+            steps["sort"] = sorted_top_p
         source = np.zeros_like(logits) if "flat" in case else logits
         cells = [
-            race(steps, [shaped(source, *shape, 7 * i) for i in range(4)], rounds)
+            race(
+                steps,
+                [shaped(source, *shape, 7 * i) for i in range(4)],
+                [ours, theirs],
+                rounds,
+            )
             for shape in SHAPES
         ]
         gains = [t["hub"] / t["ours"] for t in cells]
@@ -89,9 +142,12 @@ def single_steps(logits: np.ndarray, rounds: int) -> None:
         ]
         means = (f"{geometric_mean(x):.1f}x" for x in (gains, floors))
         rows.append([case, *times, *means])
+        if "sort" in steps:
+            over_sort = geometric_mean(t["sort"] / t["ours"] for t in cells)
     print_table(
         ["Sampler", *SHAPE_NAMES, "Faster than KerasHub", "Time over argmax"], rows
     )
+    print(f"Top-p is {over_sort:.1f}x faster than a plain sort.\n")
 
 
 def in_loop(sampler: Any, prompts: int) -> Callable[[Any], Any]:
@@ -134,7 +190,7 @@ def loop_steps(logits: np.ndarray, rounds: int) -> None:
             count = prompts * getattr(ours, "num_beams", 1)
             table = ops.stack([shaped(logits, count, vocab_size, i) for i in (0, 7)])
             steps = {"ours": in_loop(ours, prompts), "peer": in_loop(peer, prompts)}
-            t = race(steps, [table], rounds)
+            t = race(steps, [table], [ours, peer], rounds)
             cells.append(
                 f"{t['ours'] / STEPS * 1e3:.2f} ms, {t['ours'] / t['peer']:.2f}"
             )
@@ -145,11 +201,14 @@ def loop_steps(logits: np.ndarray, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
-    rounds = parser.parse_args().rounds
-    print_setup("tensorflow", "keras", "keras-hub")
+    parser.add_argument("--skip-loops", action="store_true")
+    args = parser.parse_args()
+    rounds = args.rounds
+    print_setup(BACKEND, "keras", "keras-hub")
     logits = real_logits()
     single_steps(logits, rounds)
-    loop_steps(logits, rounds)
+    if not args.skip_loops:
+        loop_steps(logits, rounds)
 
 
 if __name__ == "__main__":

@@ -131,6 +131,9 @@ def test_a_saved_generator_keeps_its_sampler(tmp_path, capsys):
         == 0
     )
     assert capsys.readouterr().out == made.generate("a", 9) + "\n"
+    stop = made.generate("a", 9, strip_prompt=True).replace("\ufffd", "")[0]
+    assert cli.main(["generate", "a", "--model", path, f"--stop={stop}"]) == 0
+    assert capsys.readouterr().out == made.generate("a", 9).partition(stop)[0] + "\n"
     assert cli.main(["generate", "a b c", "--model", path, "--max-length", "2"]) == 1
     assert "longer than `max_length`" in capsys.readouterr().err
 

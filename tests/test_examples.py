@@ -17,17 +17,17 @@ def example(request):
     return importlib.import_module(f"docs.examples.{request.param}")
 
 
-def test_start_finds_what_transformers_finds(example):
-    model = example.AutoModelForCausalLM.from_pretrained(example.NAME)
-    model = example.stateful(model) if hasattr(example, "stateful") else model
+def test_the_example_runs_and_finds_what_transformers_finds(
+    example, capsys, monkeypatch
+):
+    run, models = example.run, []
+    monkeypatch.setattr(example, "run", lambda *x: models.append(x[0]) or run(*x))
+    example.main()
+    assert "She opened " in capsys.readouterr().out
+    model = models[0]
     for case in CASES:
         prompts = case["prompts"]
         search = sampler_for(case).start(
             prompts, case["max_new_tokens"], case["stop_token_ids"]
         )
         assert_matches(case, example.run(model, search, prompts), tolerance=1e-3)
-
-
-def test_the_example_runs(example, capsys):
-    example.main()
-    assert "She opened " in capsys.readouterr().out

@@ -5,9 +5,7 @@ in a scope that takes note. Those it read become arguments, and so are never sta
 those it assigned become results.
 """
 
-import threading
 import warnings
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -17,7 +15,8 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from keras_samplers._typing import Tensor, Tree
 from keras_samplers.backend import defaults
-from keras_samplers.backend.mode import TRACES_KEPT, Mode
+from keras_samplers.backend.mode import Mode
+from keras_samplers.backend.traces import Traces
 
 State = TypeVar("State")
 
@@ -126,25 +125,15 @@ def _arrays(args: Tree) -> list[Tensor]:
 class Compiled:
     def __init__(self, function: Callable[..., Tree]) -> None:
         self._function = function
-        self._traces: OrderedDict[Any, _Trace] = OrderedDict()
-        self._lock = threading.RLock()
+        self._traces = Traces()
 
     def __call__(self, mode: Mode, *args: Tree) -> Tree:
         if mode is Mode.EAGER or jax.config.values["jax_disable_jit"] or is_tracing():
             return self._function(*args)
         leaves, structure = jax.tree.flatten(args)
         key = structure, *((x.shape, x.dtype) if _is_array(x) else x for x in leaves)
-        with self._lock:
-            if key not in self._traces:
-                self._traces[key] = self._trace(args)
-                if len(self._traces) > TRACES_KEPT:
-                    self._traces.popitem(last=False)
-            self._traces.move_to_end(key)
-            trace = self._traces[key]
+        trace = self._traces.get(key, lambda: _Trace(self._function, args, jit=True))
         return trace(*args)
-
-    def _trace(self, args: Tree) -> _Trace:
-        return _Trace(self._function, args, jit=True)
 
 
 def close_over(

@@ -2,8 +2,6 @@
 
 import enum
 
-TRACES_KEPT = 32  # By each compiled function, which forgets the least recently used.
-
 
 class Mode(enum.Enum):
     EAGER = "eager"

@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -10,7 +9,8 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from keras_samplers._typing import Tensor, Tree
-from keras_samplers.backend.mode import TRACES_KEPT, Mode
+from keras_samplers.backend.mode import Mode
+from keras_samplers.backend.traces import Traces
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 State = TypeVar("State")
@@ -61,14 +61,13 @@ def effective_mode(mode: Mode) -> Mode:
 class Compiled:
     """`function`, traced once for each set of shapes and Python arguments.
 
-    Unlike a bare `tf.function` it forgets its least recently used traces, and is safe
-    to call from several threads. Inside a caller's trace it is simply `function`.
+    Unlike a bare `tf.function` it keeps a bounded number of traces, and is safe to call
+    from several threads. Inside a caller's trace it is simply `function`.
     """
 
     def __init__(self, function: Callable[..., Tree]) -> None:
         self._function = function
-        self._traces: OrderedDict[Any, Any] = OrderedDict()
-        self._lock = threading.RLock()
+        self._traces = Traces()
 
     def __call__(self, mode: Mode, *args: Tree) -> Tree:
         if effective_mode(mode) is Mode.EAGER or is_tracing():
@@ -77,13 +76,7 @@ class Compiled:
         # A trace reads a mirrored variable on the device that it was made for.
         device = getattr(_thread, "device", None)
         key = mode, repr(specs), device
-        with self._lock:
-            if key not in self._traces:
-                self._traces[key] = self._trace(mode, specs, device)
-                if len(self._traces) > TRACES_KEPT:
-                    self._traces.popitem(last=False)
-            self._traces.move_to_end(key)
-            trace = self._traces[key]
+        trace = self._traces.get(key, lambda: self._trace(mode, specs, device))
         return trace(*filter(tf.is_tensor, tf.nest.flatten(args)))
 
     def _trace(self, mode: Mode, specs: Tree, device: str | None) -> Any:

@@ -110,6 +110,8 @@ class _Reader:
         tokens, places = (
             backend.gather(x, window, axis=1) for x in (tokens, self._places)
         )
+        # A caller's buffer may hold anything beyond its prompts.
+        tokens = ops.clip(tokens, 0, self._decoder.backbone.vocabulary_size - 1)
         attention = Attention(cache, self._filled, offset, count, self._slots)
         hidden = self._decoder.hidden(tokens, places, attention)
         return hidden, attention.cache()

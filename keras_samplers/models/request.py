@@ -17,6 +17,7 @@ from keras_samplers.models.stop_strings import StopStrings
 from keras_samplers.models.text import Codec
 
 DEFAULT_NEW_TOKENS = 256
+_LONGEST = 2**20  # The search keeps buffers of the full length from its start.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,6 +89,11 @@ def plan_lengths(
     ends = prompts.lengths + wanted
     for limit in (max_length, width, context):
         ends = np.minimum(ends, limit or ends)
+    if ends.max(initial=0) > _LONGEST:
+        raise ValueError(
+            f"A sequence may have at most {_LONGEST} tokens. "
+            f"Received: max_length={max_length}, max_new_tokens={max_new_tokens}"
+        )
     return (ends - prompts.lengths).astype("int32"), width or int(ends.max(initial=0))
 
 

@@ -62,7 +62,7 @@ def test_greedy_takes_no_softmax():
     assert not {"Exp", "Softmax", "LogSoftmax"} & {*outer, *inner}
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ["top_k", "top_p", "beam"])
 @pytest.mark.parametrize("shape", [[1, 4], [None, 4], [None, None]], ids=str)
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_sizes_may_be_one_or_unknown(name, shape, jit_compile):

@@ -17,6 +17,7 @@ CASES = [
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.reference
 def test_the_compiled_loop(case, mode):
     _, result = decode(
         sampler_for(case, **mode),

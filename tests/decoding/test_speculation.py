@@ -96,6 +96,14 @@ def test_prompt_lookup_draws_what_its_base_draws():
     assert found == expected
 
 
+def test_sampled_tokens_depend_on_neither_batch_nor_buffer():
+    sampler = ks.SpeculativeSampler(3, "top_p")
+    call = {"draft_next": DRAFT.next, "verify_next": verifier(MODEL.next)}
+    batch, _ = decode(sampler, MODEL.next, PROMPTS, 12, seed=[1, 2, 3], **call)
+    alone, _ = decode(sampler, MODEL.next, PROMPTS[:1], 12, seed=[1], **call)
+    assert alone == batch[:1]
+
+
 def test_a_draft_with_a_cache_sees_every_token():
     def remembering(prompt, cache, index):
         """Gives the sum of the tokens in its cache."""

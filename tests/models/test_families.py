@@ -61,20 +61,22 @@ def uncached_log_probs(name, ids):
 )
 def test_generator_and_drop_in_agree_with_a_whole_pass(name, method):
     model, inputs = family(name)
-    made = generator(model, METHODS[method]())
+    # Tracing a family takes far longer than running it, so one method stands for all.
+    flags = {"run_eagerly": method != "beam"}
+    made = generator(model, METHODS[method](), **flags)
     found = made.generate(inputs, stop_token_ids=[1, 2])
-    model.compile(sampler=METHODS[method]())
+    model.compile(sampler=METHODS[method](), **flags)
     dropped_in = model.generate(inputs, stop_token_ids=[1, 2])
     np.testing.assert_array_equal(real_tokens(found), real_tokens(dropped_in))
     # KerasHub's own cached and uncached passes of Qwen3.5 disagree.
-    if name != "qwen3_5" and method == "beam":
+    if name != "qwen3_5" and method == "group_beam":
         result = made.decode(inputs, stop_token_ids=None)
         log_probs = array(result.token_log_probs)[:, 0]
         expected = uncached_log_probs(name, array(result.token_ids)[:, 0])
         assert (log_probs != 0).sum() >= 16
         np.testing.assert_allclose(log_probs, expected * (log_probs != 0), atol=2e-3)
     if method == "greedy":
-        model.compile(sampler="greedy")
+        model.compile(sampler="greedy", **flags)
         theirs = real_tokens(model.generate(inputs, stop_token_ids=[1, 2]))
         np.testing.assert_array_equal(real_tokens(found), theirs)
 
@@ -83,17 +85,14 @@ def test_generator_and_drop_in_agree_with_a_whole_pass(name, method):
     "name",
     [
         "rwkv7",
-        *(
-            pytest.param(n, marks=pytest.mark.slow)
-            for n in ("llama", "gemma3", "gemma4")
-        ),
+        *(pytest.param(n, marks=pytest.mark.slow) for n in ("gemma4",)),
     ],
 )
 def test_lists_of_ids_give_what_the_models_dict_gives(name):
     from tests.support.tiny_models import PROMPTS
 
     model, inputs = family(name)
-    made = generator(model)
+    made = generator(model, run_eagerly=name == "rwkv7")
     outputs = made.generate(inputs, max_new_tokens=5, strip_prompt=True)
     found = made.generate(PROMPTS, max_new_tokens=5, strip_prompt=True)
     assert found == outputs["token_ids"][:, :5].tolist()

@@ -188,6 +188,7 @@ def test_a_tokenizer_that_keras_cannot_save_is_named(letters, tmp_path):
         ("a", {"max_new_tokens": -1}, ValueError, "Received: max_new_tokens=-1"),
         ("a", {"stop_token_ids": "end"}, ValueError, "Received: stop_token_ids='end'"),
         ("a", {"stop_token_ids": [99]}, ValueError, "below the vocabulary size, 16"),
+        ("a", {"max_new_tokens": 10**9}, ValueError, "at most 1048576 tokens"),
         ("a", {"batch_size": 0}, ValueError, "Received: batch_size=0"),
         ("a", {"seed": [1, 2]}, ValueError, "one for each prompt"),
         ("a", {"verbose": "loud"}, ValueError, "Received: verbose='loud'"),

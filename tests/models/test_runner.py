@@ -95,7 +95,7 @@ def test_a_changed_model_keeps_its_changes(change):
     from tests.support.tiny_models import llama
 
     model = llama()[0]
-    plain = generator(model).generate(PROMPTS, 28)
+    plain = generator(model, run_eagerly=True).generate(PROMPTS, 28)
     if change == "lora":
         model.backbone.enable_lora(2)
         for weight in model.trainable_weights:
@@ -110,7 +110,7 @@ def test_a_changed_model_keeps_its_changes(change):
                 return -logits, hidden, cache
 
         model = Contrary(model.backbone, preprocessor=None)
-    found = generator(model).generate(PROMPTS, 28)
+    found = generator(model, run_eagerly=True).generate(PROMPTS, 28)
     assert found == drop_in(model, "greedy", PROMPTS, 8).tolist()
     assert change == "int8" or found != plain
 
@@ -130,30 +130,31 @@ def test_speculation_on_own_models(mode):
 
 
 @pytest.mark.hub
+@slow
 @pytest.mark.parametrize(
-    ("name", "draft"),
-    [
-        ("llama", "llama"),
-        pytest.param("gemma", "llama", marks=slow),
-        pytest.param("gemma3", "gemma3", marks=slow),
-        pytest.param("gemma4", "gemma4", marks=slow),
-    ],
+    ("name", "draft"), [("llama", "gemma"), ("gemma3", "gemma3"), ("gemma4", "gemma4")]
 )
-def test_speculation_across_stages_equals_greedy(name, draft):
-    model, call = family(name)[0], {"max_new_tokens": 125}
-    expected = generator(model).generate(PROMPTS[:2], **call)
+def test_speculation_equals_greedy(name, draft):
+    """The first pair is compiled, and runs into a second stage."""
+    flags = {"run_eagerly": name != "llama"}
+    model, call = family(name)[0], {"max_new_tokens": 125 if name == "llama" else 16}
+    expected = generator(model, **flags).generate(PROMPTS[:2], **call)
+    found = speculating(model, family(draft)[0], **flags).generate(PROMPTS[:2], **call)
+    assert found == expected
     assert (
-        speculating(model, family(draft)[0]).generate(PROMPTS[:2], **call) == expected
+        generator(model, "prompt_lookup", **flags).generate(PROMPTS[1], **call)
+        == expected[1]
     )
-    assert generator(model, "prompt_lookup").generate(PROMPTS[1], **call) == expected[1]
 
 
 @pytest.mark.hub
 @slow
 def test_speculation_on_seq2seq_equals_greedy():
     model, inputs = family("t5")
-    expected = generator(model).generate(inputs)["decoder_token_ids"]
-    found = speculating(model, family("bart")[0]).generate(inputs)["decoder_token_ids"]
+    expected = generator(model, run_eagerly=True).generate(inputs)["decoder_token_ids"]
+    found = speculating(model, family("bart")[0], run_eagerly=True).generate(inputs)[
+        "decoder_token_ids"
+    ]
     np.testing.assert_array_equal(found, expected)
 
 

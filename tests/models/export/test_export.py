@@ -93,14 +93,14 @@ def assert_equals_decode(made, file, length=12):
 )
 def test_the_file_gives_what_decode_gives(sampler, tmp_path):
     draft = random_model(seed=1) if isinstance(sampler, ks.SpeculativeSampler) else None
-    made = generator(random_model(), sampler, draft_model=draft)
+    made = generator(random_model(), sampler, draft_model=draft, run_eagerly=True)
     assert_equals_decode(made, exported(made, tmp_path))
 
 
 @hub
 @slow
 def test_contrastive_search_exports(tmp_path):
-    made = generator(family("gpt2")[0], ks.ContrastiveSampler(3), jit_compile=False)
+    made = generator(family("gpt2")[0], ks.ContrastiveSampler(3), run_eagerly=True)
     assert_equals_decode(made, exported(made, tmp_path))
 
 
@@ -111,7 +111,7 @@ def test_each_family_exports(name, tmp_path):
     from tests.support import tiny_models as tiny
 
     sampler = ks.BeamSampler(2) if name in ("gpt2", "gemma3") else ks.TopKSampler()
-    made = generator(family(name)[0], sampler, jit_compile=False)
+    made = generator(family(name)[0], sampler, run_eagerly=True)
     file, inputs = exported(made, tmp_path), inputs_for(tiny.PROMPTS, 12, [3, 4])
     given = tiny.PROMPTS
     if "encoder_token_ids" in family(name)[1]:
@@ -129,7 +129,7 @@ def test_each_family_exports(name, tmp_path):
 @hub
 @slow
 def test_rwkv_exports_only_as_a_saved_model(tmp_path):
-    made = generator(family("rwkv7")[0], jit_compile=False)
+    made = generator(family("rwkv7")[0], run_eagerly=True)
     with pytest.raises(ValueError, match="Received: ops=TensorListReserve"):
         exported(made, tmp_path)
     made.export(tmp_path / "model", max_length=8)

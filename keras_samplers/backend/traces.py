@@ -1,0 +1,25 @@
+"""A bounded cache of traces."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any
+
+_CAPACITY = 32
+
+
+class Traces:
+    """Forgets the least recently used, and is safe to use from several threads."""
+
+    def __init__(self) -> None:
+        self._traces: OrderedDict[Hashable, Any] = OrderedDict()
+        self._lock = threading.RLock()
+
+    def get(self, key: Hashable, trace: Callable[[], Any]) -> Any:
+        with self._lock:
+            if key not in self._traces:
+                self._traces[key] = trace()
+                if len(self._traces) > _CAPACITY:
+                    self._traces.popitem(last=False)
+            self._traces.move_to_end(key)
+            return self._traces[key]
