@@ -37,7 +37,7 @@ def compare(
     }
     assert rivals["plain"]() == rivals["other"]()
     t = take_turns(rivals, rounds, turn=0)
-    # A stream of ids has a piece for each call of the model.
+    # A speculating stream of ids has a piece for each call of the model.
     inputs = plain.model.preprocessor.generate_preprocess([prompt], 256)
     ids = inputs["token_ids"][0][: int(sum(map(int, inputs["padding_mask"][0])))]
     calls = len(list(other.stream(ids, **CALL)))

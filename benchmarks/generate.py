@@ -88,7 +88,9 @@ def report(names: list[str], table: list[dict[str, Figures]]) -> None:
     print_table(["Their time over ours", *names], gains)
 
 
-def plot(names: list[str], table: list[dict[str, Figures]], model: str, path: str) -> None:
+def plot(
+    names: list[str], table: list[dict[str, Figures]], model: str, path: str
+) -> None:
     from matplotlib import pyplot
 
     figure, axes = pyplot.subplots(figsize=(8, 3.2), layout="constrained")

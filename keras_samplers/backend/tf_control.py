@@ -72,14 +72,18 @@ class Compiled:
     def __call__(self, mode: Mode, *args: Tree) -> Tree:
         if effective_mode(mode) is Mode.EAGER or is_tracing():
             return self._function(*args)
-        specs = tf.nest.map_structure(_spec, args)
+        leaves = tf.nest.flatten(args)
+        tensors = [x for x in leaves if isinstance(x, tf.Tensor)]
+        outline = [
+            (*x.shape, x.dtype.name) if isinstance(x, tf.Tensor) else x for x in leaves
+        ]
         # A trace reads a mirrored variable on the device that it was made for.
         device = getattr(_thread, "device", None)
-        key = mode, repr(specs), device
-        trace = self._traces.get(key, lambda: self._trace(mode, specs, device))
-        return trace(*filter(tf.is_tensor, tf.nest.flatten(args)))
+        key = mode, repr(tf.nest.pack_sequence_as(args, outline)), device
+        return self._traces.get(key, lambda: self._trace(mode, args, device))(*tensors)
 
-    def _trace(self, mode: Mode, specs: Tree, device: str | None) -> Any:
+    def _trace(self, mode: Mode, args: Tree, device: str | None) -> Any:
+        specs = tf.nest.map_structure(_spec, args)
         leaves = tf.nest.flatten(specs)
 
         def flat(*tensors: Tensor) -> Tree:
@@ -93,7 +97,7 @@ class Compiled:
 
 
 def _spec(x: Any) -> Any:
-    return tf.TensorSpec(x.shape, x.dtype) if tf.is_tensor(x) else x
+    return tf.TensorSpec(x.shape, x.dtype) if isinstance(x, tf.Tensor) else x
 
 
 def _is_spec(x: Any) -> bool:

@@ -79,11 +79,14 @@ class Pipeline:
 
         def results() -> Iterator[tuple[np.ndarray, Result]]:
             reasons = np.zeros((len(call.prompts), method.returned), "int32")
+            lengths = call.prompts.lengths
             for part in self._parts(call):
-                stages = self._runner.stages(
-                    part, mode, False, None if method.revises else 1
-                )
-                for result in deque(stages, maxlen=1) if method.revises else stages:
+                stages = self._runner.stages(part, mode, False, not method.revises)
+                if method.revises:
+                    stages = iter(deque(stages, maxlen=1))
+                elif not method.speculates:
+                    stages = streaming.by_token(stages, lengths[part.numbers])
+                for result in stages:
                     reasons[part.numbers] = result.finish_reasons
                     yield part.numbers, result
             outputs.warn_of_dead_ends(reasons)

@@ -5,6 +5,7 @@ see a part of it that doubles when it is full. Shapes come from short lists, whi
 bounds the compilations whatever the prompts and limits.
 """
 
+import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -24,6 +25,9 @@ from keras_samplers.models.engine import Batch, Engine
 _PREFILL_LENGTHS = (37, 131, 521, 2053, 4099, 8209, 16411, 32771, 65537, 131101)
 _HEADROOM = 32  # A stage with less room than this is not worth compiling.
 _ALL_ROUNDS = 2**30
+# Leaving and entering a compiled loop costs some milliseconds, so a stream runs as many
+# rounds at a time as no reader would notice.
+_BURST_SECONDS, _BURST_ROUNDS = 0.1, 5
 
 
 class Runner:
@@ -33,9 +37,9 @@ class Runner:
         self._advance = backend.Compiled(self._advance_program)
 
     def stages(
-        self, part: Part, mode: Mode | None, detailed: bool, rounds: int | None = None
+        self, part: Part, mode: Mode | None, detailed: bool, live: bool = False
     ) -> Iterator[Result]:
-        """The result as arrays, at least every `rounds` calls of the model."""
+        """The result as arrays after each stage, or if `live`, every few tokens."""
         batch, adapters = part.batch, self._engine.adapters
         mode = backend.effective_mode(mode or self._auto_mode(batch))
         size, shortest = batch.kept.shape[1], max(x.shortest for x in adapters)
@@ -52,17 +56,22 @@ class Runner:
         axes = _axes_of_size(length, (carry.cache, carry.draft_cache))
         grows = length < size and (bindings is None or all(x.lazy for x in adapters))
         index, running = part.longest, True
-        budget = ops.convert_to_tensor(rounds or _ALL_ROUNDS, "int32")
+        rounds = 1 if live else _ALL_ROUNDS
+        paced = live and mode is not Mode.EAGER and not self._engine.method.speculates
         needed = 0
         while running:
             if grows and index > needed:
                 needed = bucket(max(min(index + _HEADROOM, part.end), shortest), size)
                 carry, length = _resize(carry, axes, needed), needed
                 bindings = bindings and self._engine.bind(batch, length)
+            budget, began = ops.convert_to_tensor(rounds, "int32"), time.perf_counter()
             carry, result, running = self._advance(
                 mode, batch, carry, budget, length, detailed, bindings
             )
             index, running = int(carry.state.index), bool(running)
+            if paced:
+                fit = int(rounds * _BURST_SECONDS / (time.perf_counter() - began))
+                rounds = min(max(fit, 1), _BURST_ROUNDS)
             yield part.realign(map_fields(ops.convert_to_numpy, result))
 
     def _prefill_program(

@@ -1,5 +1,6 @@
 """Turns a run of partial results into pieces that join to the final answer."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,18 @@ import numpy as np
 from keras_samplers.decoding.result import RUNNING, Result
 from keras_samplers.models import outputs
 from keras_samplers.models.request import Request
+
+
+def by_token(results: Iterable[Result], prompt_lengths: np.ndarray) -> Iterator[Result]:
+    """Fills in the results between those that are several tokens apart."""
+    shown = prompt_lengths[:, None]
+    for result in results:
+        while (behind := shown + 1 < result.lengths).any():
+            shown = np.minimum(shown + 1, result.lengths)
+            reasons = np.where(behind, RUNNING, result.finish_reasons)
+            yield dataclasses.replace(result, lengths=shown, finish_reasons=reasons)
+        shown = result.lengths
+        yield result
 
 
 def pieces(
