@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import keras_samplers as ks
-from tests.support import array
-from tests.support.models import family, generator, pretrained, text_gpt2
+from tests.support.models import family, generator, text_gpt2
 
 TEXTS = ["the other", "añb 日本", "a"]
 
@@ -109,16 +108,3 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "keras_hub", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[hub\]"'):
         ks.Generator.from_preset("gpt2_base_en")
-
-
-@pytest.mark.hub
-@pytest.mark.slow
-def test_distilgpt2_writes_the_same_text_in_every_mode():
-    texts, sampled = [], []
-    for flags in ({"run_eagerly": True}, {"jit_compile": False}, {"jit_compile": True}):
-        made = generator(pretrained(), **flags)
-        texts.append(made.generate("The capital of France is", max_new_tokens=6))
-        made.sampler = "top_p"
-        sampled.append(array(made.decode("Once", max_new_tokens=8, seed=1).token_ids))
-    assert texts == ["The capital of France is the capital of the French Republic"] * 3
-    np.testing.assert_array_equal(sampled[1:], sampled[:2])

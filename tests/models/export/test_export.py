@@ -133,9 +133,8 @@ def test_rwkv_exports_only_as_a_saved_model(tmp_path):
     with pytest.raises(ValueError, match="Received: ops=TensorListReserve"):
         exported(made, tmp_path)
     made.export(tmp_path / "model", max_length=8)
-    found = tf.saved_model.load(tmp_path / "model").generate(
-        **inputs_for(PROMPTS, 8, [0, 0])
-    )
+    loaded = tf.saved_model.load(tmp_path / "model")
+    found = loaded.generate(**inputs_for(PROMPTS, 8, [0, 0]))
     assert_same(found, made.decode(PROMPTS, 8))
 
 
