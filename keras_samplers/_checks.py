@@ -31,14 +31,14 @@ def is_list(value: object) -> bool:
     )
 
 
-def integer(name: str, value: Any, minimum: int) -> int:
+def integer(name: str, value: Any, minimum: int, maximum: int = INT32_MAX) -> int:
     expected = f"an integer of at least {minimum}"
     if not is_integer(value):
         raise TypeError(complaint(name, expected, value))
     if value < minimum:
         raise ValueError(complaint(name, expected, value))
-    if value > INT32_MAX:
-        raise ValueError(complaint(name, f"at most {INT32_MAX}", value))
+    if value > maximum:
+        raise ValueError(complaint(name, f"at most {maximum}", value))
     return int(value)
 
 

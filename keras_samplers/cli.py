@@ -7,13 +7,14 @@ import argparse
 import contextlib
 import os
 import sys
-import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from keras_samplers import __version__
-from keras_samplers._flags import add_sampler_flags, make_sampler, several
+from keras_samplers._command import loading, output_file, prompt_file
+from keras_samplers._command.flags import add_sampler_flags, several
+from keras_samplers._command.prompt_file import Prompt
 
 DEFAULT_MODEL = "hf://distilbert/distilgpt2"
 
@@ -24,22 +25,60 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, usage, add_flags, run in (
+        ("generate", "(PROMPT | --input FILE)", _add_generate_flags, _generate),
+        ("export", "PATH --max-length N", _add_export_flags, _export),
+    ):
+        # An abbreviation would break as soon as another flag began the same way.
+        command = commands.add_parser(
+            name,
+            usage=f"%(prog)s {usage} [options]",
+            help=run.__doc__,
+            description=run.__doc__,
+            allow_abbrev=False,
+        )
+        command.set_defaults(run=run)
+        command.add_argument(
+            "--model",
+            default=DEFAULT_MODEL,
+            help="hf://owner/model, a KerasHub preset, a folder, or a .keras file "
+            "(default: %(default)s)",
+        )
+        add_flags(command)
+        add_sampler_flags(command)
+    return parser
 
-    about = "Continue a prompt."
-    generate = commands.add_parser("generate", help=about, description=about)
-    generate.set_defaults(run=_generate)
-    add = generate.add_argument
-    add("prompt", metavar="PROMPT", help="the text to continue")
+
+def _add_generate_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("prompt", metavar="PROMPT", nargs="?", help="the text to continue")
+    add("--input", "-i", metavar="FILE", help="a prompt on each line; - is stdin")
+
+    add = parser.add_argument
     add("--max-new-tokens", type=int, metavar="N", help="tokens to add (default: 256)")
     add("--max-length", type=int, metavar="N", help="the most tokens, prompt included")
     add("--stop-strings", "--stop", **several(str, "TEXT", "end the text before these"))
     add("--stream", action="store_true", help="print the text as it is generated")
     add("--strip-prompt", action="store_true", help="print only what is generated")
 
-    about = "Write the model and its sampler to a file that runs without this package."
-    export = commands.add_parser("export", help=about, description=about)
-    export.set_defaults(run=_export)
-    add = export.add_argument
+    files = parser.add_argument_group("files of prompts, answered in JSON Lines")
+    add = files.add_argument
+    add("--output", "-o", metavar="FILE", help="where to write (default: stdout)")
+    add(
+        "--input-format", choices=("text", "jsonl"), help="default: by name, or content"
+    )
+    add("--prompt-key", metavar="KEY", help="a JSON field (default: prompt, or text)")
+    add("--scores", action="store_true", help="add scores and log-probabilities")
+    add("--batch-size", type=int, metavar="N", help="prompts at once (default: 32)")
+    add("--progress", action=argparse.BooleanOptionalAction, help="a bar, on stderr")
+
+    add = files.add_mutually_exclusive_group().add_argument
+    add("--resume", action="store_true", help="go on with an unfinished output")
+    add("--overwrite", action="store_true", help="replace an existing output")
+
+
+def _add_export_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("path", metavar="PATH", nargs="?", help="the file or folder to write")
     add("--output", "-o", metavar="PATH", help="the same, as a flag")
     add(
@@ -57,73 +96,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--batch-size", type=int, metavar="N", help="rows in a call (default: any)")
     add("--quantize", choices=("int8",), help="litert: store the weights in 8 bits")
 
-    for command in (generate, export):
-        command.add_argument(
-            "--model",
-            default=DEFAULT_MODEL,
-            help="hf://owner/model, a KerasHub preset, a folder, or a .keras file "
-            "(default: %(default)s)",
-        )
-        add_sampler_flags(command)
-    return parser
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Hides what TensorFlow's native code prints when it starts or converts.
-
-    Some of it ignores every setting, so the file descriptor itself is redirected.
-    """
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    sys.stderr.flush()
-    terminal = os.dup(2)
-    with tempfile.TemporaryFile() as sink:
-        os.dup2(sink.fileno(), 2)
-        try:
-            yield
-        finally:
-            sys.stderr.flush()
-            os.dup2(terminal, 2)
-            os.close(terminal)
-
-
-def _load(args: argparse.Namespace) -> Any:
-    """The `Generator` that the flags describe. Bad settings fail before it loads."""
-    with _quiet():
-        from keras_samplers import backend
-
-        backend.warm_up()
-    sampler = make_sampler(args)
-    generator = _open(args.model)
-    if sampler is not None:
-        draft = args.draft_model and _open(args.draft_model)
-        generator.compile(sampler=sampler, draft_model=draft)
-    return generator
-
-
-def _open(name: str) -> Any:
-    import keras
-
-    from keras_samplers.models.generator import Generator
-
-    if not name.endswith(".keras"):
-        return Generator.from_preset(name)
-    model = keras.saving.load_model(name, compile=False)
-    return model if isinstance(model, Generator) else Generator(model)
-
 
 def _generate(args: argparse.Namespace, output: TextIO) -> None:
-    for flag, least in (("max_new_tokens", 0), ("max_length", 1)):
-        if (value := getattr(args, flag)) is not None and value < least:
-            raise ValueError(
-                f"`{flag}` must be at least {least}. Received: {flag}={value}"
-            )
-    if args.stream and (args.num_return_sequences or 1) > 1:
-        raise ValueError(
-            "`--stream` shows one sequence. "
-            f"Received: --num-return-sequences {args.num_return_sequences}"
-        )
-    generator = _load(args)
+    """Continue a prompt, or each in a file."""
+    _check_generate(args)
+    if args.prompt is None or args.output or args.scores:
+        _answer_in_json(args, output)
+        return
+    generator = loading.load(args)
     answer = (generator.stream if args.stream else generator.generate)(
         args.prompt,
         args.max_length,
@@ -137,16 +117,59 @@ def _generate(args: argparse.Namespace, output: TextIO) -> None:
     output.write("\n")
 
 
+def _check_generate(args: argparse.Namespace) -> None:
+    for flag, least in (("max_new_tokens", 0), ("max_length", 1), ("batch_size", 1)):
+        if (value := getattr(args, flag)) is not None and value < least:
+            raise ValueError(
+                f"`{flag}` must be at least {least}. Received: {flag}={value}"
+            )
+    if args.stream and (args.num_return_sequences or 1) > 1:
+        raise ValueError(
+            "`--stream` shows one sequence. "
+            f"Received: --num-return-sequences {args.num_return_sequences}"
+        )
+    if args.stream and (args.input or args.output or args.scores):
+        raise ValueError("`--stream` shows the text of one PROMPT, and no JSON.")
+    if (args.resume or args.overwrite) and args.output in (None, "-"):
+        raise ValueError("`--resume` and `--overwrite` need a file as `--output`.")
+    with contextlib.suppress(OSError, TypeError):  # Either may be missing.
+        source = sys.stdin.fileno() if args.input == "-" else args.input
+        if os.path.isfile(args.output) and os.path.samefile(source, args.output):
+            raise ValueError(
+                f"The output must not be the input. Received: {args.output}"
+            )
+
+
+def _answer_in_json(args: argparse.Namespace, stream: TextIO) -> None:
+    """The input and the output are checked before the model loads."""
+    given: Iterable[Prompt] = [Prompt("PROMPT", {"prompt": args.prompt})]
+    if args.prompt is None:
+        given = prompt_file.read(args.input, args.input_format, args.prompt_key)
+    with contextlib.ExitStack() as stack:
+        prompts = stack.enter_context(contextlib.closing(prompt_file.Prompts(given)))
+        if args.output in (None, "-"):
+            output, in_view = output_file.Output(stream.buffer), stream.isatty()
+        else:
+            file = output_file.opened(args.output, prompts, args.resume, args.overwrite)
+            output, in_view = stack.enter_context(file), False
+        generator = loading.load(args)
+        from keras_samplers._command.job import Job
+
+        progress = not in_view if args.progress is None else args.progress
+        Job(generator, args).run(prompts, output, progress)
+
+
 def _export(args: argparse.Namespace, output: TextIO) -> None:
+    """Write the model and its sampler to a file that runs without this package."""
     if (args.path is None) == (args.output is None):
         raise ValueError(
             f"Give one PATH to write. Received: {[args.path, args.output]}"
         )
     path = args.path or args.output
     format = args.format or ("litert" if path.endswith(".tflite") else "tf_saved_model")
-    generator = _load(args)
+    generator = loading.load(args)
     print(f"Exporting to {path}, which may take minutes...", file=sys.stderr)
-    with _quiet():
+    with loading.quiet():
         generator.export(
             path,
             format,
@@ -175,8 +198,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
         return 141
     except KeyboardInterrupt:
+        if getattr(args, "input", None) and args.output:
+            print("\nkeras-samplers: stopped; `--resume` goes on.", file=sys.stderr)
         return 130
     except (ImportError, OSError, RuntimeError, TypeError, ValueError) as error:
         print(f"keras-samplers: error: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

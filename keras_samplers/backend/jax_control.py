@@ -41,15 +41,12 @@ class _Watch(keras.StatelessScope):
             outer = self.original_scope
             value = outer.get_current_value(variable) if outer else None
             if (value := variable._value if value is None else value) is None:
-                self.built_any = (
-                    True  # It gets its value when the outermost scope ends.
-                )
+                # It gets its value when the outermost scope ends.
+                self.built_any = True
                 return None
             if any(value is other for _, other in self.read.values()):
-                with (
-                    jax.ensure_compile_time_eval()
-                ):  # Values are told apart by identity.
-                    value = value.copy()
+                with jax.ensure_compile_time_eval():
+                    value = value.copy()  # Values are told apart by identity.
             self.read[id(variable)] = variable, value
         return self.read[id(variable)][1]
 
@@ -72,9 +69,8 @@ class _Trace:
                 watch.get_current_value(v) for v in watch.assigned.values()
             ]
 
-        for _ in range(
-            2
-        ):  # Again if that built a layer, whose weights it has baked in.
+        # Again if the first trace built a layer, whose weights it has baked in.
+        for _ in range(2):
             with _Watch() as watch:
                 traced, shapes = jax.make_jaxpr(lambda *x: flat(*x), return_shape=True)(
                     *_arrays(args)

@@ -48,6 +48,10 @@ def outside_trace(make: Callable[[], T]) -> T:
         return make()
 
 
+def has_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
 def repeat(
     times: int, condition: Any, body: Callable[[Tree], Tree], state: Tree
 ) -> Tree:
@@ -106,9 +110,8 @@ class Replicas(defaults.Replicas):
         self._distribution = distribution = keras.distribution.distribution()
         if distribution is not None:
             mesh = distribution.device_mesh
-            self.rows = mesh.shape[
-                list(mesh.axis_names).index(distribution.batch_dim_name)
-            ]
+            axis = list(mesh.axis_names).index(distribution.batch_dim_name)
+            self.rows = mesh.shape[axis]
 
     def place(self, x: Tensor) -> Tensor:
         if self._distribution is None or len(x) % self.rows:

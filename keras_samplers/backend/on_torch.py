@@ -45,6 +45,10 @@ def effective_mode(mode: Mode) -> Mode:
     return Mode.EAGER
 
 
+def has_accelerator() -> bool:
+    return ops.zeros(()).device.type != "cpu"
+
+
 def on_device_of(x: Any) -> contextlib.AbstractContextManager[Any]:
     return (
         keras.device(str(x.device)) if torch.is_tensor(x) else contextlib.nullcontext()

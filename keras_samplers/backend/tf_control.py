@@ -54,6 +54,10 @@ def warm_up() -> None:
     tf.function(tf.square, jit_compile=True, autograph=False)(tf.ones(()))
 
 
+def has_accelerator() -> bool:
+    return any(x.device_type != "CPU" for x in tf.config.get_visible_devices())
+
+
 def effective_mode(mode: Mode) -> Mode:
     return Mode.EAGER if tf.config.functions_run_eagerly() else mode
 

@@ -1,5 +1,6 @@
 """The outside of each way to call a sampler: checks, then a compiled form."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,8 @@ class Calls:
         self.method = method
         self.mode = mode
         self._programs = Programs(method)
+        # Reading and advancing the seed state are two ops, so threads take turns.
+        self._seed_lock = threading.RLock()
 
     def with_next(
         self,
@@ -47,16 +50,16 @@ class Calls:
             if not callable(function) and (function is not None or name == "next"):
                 raise TypeError(complaint(name, "a function", function))
         ids = arguments.token_buffer("prompt", prompt)
-        hidden = hidden_states if method.needs_hidden else None
+        hidden = None
+        if method.needs_hidden and hidden_states is not None:
+            hidden = arguments.numeric("hidden_states", hidden_states, "numbers")
         call = forms.Call(
             prompt=ids,
             cache=arguments.tensors(cache),
             start=arguments.start_index(index, ids.shape[1]),
             mask=None if mask is None else arguments.mask_for(ids, mask),
             stop_ids=arguments.stop_ids(stop_token_ids),
-            hidden=None
-            if hidden is None
-            else arguments.numeric("hidden_states", hidden, "numbers"),
+            hidden=hidden,
             max_new_tokens=arguments.limits(max_new_tokens, ids.shape[0]),
             seed=self.seed(seed, ids.shape[0]),
             draft_cache=arguments.tensors(draft_cache) if method.needs_draft else None,
@@ -89,9 +92,8 @@ class Calls:
         stop_ids = arguments.stop_ids(end_token_id, "end_token_id")
         from_logits = _checks.flag("from_logits", from_logits)
         program = self._programs.get(forms.short, token_probability_fn)
-        ids, lengths = program(
-            self.mode or Mode.GRAPH, ids, kept, stop_ids, from_logits
-        )
+        mode, words = self.mode or Mode.GRAPH, self.seed(None, None)
+        ids, lengths = program(mode, ids, kept, stop_ids, words, from_logits)
         if end_token_id is None:
             return ids[0] if single else ids
         return (
@@ -122,6 +124,10 @@ class Calls:
 
     def sample(self, logits: Tensor, history: Any, seed: Any) -> Tensor:
         logits, history = arguments.step_inputs(logits, history)
+        if seed is None and self.method.draws:
+            # The program draws its own seed, which costs far less than eager ops.
+            with self._seed_lock:
+                return self._one_step(forms.sample, logits, history, None)
         words = self.seed(seed, logits.shape[0] if len(logits.shape) == 2 else 1)
         return self._one_step(forms.sample, logits, history, words)
 
@@ -136,12 +142,15 @@ class Calls:
         )
 
     def seed(self, seed: Any, batch_size: int | None) -> Tensor | None:
+        """`Method.seed_words` for a call's `seed`."""
         if seed is not None and self.method.hook is not None:
             raise ValueError(
                 "A sampler that overrides `get_next_token` owns its randomness, so a "
                 f"call takes no seed. Received: seed={seed}"
             )
-        return arguments.seed_words(seed, batch_size)
+        given = arguments.seed_words(seed, batch_size)
+        with self._seed_lock:
+            return self.method.seed_words(given)
 
     def _one_step(self, form: Form, logits: Tensor, *args: Any) -> Tensor:
         # Compiling takes a moment for each shape, which only large rows pay back.

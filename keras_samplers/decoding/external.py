@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_samplers import _checks, backend
+from keras_samplers import _checks, _limits, backend
 from keras_samplers._checks import complaint
 from keras_samplers._typing import Tensor
-from keras_samplers.decoding import alignment, arguments, rows
+from keras_samplers.decoding import alignment, arguments, footprint, rows
 from keras_samplers.decoding.method import Method
 from keras_samplers.decoding.result import Result, map_fields
 from keras_samplers.decoding.task import Task
@@ -71,7 +71,13 @@ class ExternalSearch:
     ) -> None:
         self._run, self._width = run, method.width
         self._length = ids.shape[1] + int(ops.max(limits))
+        if self._length > _limits.LENGTH:
+            raise ValueError(
+                f"A sequence may have at most {_limits.LENGTH} tokens. Received: "
+                f"max_new_tokens={int(ops.max(limits))}, after {ids.shape[1]} of prompt"
+            )
         size = -(-self._length // _ROUNDING) * _ROUNDING
+        footprint.check(len(ids), method.width, size, size * footprint.STATE_BYTES)
         # Padded on the left, all prompts get their first token at the first step.
         self._padding = ids.shape[1] - lengths
         buffers = np.pad(ids, [(0, 0), (0, size - ids.shape[1])])
@@ -79,7 +85,7 @@ class ExternalSearch:
             ops.convert_to_tensor(alignment.roll(x, self._padding))
             for x in (buffers, np.arange(size) < lengths[:, None])
         )
-        seeds = arguments.row_seeds(method.seed_words(seed), kept)
+        seeds = arguments.row_seeds(seed, kept)
         self._task = Task.build(
             token_ids, kept, max_new_tokens=limits, stop_ids=stop_ids, seeds=seeds
         )
@@ -115,9 +121,8 @@ class ExternalSearch:
             _step, self._task, self._state, rows.repeat(logits, spread)
         )
         self._vocab_size, self.done = logits.shape[1], not running
-        return np.array(ops.convert_to_numpy(tokens)), ops.convert_to_numpy(
-            parents
-        ) // spread
+        tokens, parents = map(ops.convert_to_numpy, (tokens, parents))
+        return np.array(tokens), parents // spread
 
     def result(self) -> Result:
         """The sequences so far. One that has not ended has the finish reason 0."""

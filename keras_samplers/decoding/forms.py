@@ -1,12 +1,13 @@
 """The body of each way to call a sampler: pure, and compiled as a whole."""
 
+import math
 from typing import Any, NamedTuple
 
-from keras import ops
+from keras import ops, tree
 
 from keras_samplers import backend
 from keras_samplers._typing import NextFn, Tensor, Tree
-from keras_samplers.decoding import arguments, loop, rows, uncached
+from keras_samplers.decoding import arguments, footprint, loop, rows, uncached
 from keras_samplers.decoding.loop import Carry, Models
 from keras_samplers.decoding.method import Method
 from keras_samplers.decoding.model import Model, Stepper, dtype_of
@@ -58,7 +59,7 @@ def _search(
         start=call.start,
         max_new_tokens=call.max_new_tokens,
         stop_ids=call.stop_ids,
-        seeds=arguments.row_seeds(method.seed_words(call.seed), call.prompt),
+        seeds=arguments.row_seeds(call.seed, call.prompt),
     )._replace(hidden=call.hidden)
     steppers = [target] if draft is None else [target, Stepper(draft)]
     models = Models(*(_model(method, stepper, call.prompt) for stepper in steppers))
@@ -79,21 +80,29 @@ def _run(
     method: Method, task: Task, models: Models, caches: Tree, detailed: bool, count: int
 ) -> Outcome:
     """`caches`, the model's and the draft's, have a row for each prompt."""
-
-    def check(leaf: Tensor) -> None:
-        if not backend.fits(leaf, (task.kept.shape[0], *leaf.shape[1:])):
-            raise ValueError(
-                f"Each leaf of `cache` must have the batch, {task.kept.shape[0]}, on "
-                f"axis 0. Received: cache leaf shape={tuple(leaf.shape)}"
-            )
-
     if method.width > 1:
-        rows.map_rows(check, caches)
+        _check_repeatable(caches, task, method.width)
     search = method.search(task, detailed)
     draft_index = None if models.draft is None else task.start
     cache, draft_cache = rows.repeat(caches, method.width)
     carry = Carry(search.init(), cache, draft_cache, draft_index)
     return search.finalize(loop.run(method.advance, search, models, carry).state, count)
+
+
+def _check_repeatable(caches: Tree, task: Task, width: int) -> None:
+    count, length = task.kept.shape
+    row_bytes = (length or 0) * footprint.STATE_BYTES
+    for leaf in tree.flatten(caches):
+        if leaf is None or not len(leaf.shape):
+            continue
+        if not backend.fits(leaf, (count, *leaf.shape[1:])):
+            raise ValueError(
+                f"Each leaf of `cache` must have the batch, {count}, on axis 0. "
+                f"Received: cache leaf shape={tuple(leaf.shape)}"
+            )
+        values = math.prod(size or 1 for size in leaf.shape[1:])
+        row_bytes += values * footprint.cache_bytes(dtype_of(leaf))
+    footprint.check(count or 1, width, length or 0, row_bytes)
 
 
 def _mark_ends(outcome: Outcome, task: Task, vocab_size: int | None) -> Outcome:
@@ -123,11 +132,13 @@ def short(
     ids: Tensor,
     kept: Tensor,
     stop_ids: Tensor | None,
+    seed: Tensor | None,
     from_logits: bool,
 ) -> tuple[Tensor, Tensor]:
     """The short form: the filled buffer, and each row's length without its stop."""
-    seeds = arguments.row_seeds(method.seed_words(None), ids)
-    task = Task.build(ids, kept, stop_ids=stop_ids, seeds=seeds)
+    task = Task.build(
+        ids, kept, stop_ids=stop_ids, seeds=arguments.row_seeds(seed, ids)
+    )
     stepper = uncached.stepper(function, "`token_probability_fn`", from_logits)
     models = Models(_model(method, stepper, ids))
     found = _run(method, task, models, (uncached.cache(task), None), False, 1).sequences

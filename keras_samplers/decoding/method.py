@@ -29,6 +29,8 @@ class Method(abc.ABC):
     """Whether it needs a second, smaller model."""
     speculates: bool = False
     """Whether it may feed the model a position again, with another token."""
+    draws: bool = False
+    """Whether it needs a seed."""
     reorders: bool = False
     """Whether a prompt's rows take each other's place."""
     revises: bool = False

@@ -30,10 +30,8 @@ class Programs:
         key = (form, *map(_identity, functions))
         if (compiled := self._compiled.get(key)) is not None:
             return compiled
-        method, forget = (
-            self._method,
-            functools.partial(_forget, weakref.ref(self), key),
-        )
+        method = self._method
+        forget = functools.partial(_forget, weakref.ref(self), key)
         try:
             references = [None if f is None else _weak(f)(f, forget) for f in functions]
         except TypeError:  # Objects with `__slots__` may not allow weak references.

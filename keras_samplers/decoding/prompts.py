@@ -4,9 +4,9 @@ from typing import Any
 
 from keras import ops
 
-from keras_samplers import _checks, backend
+from keras_samplers import _checks, _limits, backend
 from keras_samplers._typing import Tensor
-from keras_samplers.decoding import arguments
+from keras_samplers.decoding import arguments, footprint
 from keras_samplers.decoding.task import ends
 
 
@@ -41,7 +41,8 @@ def _fit(ids: Tensor, kept: Tensor, max_length: Any) -> tuple[Tensor, Tensor]:
         length = ops.cast(max_length, "int32")
     else:
         plain = max_length.numpy() if ops.is_tensor(max_length) else max_length
-        length = _checks.integer("max_length", plain, 1)
+        length = _checks.integer("max_length", plain, 1, _limits.LENGTH)
+        footprint.check(ids.shape[0] or 1, 1, length, length * footprint.STATE_BYTES)
     prompt_ends = ends(kept)
     known = backend.known_value(prompt_ends)
     lengths = "" if known is None else f", prompt lengths={known.tolist()[:20]}"
@@ -53,9 +54,7 @@ def _fit(ids: Tensor, kept: Tensor, max_length: Any) -> tuple[Tensor, Tensor]:
         prompt_ends <= length,
         f"No `prompt` may be longer than `max_length`. {received}",
     )
-    return _resize(ids, length), ops.cast(
-        _resize(ops.cast(kept, "int32"), length), "bool"
-    )
+    return _resize(ids, length), _resize(ops.cast(kept, "int32"), length) > 0
 
 
 def _resize(x: Tensor, length: Tensor) -> Tensor:

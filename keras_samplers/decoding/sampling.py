@@ -43,6 +43,7 @@ class SamplingMethod(Method):
         self.width = self.returned = samples
         self.truncation = truncation
         self._seed_generator = None if truncation.greedy else seed_generator
+        self.draws = self._seed_generator is not None
         self.hook = hook
         self.controls = controls
 

@@ -12,9 +12,8 @@ from keras import ops
 from keras_samplers import backend
 from keras_samplers._typing import Tensor
 
-_GOLDEN = backend.word_constant(
-    0x9E3779B9
-)  # 2**32 / phi: spreads consecutive counters.
+# 2**32 / phi, which spreads consecutive counters.
+_GOLDEN = backend.word_constant(0x9E3779B9)
 
 
 def _mix(x: Tensor) -> Tensor:

@@ -7,7 +7,10 @@ from keras_samplers._typing import Tensor
 
 
 class Context(NamedTuple):
-    """What came before the token that is being chosen. Each field is `[R, T]`."""
+    """What came before the token that is being chosen. Each field is `[R, T]`.
+
+    Read the fields by name, since more may be added.
+    """
 
     token_ids: Tensor  # int32
     history_mask: Tensor  # bool: the prompt and the output so far, without padding.

@@ -58,6 +58,10 @@ class Adapter(abc.ABC):
         `length` must stay valid when it is padded with zeros, or cut after the prompts.
         """
 
+    @abc.abstractmethod
+    def row_bytes(self, length: int) -> int:
+        """About how much memory a row takes, in a buffer of `length`."""
+
     @property
     def buffer_keys(self) -> tuple[str, str]:
         """What the model's input dicts call the token buffer and its mask."""

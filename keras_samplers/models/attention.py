@@ -48,7 +48,8 @@ class Attention:
     def __init__(
         self, cache: Cache, filled: Tensor, offset: Tensor, count: int, slots: int
     ) -> None:
-        self._before, self._after = iter(cache.layers), []  # type: ignore[var-annotated]
+        self._before = iter(cache.layers)
+        self._after: list[tuple[Tensor, Tensor]] = []
         self._offset, self._count, self._slots = offset, count, slots
         places, own = positions(filled), offset + backend.arange(count)
         seen = ops.logical_and(filled[:, None], (places <= own[:, None])[None])
@@ -65,8 +66,8 @@ class Attention:
         """The next layer. All are `[rows, count, heads, D]`; queries may have more."""
         count, slots = self._count, self._slots
         (heads, size), groups = key.shape[2:], query.shape[2] // key.shape[2]
-        keys, values = layer = tuple(map(self._write, next(self._before), (key, value)))
-        self._after.append(layer)
+        keys, values = map(self._write, next(self._before), (key, value))
+        self._after.append((keys, values))
         shape = (-1, heads, self._bias.shape[3], size)
 
         # Query heads that share their keys go through one product.

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from keras import ops, tree
 
 from keras_samplers.decoding import alignment, arguments
 from keras_samplers.decoding.method import Method
 from keras_samplers.decoding.result import Result, map_fields
+from keras_samplers.decoding.rows import map_rows
 from keras_samplers.models.adapter import Adapter, shared_context
 from keras_samplers.models.engine import Batch
 from keras_samplers.models.prompts import SOURCE_MASK, mask_ends, resize
@@ -70,10 +70,8 @@ def parts(
     replicas = request.replicas
     turns = -(-len(prompts) // (batch_size * replicas.count))
     groups = np.array_split(np.lexsort(keys), min(turns * replicas.count, len(prompts)))
-    size = (
-        -(-min(_row_bucket(len(groups[0])), batch_size) // replicas.rows)
-        * replicas.rows
-    )
+    size = min(_row_bucket(len(groups[0])), batch_size)
+    size += -size % replicas.rows
     for numbers in groups:
         yield _part(request, numbers, np.resize(numbers, size), method, adapters)
 
@@ -108,19 +106,8 @@ def _part(
             extras = {name: resize(x, size) for name, x in extras.items()}
     seeds = None if request.seeds is None else request.seeds[rows]
     table = None if request.stop_strings is None else request.stop_strings.table
-    own = tree.map_structure(
-        lambda x: (
-            None if x is None else request.replicas.place(ops.convert_to_tensor(x))
-        ),
-        (ids, kept, limits, seeds, extras),
-    )
-    batch = Batch(
-        own[0],
-        own[1],
-        own[2],
-        request.stop_ids,
-        arguments.tensors(table),
-        own[3],
-        own[4],
+    own = arguments.tensors(Batch(ids, kept, limits, None, None, seeds, extras))
+    batch = map_rows(request.replicas.place, own)._replace(
+        stop_ids=request.stop_ids, stop_table=arguments.tensors(table)
     )
     return Part(numbers, batch, int(lengths.max()), end, padding, not prompts.fixed)

@@ -36,9 +36,9 @@ class DecoderAdapter(HubAdapter):
         def prefill() -> tuple[Tree, Tensor]:
             reader = _Reader(self._decoder, filled, places, 1)
             cache, hidden = reader.prefill(task.token_ids[:, :length], task.start)
-            return cache.with_slots(fan.width) if shared else rows.repeat(
-                cache, fan.width
-            ), hidden
+            if shared:
+                return cache.with_slots(fan.width), hidden
+            return rows.repeat(cache, fan.width), hidden
 
         def stepper() -> Stepper:
             copies = fan.width if fan.together else 1
@@ -59,12 +59,8 @@ class _Reader:
     def __init__(
         self, decoder: Decoder, filled: Tensor, places: Tensor, slots: int
     ) -> None:
-        self._decoder, self._filled, self._places, self._slots = (
-            decoder,
-            filled,
-            places,
-            slots,
-        )
+        self._decoder, self._slots = decoder, slots
+        self._filled, self._places = filled, places
 
     @backend.untouched
     def next(
@@ -83,11 +79,8 @@ class _Reader:
 
     def prefill(self, tokens: Tensor, end: Tensor) -> tuple[Cache, Tensor]:
         """Reads up to `end` in chunks, so that its cost follows the prompts' length."""
-        decoder, backbone, length = (
-            self._decoder,
-            self._decoder.backbone,
-            tokens.shape[1],
-        )
+        decoder, length = self._decoder, tokens.shape[1]
+        backbone = decoder.backbone
         chunk = min(16 if length < 256 else 64, length)
         count, dtype = ops.shape(tokens)[0], backbone.compute_dtype
         empty = ops.zeros((count, decoder.heads, length, decoder.head_size), dtype)

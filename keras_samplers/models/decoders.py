@@ -1,6 +1,7 @@
 """GPT-2 and Llama, run through their own KerasHub layers around our attention."""
 
 import abc
+import enum
 import math
 from typing import Any
 
@@ -10,6 +11,16 @@ from keras import ops
 from keras_samplers import backend
 from keras_samplers._typing import Tensor
 from keras_samplers.models.attention import Attention
+
+_OUTLIERS = 8
+
+
+class Target(enum.Enum):
+    """What a model's pass is written for."""
+
+    LIVE = enum.auto()
+    FILE = enum.auto()
+    INT8_FILE = enum.auto()
 
 
 def _is_plain(layer: Any) -> bool:
@@ -21,22 +32,49 @@ def _is_plain(layer: Any) -> bool:
     )
 
 
+def _outliers(backbone: Any) -> dict[int, np.ndarray]:
+    """The channels that the last norm amplifies most, with their weights in the head.
+
+    In GPT-2 a few are hundreds of times as large as the rest. Rounded to 8 bits on one
+    scale with them, the rest would keep almost nothing, so they stay in float.
+    """
+    table = backbone.token_embedding
+    if not _is_plain(table) or table.logit_soft_cap is not None:
+        return {}
+    gains = np.abs(backbone.layer_norm.weights[0].numpy())
+    channels = np.argsort(-gains)[:_OUTLIERS]
+    channels = channels[gains[channels] > 4 * np.median(gains)]
+    weights = table(ops.one_hot(channels, len(gains)), reverse=True)
+    return dict(zip(channels.tolist(), ops.convert_to_numpy(weights), strict=True))
+
+
 class Decoder(abc.ABC):
-    """A backbone's pass. A `portable` one is written for TFLite, not for this CPU."""
+    """A backbone's pass."""
 
     heads: int  # Of keys and values.
     head_size: int
 
-    def __init__(self, backbone: Any, portable: bool) -> None:
+    def __init__(self, backbone: Any, target: Target) -> None:
         self.backbone = backbone
-        self._portable = portable
-        self._product = backend.matmul if portable else backend.dense
+        self._target = target
+        self._product = backend.dense if target is Target.LIVE else backend.matmul
+        self._outliers = _outliers(backbone) if target is Target.INT8_FILE else {}
 
     @abc.abstractmethod
     def hidden(self, tokens: Tensor, places: Tensor, attention: Attention) -> Tensor:
         """`[rows, count, width]`, for `tokens` at `places` in their sequences."""
 
     def logits(self, hidden: Tensor) -> Tensor:
+        if not self._outliers:
+            return self._head(hidden)
+        rest = ~np.isin(np.arange(hidden.shape[-1]), list(self._outliers))
+        logits = self._head(ops.where(rest, hidden, 0))
+        for channel, weights in self._outliers.items():
+            # One by one, since the converter would quantize a matrix of them.
+            logits += ops.multiply(hidden[..., channel : channel + 1], weights)
+        return logits
+
+    def _head(self, hidden: Tensor) -> Tensor:
         table = self.backbone.token_embedding
         if not (
             _is_plain(table) and table.tie_weights and table.logit_soft_cap is None
@@ -74,8 +112,8 @@ class Decoder(abc.ABC):
 
 
 class Gpt2(Decoder):
-    def __init__(self, backbone: Any, portable: bool) -> None:
-        super().__init__(backbone, portable)
+    def __init__(self, backbone: Any, target: Target) -> None:
+        super().__init__(backbone, target)
         self.heads = backbone.num_heads
         self.head_size = backbone.hidden_dim // backbone.num_heads
 
@@ -102,7 +140,7 @@ class Gpt2(Decoder):
         )
         # A row that has ended rides along with the others, maybe past the context.
         places = ops.minimum(places, table.shape[0] - 1)
-        if not self._portable:
+        if self._target is Target.LIVE:
             return backend.gather(table, places)
         # As integers, the converter cannot round these to 8 bits with one scale.
         return backend.float_from_bits(backend.gather(backend.bits_of(table), places))
@@ -118,8 +156,8 @@ def _normalize(layer: Any, x: Tensor) -> Tensor:
 
 
 class Llama(Decoder):
-    def __init__(self, backbone: Any, portable: bool) -> None:
-        super().__init__(backbone, portable)
+    def __init__(self, backbone: Any, target: Target) -> None:
+        super().__init__(backbone, target)
         self.heads = backbone.num_key_value_heads
         self.head_size = backbone.hidden_dim // backbone.num_query_heads
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from keras import ops
 
 from keras_samplers._typing import Tensor
-from keras_samplers.decoding import loop
+from keras_samplers.decoding import footprint, loop
 from keras_samplers.decoding.loop import Carry, Models
 from keras_samplers.decoding.method import Method
 from keras_samplers.decoding.model import Model
@@ -49,6 +49,12 @@ class Engine:
         self.context = shared_context(adapters)
         self._fan = Fan(method.width, method.reorders, method.batch_beams is not False)
 
+    def check_memory(self, prompts: int, length: int, size: int) -> None:
+        """For a buffer of `size`, of which the models see `length`."""
+        models = sum(adapter.row_bytes(length) for adapter in self.adapters)
+        row_bytes = models + size * footprint.STATE_BYTES
+        footprint.check(prompts, self.method.width, length, row_bytes)
+
     def bind(self, batch: Batch, length: int) -> list[Binding]:
         task = batch.task()
         return [x.bind(task, batch.extras, length, self._fan) for x in self.adapters]
@@ -60,11 +66,9 @@ class Engine:
             spare = batch.kept.shape[1] - hidden.shape[1]
             task = task._replace(hidden=ops.pad(hidden, [[0, 0], [0, spare], [0, 0]]))
         carry = Carry(self.method.search(task, detailed).init(), cache)
-        return (
-            carry._replace(draft_cache=drafts[0][0], draft_index=task.start)
-            if drafts
-            else carry
-        )
+        if not drafts:
+            return carry
+        return carry._replace(draft_cache=drafts[0][0], draft_index=task.start)
 
     def advance(
         self,

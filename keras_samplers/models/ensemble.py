@@ -83,6 +83,9 @@ class EnsembleAdapter(Adapter):
             prefill, lambda: _joined([x.stepper() for x in bindings], self._shares)
         )
 
+    def row_bytes(self, length: int) -> int:
+        return sum(member.row_bytes(length) for member in self._members)
+
     def read_dict(self, arrays: dict[str, np.ndarray]) -> Prompts:
         return self._members[0].read_dict(arrays)
 

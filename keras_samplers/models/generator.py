@@ -1,7 +1,7 @@
 """`Generator`: a language model together with its sampler."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import keras
@@ -12,6 +12,7 @@ from keras_samplers.backend import Mode
 from keras_samplers.decoding.result import Result
 from keras_samplers.models import hub, request
 from keras_samplers.models.compilable import Compilable
+from keras_samplers.models.decoders import Target
 from keras_samplers.models.ensemble import Ensemble, check_same_tokens
 from keras_samplers.models.pipeline import Pipeline
 
@@ -110,7 +111,7 @@ class Generator(Compilable):
             A sequence for each prompt, or with `num_return_sequences` above 1 a list
             of them.
         """
-        return self._run(Pipeline.generate, locals())
+        return self._pipeline().generate(Generator._request(**locals()))
 
     def decode(
         self,
@@ -130,7 +131,7 @@ class Generator(Compilable):
         The result always has a batch axis. With `strip_prompt`, each sequence starts
         at its first generated token, and `lengths` counts from there.
         """
-        return self._run(Pipeline.decode, locals())
+        return self._pipeline().decode(Generator._request(**locals()))
 
     def stream(
         self,
@@ -159,7 +160,7 @@ class Generator(Compilable):
         >>> list(generator.stream([1], max_new_tokens=3, strip_prompt=True))
         [[2], [3], [4]]
         """
-        return self._run(Pipeline.stream, locals())
+        return self._pipeline().stream(Generator._request(**locals()))
 
     def export(
         self,
@@ -194,7 +195,8 @@ class Generator(Compilable):
         from keras_samplers.models.export import exporter
 
         decoding = self._decoding
-        portable = Pipeline(self.model, decoding.sampler, decoding.draft, portable=True)
+        target = Target.FILE if quantize is None else Target.INT8_FILE
+        portable = Pipeline(self.model, decoding.sampler, decoding.draft, target)
         stop_ids = request.stop_ids(stop_token_ids, portable.adapter, self._codec())
         exporter.export(
             portable.engine,
@@ -206,10 +208,9 @@ class Generator(Compilable):
             quantize,
         )
 
-    def _run(self, way: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-        """`arguments` are those of `generate`."""
-        pipeline = self._pipeline()
-        arguments = {name: x for name, x in arguments.items() if name != "self"}
-        own = Mode.from_flags(self._decoding.jit_compile, self.run_eagerly)
-        call = pipeline.request(self._codec(), backend.Replicas(self), **arguments)
-        return way(pipeline, call, own or self.sampler._calls.mode)
+    def _request(self, **arguments: Any) -> request.Request:
+        """`arguments` are all those of `generate`."""
+        mode = Mode.from_flags(self._decoding.jit_compile, self.run_eagerly)
+        return self._pipeline().request(
+            self._codec(), backend.Replicas(self), mode, **arguments
+        )

@@ -10,7 +10,7 @@ from keras import ops
 from keras_samplers import backend
 from keras_samplers._checks import complaint
 from keras_samplers._typing import NextFn, Tensor, Tree
-from keras_samplers.decoding import rows
+from keras_samplers.decoding import footprint, rows
 from keras_samplers.decoding.model import Stepper
 from keras_samplers.decoding.task import Task
 from keras_samplers.models.adapter import Adapter, Binding, Fan
@@ -82,6 +82,20 @@ class HubAdapter(Adapter):
 
         return Binding(prefill, stepper)
 
+    def row_bytes(self, length: int) -> int:
+        backbone = self._model.backbone
+
+        def size(name: str) -> int:  # Families name their sizes in a few ways.
+            names = name, f"decoder_{name}"
+            return next(filter(None, (getattr(backbone, x, 0) for x in names)), 1)
+
+        heads = max(size("num_query_heads"), size("num_attention_heads"))
+        width = size("hidden_dim") * size("num_key_value_heads") // heads
+        values = 2 * size("num_layers") * width  # Keys and values, of one position.
+        cache = values * footprint.cache_bytes(backbone.compute_dtype)
+        positions = 1 if self.recurrent else length
+        return positions * cache + self.vocab_size * footprint.LOGIT_BYTES
+
     def _open(self, inputs: dict[str, Tensor], **replaced: Any) -> _Opened:
         # A twin with the same layers, so that the model keeps its own sampler.
         twin = object.__new__(type(self._model))
@@ -99,9 +113,8 @@ class HubAdapter(Adapter):
         """With an unknown batch size T5 loses the length, which its `next` needs."""
         logits, hidden, *caches = self._model.call_decoder_with_cache(**inputs)
         length = inputs["decoder_token_ids"].shape[1]
-        return *(
-            ops.reshape(x, (-1, length, x.shape[-1])) for x in (logits, hidden)
-        ), *caches
+        shaped = (ops.reshape(x, (-1, length, x.shape[-1])) for x in (logits, hidden))
+        return *shaped, *caches
 
     def _can_verify(self, extras: dict[str, Tensor]) -> bool:
         """Whether `call_with_cache` needs no more than tokens, cache and position."""

@@ -14,7 +14,7 @@ from keras_samplers.models.text import Codec, to_python
 
 # Gemma's instruction-tuned models end their answer with one of these.
 _ENDS_OF_TURN = ("<end_of_turn>", "<turn|>")
-_CHUNK = 256
+_CHUNK, _CHUNK_LETTERS = 256, 2**22
 
 
 def _rows(arrays: dict[str, Any], prefix: str = "") -> list[np.ndarray]:
@@ -62,8 +62,11 @@ class CausalCodec(Codec):
     def _whole(self, texts: list[str], prefix: str) -> list[np.ndarray]:
         """The ids of each text. The preprocessor would cut a long one silently."""
         rows: list[np.ndarray] = []
-        for start in range(0, len(texts), _CHUNK):
-            chunk = texts[start : start + _CHUNK]
+        # Every text of a chunk is padded to the length of the longest.
+        longest = max(map(len, texts), default=0)
+        size = min(_CHUNK, _CHUNK_LETTERS // (longest + 1) + 1)
+        for start in range(0, len(texts), size):
+            chunk = texts[start : start + size]
             length = max(map(len, chunk)) + 16
             found = _rows(self._pack(chunk, prefix, length), prefix)
             while max(map(len, found)) == length:

@@ -7,7 +7,7 @@ import keras
 from keras_samplers._checks import complaint
 from keras_samplers.models.adapter import Adapter
 from keras_samplers.models.decoder_adapter import DecoderAdapter
-from keras_samplers.models.decoders import Decoder, Gpt2, Llama
+from keras_samplers.models.decoders import Decoder, Gpt2, Llama, Target
 from keras_samplers.models.ensemble import Ensemble, EnsembleAdapter
 from keras_samplers.models.hub import is_hub
 from keras_samplers.models.hub_adapter import HubAdapter
@@ -34,26 +34,26 @@ def lead(model: keras.Model) -> keras.Model:
     return lead(model.members[0]) if isinstance(model, Ensemble) else model
 
 
-def adapter_for(model: keras.Model, portable: bool = False) -> Adapter:
+def adapter_for(model: keras.Model, target: Target = Target.LIVE) -> Adapter:
     if isinstance(model, Ensemble):
         return EnsembleAdapter(
-            [adapter_for(x, portable) for x in model.members], model.shares
+            [adapter_for(x, target) for x in model.members], model.shares
         )
     if is_hub(model, "RWKV7CausalLM"):
         return RwkvAdapter(model)
-    if (decoder := _decoder(model, portable)) is not None:
+    if (decoder := _decoder(model, target)) is not None:
         return DecoderAdapter(model, decoder)
     return HubAdapter(model) if is_hub(model, "CausalLM") else PlainAdapter(model)
 
 
-def _decoder(model: Any, portable: bool) -> Decoder | None:
+def _decoder(model: Any, target: Target) -> Decoder | None:
     """Only for KerasHub's very classes, since a subclass may compute anything."""
     if not is_hub(model, "GPT2CausalLM", "LlamaCausalLM"):
         return None
     parts = [model, model.backbone, *model.backbone.transformer_layers]
     if not all(type(part).__module__.startswith("keras_hub.") for part in parts):
         return None
-    return (Gpt2 if is_hub(model, "GPT2CausalLM") else Llama)(model.backbone, portable)
+    return (Gpt2 if is_hub(model, "GPT2CausalLM") else Llama)(model.backbone, target)
 
 
 def codec_for(model: keras.Model, tokenizer: Any) -> Codec | None:

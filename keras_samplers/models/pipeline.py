@@ -13,7 +13,7 @@ from keras import ops
 
 from keras_samplers import _checks, backend
 from keras_samplers.backend import Mode
-from keras_samplers.decoding import arguments
+from keras_samplers.decoding import arguments, footprint
 from keras_samplers.decoding.result import Result, map_fields
 from keras_samplers.models import (
     batching,
@@ -24,6 +24,7 @@ from keras_samplers.models import (
     streaming,
 )
 from keras_samplers.models.adapter import Adapter
+from keras_samplers.models.decoders import Target
 from keras_samplers.models.engine import Engine
 from keras_samplers.models.inputs import read
 from keras_samplers.models.pieces import token_pieces
@@ -42,13 +43,13 @@ class Pipeline:
         model: keras.Model,
         sampler: Sampler,
         draft: keras.Model | None,
-        portable: bool = False,
+        target: Target = Target.LIVE,
     ) -> None:
         self._calls = sampler._calls
         method = self._calls.method
         method.check_draft(draft is not None)
         models: list[Any] = [model, draft] if method.needs_draft else [model]
-        adapters = [language_model.adapter_for(x, portable) for x in models]
+        adapters = [language_model.adapter_for(x, target) for x in models]
         if method.speculates:
             _check_speculation(adapters, models)
         self.adapter = adapters[0]
@@ -59,18 +60,18 @@ class Pipeline:
         self._pieces: tuple[Any, list[bytes]] | None = None
         self._last_stops: StopStrings | None = None
 
-    def generate(self, call: Request, mode: Mode | None) -> Any:
-        result = self._whole(call, mode, detailed=False)
+    def generate(self, call: Request) -> Any:
+        result = self.whole(call, detailed=False)
         outputs.warn_of_dead_ends(result.finish_reasons)
         return outputs.write(call, result, self.adapter)
 
-    def decode(self, call: Request, mode: Mode | None) -> Result:
-        result = self._whole(call, mode, detailed=True)
+    def decode(self, call: Request) -> Result:
+        result = self.whole(call, detailed=True)
         if call.strip_prompt:
             result = outputs.without_prompts(result, call.prompts)
         return map_fields(ops.convert_to_tensor, result)
 
-    def stream(self, call: Request, mode: Mode | None) -> Iterator[Any]:
+    def stream(self, call: Request) -> Iterator[Any]:
         if call.inputs.form == "dict":
             raise TypeError(
                 "`stream` takes text or lists of ids. Received: inputs=a dict of arrays"
@@ -81,7 +82,7 @@ class Pipeline:
             reasons = np.zeros((len(call.prompts), method.returned), "int32")
             lengths = call.prompts.lengths
             for part in self._parts(call):
-                stages = self._runner.stages(part, mode, False, not method.revises)
+                stages = self._runner.stages(part, call.mode, False, not method.revises)
                 if method.revises:
                     stages = iter(deque(stages, maxlen=1))
                 elif not method.speculates:
@@ -96,13 +97,12 @@ class Pipeline:
     def _parts(self, call: Request) -> Iterator[batching.Part]:
         return batching.parts(call, self.engine.method, self.engine.adapters)
 
-    def _whole(self, call: Request, mode: Mode | None, detailed: bool) -> Result:
+    def whole(self, call: Request, detailed: bool) -> Result:
+        """The result of all prompts, as arrays."""
         replicas, count = call.replicas, self.engine.method.returned
         whole = outputs.blank(len(call.prompts), count, call.length)
-        bar = (
-            keras.utils.Progbar(len(call.prompts), unit_name="prompt")
-            if call.verbose
-            else None
+        bar = keras.utils.Progbar(
+            len(call.prompts), verbose=int(call.verbose), unit_name="prompt"
         )
 
         def run(turn: list[batching.Part], replica: int) -> np.ndarray:
@@ -110,25 +110,24 @@ class Pipeline:
                 max(len(part.numbers) for part in turn), count, call.length
             )
             if replica < len(turn):
-                *_, result = self._runner.stages(turn[replica], mode, detailed)
+                *_, result = self._runner.stages(turn[replica], call.mode, detailed)
                 outputs.insert(own, np.arange(len(result.lengths)), result)
             return outputs.pack(own)
 
-        if bar is not None:
-            bar.update(0)
+        bar.update(0)
         parts = self._parts(call)
         while turn := list(itertools.islice(parts, replicas.count)):
             found = replicas.map(functools.partial(run, turn))
             for part, packed in zip(turn, found, strict=False):
                 outputs.insert(whole, part.numbers, outputs.unpack(packed))
-            if bar is not None:
-                bar.add(sum(len(part.numbers) for part in turn))
+            bar.add(sum(len(part.numbers) for part in turn))
         return whole
 
     def request(
         self,
         codec: Codec | None,
         replicas: backend.Replicas,
+        mode: Mode | None,
         inputs: Any,
         *,
         max_length: Any,
@@ -140,11 +139,11 @@ class Pipeline:
         batch_size: Any,
         verbose: Any,
     ) -> Request:
+        """Checks the arguments of `Generator.generate`."""
         method, context = self.engine.method, self.engine.context
         max_length = _checks.optional_integer("max_length", max_length, 1)
-        size = _checks.optional_integer(
-            "batch_size", batch_size, 1
-        ) or batching.default_size(method)
+        batch_size = _checks.optional_integer("batch_size", batch_size, 1)
+        size = batch_size or batching.default_size(method)
         verbose = _checks.choice("verbose", verbose, ("auto", False, True, 0, 1, 2))
         strip_prompt = _checks.flag("strip_prompt", strip_prompt)
         stop_ids = request.stop_ids(stop_token_ids, self.adapter, codec)
@@ -154,10 +153,12 @@ class Pipeline:
         limits, length = request.plan_lengths(
             given.prompts, context, max_length, max_new_tokens
         )
+        # Of the answer, which is copied on its way out.
+        footprint.check(len(limits), method.returned, length, 16 * length)
         with self._lock:
             stops = self._stop_strings(stop_strings, codec)
-            # Drawn once for all prompts, so that batching changes no token.
-            words = method.seed_words(self._calls.seed(seed, len(limits)))
+        # Drawn once for all prompts, so that batching changes no token.
+        words = self._calls.seed(seed, len(limits))
         seeds = arguments.row_seeds(words, ops.convert_to_tensor(limits))
         return Request(
             inputs=given,
@@ -171,6 +172,7 @@ class Pipeline:
             batch_size=size,
             replicas=replicas,
             verbose=len(limits) > (size if verbose == "auto" else 0) and bool(verbose),
+            mode=mode or self._calls.mode,
         )
 
     def _stop_strings(self, value: Any, codec: Codec | None) -> StopStrings | None:

@@ -6,7 +6,7 @@ from keras import ops, tree
 
 from keras_samplers import backend
 from keras_samplers._typing import Tensor, Tree
-from keras_samplers.decoding import rows, uncached
+from keras_samplers.decoding import footprint, rows, uncached
 from keras_samplers.decoding.task import Task
 from keras_samplers.models.adapter import Adapter, Binding, Fan
 
@@ -44,6 +44,9 @@ class PlainAdapter(Adapter):
             lambda: (rows.repeat(uncached.cache(task), fan.width), None),
             lambda: uncached.stepper(self._logits, "`model`"),
         )
+
+    def row_bytes(self, length: int) -> int:
+        return (4 * (self.context or length) + footprint.LOGIT_BYTES) * self.vocab_size
 
     @backend.untouched
     def _logits(self, ids: Tensor, filled: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_samplers import _checks, backend
+from keras_samplers import _checks, _limits, backend
 from keras_samplers._checks import complaint
 from keras_samplers._typing import Tensor
 from keras_samplers.decoding import arguments
@@ -17,7 +17,6 @@ from keras_samplers.models.stop_strings import StopStrings
 from keras_samplers.models.text import Codec
 
 DEFAULT_NEW_TOKENS = 256
-_LONGEST = 2**20  # The search keeps buffers of the full length from its start.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +32,7 @@ class Request:
     batch_size: int
     replicas: backend.Replicas
     verbose: bool
+    mode: backend.Mode | None
 
     @property
     def prompts(self) -> Prompts:
@@ -89,9 +89,9 @@ def plan_lengths(
     ends = prompts.lengths + wanted
     for limit in (max_length, width, context):
         ends = np.minimum(ends, limit or ends)
-    if ends.max(initial=0) > _LONGEST:
+    if ends.max(initial=0) > _limits.LENGTH:
         raise ValueError(
-            f"A sequence may have at most {_LONGEST} tokens. "
+            f"A sequence may have at most {_limits.LENGTH} tokens. "
             f"Received: max_length={max_length}, max_new_tokens={max_new_tokens}"
         )
     return (ends - prompts.lengths).astype("int32"), width or int(ends.max(initial=0))

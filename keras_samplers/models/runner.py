@@ -42,26 +42,28 @@ class Runner:
         """The result as arrays after each stage, or if `live`, every few tokens."""
         batch, adapters = part.batch, self._engine.adapters
         mode = backend.effective_mode(mode or self._auto_mode(batch))
-        size, shortest = batch.kept.shape[1], max(x.shortest for x in adapters)
-        bindings, length = None, size
-        if part.resizable and mode is Mode.EAGER and not all(x.lazy for x in adapters):
+        count, size = batch.kept.shape
+        # Such a model would run a whole prefill for each stage.
+        one_stage = mode is Mode.EAGER and not all(x.lazy for x in adapters)
+        length = size
+        if part.resizable and one_stage:
             length = min(part.end, size)
         elif part.resizable:
-            length = min(
-                (n for n in _PREFILL_LENGTHS if part.longest <= n < size), default=size
-            )
-        if mode is Mode.EAGER:
-            bindings = self._engine.bind(batch, length)
+            length = min(n for n in (*_PREFILL_LENGTHS, size) if n >= part.longest)
+        grows = length < size and not one_stage
+        first = max(length, self._stage_length(part, part.longest) if grows else 0)
+        self._engine.check_memory(count, first, size)
+        bindings = self._engine.bind(batch, length) if mode is Mode.EAGER else None
         carry = self._prefill(mode, batch, length, detailed, bindings)
         axes = _axes_of_size(length, (carry.cache, carry.draft_cache))
-        grows = length < size and (bindings is None or all(x.lazy for x in adapters))
         index, running = part.longest, True
         rounds = 1 if live else _ALL_ROUNDS
         paced = live and mode is not Mode.EAGER and not self._engine.method.speculates
         needed = 0
         while running:
             if grows and index > needed:
-                needed = bucket(max(min(index + _HEADROOM, part.end), shortest), size)
+                needed = self._stage_length(part, index)
+                self._engine.check_memory(count, needed, size)
                 carry, length = _resize(carry, axes, needed), needed
                 bindings = bindings and self._engine.bind(batch, length)
             budget, began = ops.convert_to_tensor(rounds, "int32"), time.perf_counter()
@@ -73,6 +75,11 @@ class Runner:
                 fit = int(rounds * _BURST_SECONDS / (time.perf_counter() - began))
                 rounds = min(max(fit, 1), _BURST_ROUNDS)
             yield part.realign(map_fields(ops.convert_to_numpy, result))
+
+    def _stage_length(self, part: Part, index: int) -> int:
+        shortest = max(adapter.shortest for adapter in self._engine.adapters)
+        wanted = max(min(index + _HEADROOM, part.end), shortest)
+        return bucket(wanted, part.batch.kept.shape[1])
 
     def _prefill_program(
         self, batch: Batch, length: int, detailed: bool, bindings: list[Binding] | None

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from keras_samplers import _limits
 from keras_samplers._checks import complaint
-
-_MAX_BYTES = 512  # The table has a row of the vocabulary's size for each.
 
 
 def check(value: Any) -> tuple[str, ...]:
@@ -19,8 +18,8 @@ def check(value: Any) -> tuple[str, ...]:
         raise TypeError(complaint("stop_strings", expected, value))
     if not all(strings):
         raise ValueError(complaint("stop_strings", expected, value))
-    if sum(len(string.encode()) for string in strings) > _MAX_BYTES:
-        expected = f"at most {_MAX_BYTES} bytes in all"
+    if sum(len(string.encode()) for string in strings) > _limits.STOP_STRING_BYTES:
+        expected = f"at most {_limits.STOP_STRING_BYTES} bytes in all"
         raise ValueError(complaint("stop_strings", expected, value))
     return tuple(strings)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from keras.saving import register_keras_serializable
 
-from keras_samplers import _checks
+from keras_samplers import _checks, _limits
 from keras_samplers.decoding.beam import BeamMethod
 from keras_samplers.samplers.sampler import Sampler
 
@@ -66,7 +66,7 @@ class BeamSampler(Sampler):
     ) -> None:
         super().__init__(**kwargs)
         self._set(
-            num_beams=_checks.integer("num_beams", num_beams, 1),
+            num_beams=_checks.integer("num_beams", num_beams, 1, _limits.BEAMS),
             return_all_beams=_checks.flag("return_all_beams", return_all_beams),
             length_penalty=_checks.number("length_penalty", length_penalty),
             length_normalization=_checks.choice(

@@ -88,12 +88,16 @@ class Configurable:
         """Makes a new sampler from the result of `get_config`."""
         return cls(**keywords.from_config(config))
 
-    def __repr__(self) -> str:
-        changed = [
-            f"{name}={getattr(self, name)!r}"
+    def _changed(self) -> list[str]:
+        """The settings that are not at their defaults."""
+        return [
+            name
             for name, parameter in self._parameters().items()
             if name in self._settings and getattr(self, name) != parameter.default
         ]
+
+    def __repr__(self) -> str:
+        changed = (f"{name}={getattr(self, name)!r}" for name in self._changed())
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def __getstate__(self) -> dict[str, Any]:

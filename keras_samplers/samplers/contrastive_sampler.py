@@ -4,7 +4,7 @@ from typing import Any
 
 from keras.saving import register_keras_serializable
 
-from keras_samplers import _checks
+from keras_samplers import _checks, _limits
 from keras_samplers.decoding.contrastive import ContrastiveMethod
 from keras_samplers.samplers.sampler import Sampler
 
@@ -50,7 +50,7 @@ class ContrastiveSampler(Sampler):
     ) -> None:
         super().__init__(**kwargs)
         self._set(
-            k=_checks.integer("k", k, 1),
+            k=_checks.integer("k", k, 1, _limits.BEAMS),
             alpha=_checks.number("alpha", alpha, 0, 1),
             batch_beams=_checks.choice(
                 "batch_beams", batch_beams, ("auto", True, False)

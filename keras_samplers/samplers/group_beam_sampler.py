@@ -5,7 +5,7 @@ from typing import Any
 
 from keras.saving import register_keras_serializable
 
-from keras_samplers import _checks
+from keras_samplers import _checks, _limits
 from keras_samplers.decoding.beam import BeamMethod
 from keras_samplers.samplers.beam_sampler import BeamSampler
 
@@ -46,7 +46,7 @@ class GroupBeamSampler(BeamSampler):
     ) -> None:
         super().__init__(num_beams, **kwargs)
         self._set(
-            num_groups=_checks.integer("num_groups", num_groups, 1),
+            num_groups=_checks.integer("num_groups", num_groups, 1, _limits.GROUPS),
             diversity_penalty=_checks.number("diversity_penalty", diversity_penalty, 0),
         )
         if self.num_beams % self.num_groups:

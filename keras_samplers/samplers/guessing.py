@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from keras_samplers import _checks
+from keras_samplers import _checks, _limits
 from keras_samplers._checks import complaint
 from keras_samplers.logits.controls import Controls
 from keras_samplers.logits.truncation import Truncation
@@ -33,9 +33,8 @@ class GuessingSampler(TruncatedSampler):
 
         super().__init__(**kwargs)
         for name, neutral in _NEUTRAL.items():
-            if (value := getattr(self, name)) != neutral and (
-                neutral is not None or value
-            ):
+            value = getattr(self, name)
+            if value != neutral and (neutral is not None or value):
                 raise ValueError(
                     f"{type(self).__name__} draws as its `base_sampler` does, "
                     f"so give `{name}` to that. Received: {name}={value!r}"
@@ -50,7 +49,9 @@ class GuessingSampler(TruncatedSampler):
                 "greedy or a built-in random sampler, whose distribution is known"
             )
             raise TypeError(complaint("base_sampler", expected, base))
-        count = _checks.integer("num_speculative_tokens", num_speculative_tokens, 1)
+        count = _checks.integer(
+            "num_speculative_tokens", num_speculative_tokens, 1, _limits.GUESSES
+        )
         self._set(num_speculative_tokens=count, base_sampler=base)
         self._set_seed(seed)
         self._refuse_hook()

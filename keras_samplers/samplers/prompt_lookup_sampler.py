@@ -4,7 +4,7 @@ from typing import Any
 
 from keras.saving import register_keras_serializable
 
-from keras_samplers import _checks
+from keras_samplers import _checks, _limits
 from keras_samplers.decoding.speculation import PromptLookup
 from keras_samplers.samplers.guessing import GuessingSampler
 
@@ -46,7 +46,8 @@ class PromptLookupSampler(GuessingSampler):
         **kwargs: Any,
     ) -> None:
         super().__init__(num_speculative_tokens, base_sampler, seed, **kwargs)
-        self._set(max_ngram_size=_checks.integer("max_ngram_size", max_ngram_size, 1))
+        size = _checks.integer("max_ngram_size", max_ngram_size, 1, _limits.GUESSES)
+        self._set(max_ngram_size=size)
 
     def _make_method(self) -> PromptLookup:
         return PromptLookup(**self._method_arguments(), ngram_size=self.max_ngram_size)

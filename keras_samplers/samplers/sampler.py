@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from keras_samplers import _checks, backend
+from keras_samplers import _checks, _limits, backend
 from keras_samplers._typing import NextFn, Tensor, Tree
 from keras_samplers.backend import Mode
 from keras_samplers.decoding import forms
@@ -119,7 +119,7 @@ class Sampler(Configurable):
             stop_sequences=keywords.id_lists("stop_sequences", stop_sequences),
             processors=keywords.processors(processors),
             num_return_sequences=_checks.integer(
-                "num_return_sequences", num_return_sequences, 1
+                "num_return_sequences", num_return_sequences, 1, _limits.RETURNED
             ),
             jit_compile=jit_compile,
             run_eagerly=run_eagerly,
@@ -204,16 +204,14 @@ class Sampler(Configurable):
         with backend.on_device_of(prompt):
             return self._calls.with_next(
                 forms.decode,
-                *(
-                    next,
-                    prompt,
-                    cache,
-                    index,
-                    mask,
-                    stop_token_ids,
-                    hidden_states,
-                    model,
-                ),
+                next,
+                prompt,
+                cache,
+                index,
+                mask,
+                stop_token_ids,
+                hidden_states,
+                model,
                 max_new_tokens=max_new_tokens,
                 seed=seed,
                 draft_next=draft_next,

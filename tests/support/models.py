@@ -24,6 +24,13 @@ class Letters:
         return "".join(LETTERS[i] for i in ids)
 
 
+def letter_tokenizer():
+    """The ids of `Letters`, but for `$`, in a layer that can be saved."""
+    return keras.layers.TextVectorization(
+        split="character", vocabulary=list(LETTERS[2:])
+    )
+
+
 def table_model(table, length=None):
     """The logits of each position are `table[token]`."""
     table = np.asarray(table, "float32")

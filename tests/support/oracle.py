@@ -124,3 +124,34 @@ def contrastive(model, prompt, steps, k, alpha, stop_ids=()):
         if ids[-1] in stop_ids:
             break
     return ids[len(prompt) :]
+
+
+def beam_search(model, prompt, steps, stop_ids, num_beams, **settings):
+    """The finished hypotheses as `(score, tokens)`, best first."""
+    power, early = settings["length_penalty"], settings["early_stopping"]
+    live, pool = [(0.0, [])], []
+    for n in range(1, steps + 1):
+        candidates = []
+        for total, tokens in live:
+            history = [*prompt, *tokens]
+            logits = model.logits(history).astype("float64") / settings["temperature"]
+            own = controlled(
+                special.log_softmax(logits), history, tokens, stop_ids, **settings
+            )
+            candidates += [
+                (total + x, [*tokens, i]) for i, x in enumerate(own) if x > -np.inf
+            ]
+        candidates.sort(key=lambda pair: -pair[0])
+        pool += [
+            (total / n**power, tokens)
+            for total, tokens in candidates[:num_beams]
+            if tokens[-1] in stop_ids or n == steps
+        ]
+        pool = sorted(pool, key=lambda pair: -pair[0])[:num_beams]
+        live = [pair for pair in candidates if pair[1][-1] not in stop_ids][:num_beams]
+        if not live:
+            break
+        hope = live[0][0] / (steps if early == "never" and power > 0 else n) ** power
+        if len(pool) == num_beams and (early is True or hope <= pool[-1][0]):
+            break
+    return pool

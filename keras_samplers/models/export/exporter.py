@@ -5,14 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_samplers import _checks
+from keras_samplers import _checks, _limits
 from keras_samplers._checks import complaint
 from keras_samplers._typing import Tensor
 from keras_samplers.models.engine import Engine
 from keras_samplers.models.export import check, files, litert
 from keras_samplers.models.export.signatures import Signatures
-
-_LONGEST = 2**17  # For models that state no context.
 
 
 def export(
@@ -26,15 +24,17 @@ def export(
 ) -> None:
     lite = _checks.choice("format", format, ("tf_saved_model", "litert")) == "litert"
     length = _checks.integer("max_length", max_length, 2)
-    if length > (engine.context or _LONGEST):
-        limit = f"the model's context, {engine.context}" if engine.context else _LONGEST
-        raise ValueError(complaint("max_length", f"at most {limit}", max_length))
+    if length > (engine.context or length):
+        expected = f"at most the model's context, {engine.context}"
+        raise ValueError(complaint("max_length", expected, length))
+    _checks.integer("max_length", length, 2, _limits.EXPORT_LENGTH)
     batch_size = _checks.optional_integer("batch_size", batch_size, 1)
     int8 = _checks.choice("quantize", quantize, (None, "int8")) == "int8"
     if int8 and not lite:
         raise ValueError(
             complaint("quantize", 'None, unless the format is "litert"', quantize)
         )
+    engine.check_memory(batch_size or 1, length, length)
     if lite:
         litert.check_installed()
     signatures = Signatures(engine, length, batch_size, stop_ids)

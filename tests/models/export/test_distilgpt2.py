@@ -1,18 +1,18 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import keras_samplers as ks
+from tests import ROOT
 from tests.models.export.test_export import assert_same, exported, inputs_for
 from tests.support.models import generator, pretrained
 
 pytestmark = [pytest.mark.hub, pytest.mark.slow]
 
 PROMPTS = [[50256, 464, 3139, 286, 4881, 318], [50256, 3347, 4721]]
-RUNNER = Path(__file__).parents[3] / "docs/examples/litert_runner.py"
+RUNNER = ROOT / "docs/examples/litert_runner.py"
 # Each takes a minute, so the others run only on request.
 NAMES = os.environ.get("EXPORT_SAMPLERS", "top_p").split()
 

@@ -204,7 +204,7 @@ def test_int8_keeps_bans_and_bias_exact(tmp_path):
 
 @hub
 @slow
-def test_int8_stores_a_tied_embedding_once(tmp_path):
+def test_int8_stores_a_tied_embedding_once_and_survives_outliers(tmp_path):
     from keras_hub import models
 
     model = models.GPT2CausalLM(
@@ -212,7 +212,11 @@ def test_int8_stores_a_tied_embedding_once(tmp_path):
     )
     table = model.backbone.token_embedding.embeddings
     rng = np.random.default_rng(0)
-    table.assign(rng.normal(size=table.shape) * rng.uniform(0.01, 0.2, (30000, 1)))
+    weights = rng.normal(size=table.shape) * rng.uniform(0.01, 0.2, (30000, 1))
+    # As in GPT-2: a channel that is huge, and has a like weight for every token.
+    weights[:, 5], outlier = 0.01, np.arange(128) == 5
+    table.assign(weights)
+    model.backbone.layer_norm.set_weights([1 + 15 * outlier, 300 * outlier])
     made = generator(model, jit_compile=False)
     found = exported(made, tmp_path, quantize="int8")["generate"](
         **inputs_for(PROMPTS, 12, [0, 0])

@@ -84,6 +84,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 _GUESSING = ("num_speculative_tokens", "max_ngram_size", "base_sampler")
+_NOT_FOR_A_BASE = (*_GUESSING, "jit_compile", "run_eagerly")
 # `--sampler top_p --top-p 0.8` can only mean the sampler's own `p`.
 _ALIASES = {
     "TopKSampler": {"top_k": "k"},
@@ -110,14 +111,22 @@ def add_sampler_flags(parser: argparse.ArgumentParser) -> None:
         group.add_argument(flag_name(setting), **options)
 
 
-def make_sampler(args: argparse.Namespace) -> Any:
-    """The sampler that the flags describe; `None` if none is given."""
+def make_sampler(args: argparse.Namespace, saved: Any = None) -> Any:
+    """The sampler that the flags describe; `None` if none is given.
+
+    Without `--sampler`, flags that a `saved` sampler takes change only those settings.
+    """
     from keras_samplers.samplers.guessing import GuessingSampler
     from keras_samplers.samplers.registry import class_named
 
     given = {k: v for k, v in vars(args).items() if k in SETTINGS and v is not None}
     if "banned_token_ids" in given:
         given["banned_token_ids"] = [i for part in args.banned_token_ids for i in part]
+    if saved is not None and args.sampler is None:
+        own = _own_settings(type(saved), given)
+        fits = own.keys() <= saved._parameters().keys()
+        if fits and saved._calls.method.needs_draft == bool(args.draft_model):
+            return _amended(saved, own)
     name = args.sampler or ("speculative" if args.draft_model else None)
     if name is None and not given:
         return None
@@ -125,28 +134,39 @@ def make_sampler(args: argparse.Namespace) -> Any:
         name = "prompt_lookup"
     if name is None or not issubclass(class_named(name), GuessingSampler):
         return _first_that_fits(name, given, "top_k")
-    own = {
-        k: given.pop(k)
-        for k in (*_GUESSING, "jit_compile", "run_eagerly")
-        if k in given
-    }
+    own = {k: given.pop(k) for k in _NOT_FOR_A_BASE if k in given}
     base = _first_that_fits(own.pop("base_sampler", None), given, "greedy")
     return _first_that_fits(name, own | {"base_sampler": base}, name)
+
+
+def _amended(sampler: Any, settings: dict[str, Any]) -> Any:
+    """Where a sampler has a base, that takes what its owner would refuse."""
+    config = sampler.get_config()
+    if "base_sampler" in config and "base_sampler" not in settings:
+        own = {k: settings.pop(k) for k in (*_NOT_FOR_A_BASE, "seed") if k in settings}
+        base = sampler.base_sampler or _first_that_fits(None, {}, "greedy")
+        settings = own | {"base_sampler": _amended(base, settings)}
+    return sampler.from_config(config | settings)
+
+
+def _own_settings(cls: Any, given: dict[str, Any]) -> dict[str, Any]:
+    settings = dict(given)
+    for alias, own in _ALIASES.get(cls.__name__, {}).items():
+        if alias in given and own in given:
+            both = f"{flag_name(alias)} {flag_name(own)}"
+            raise ValueError(f"Give each setting once. Received: {both}")
+        if alias in given:
+            settings[own] = settings.pop(alias)
+    if "seed" not in cls._parameters():
+        settings.pop("seed", None)  # Harmless where nothing is random.
+    return settings
 
 
 def _first_that_fits(name: str | None, given: dict[str, Any], default: str) -> Any:
     from keras_samplers.samplers.registry import class_named
 
     for cls in map(class_named, (name,) if name else (default, *NAMES)):
-        settings = dict(given)
-        for alias, own in _ALIASES.get(cls.__name__, {}).items():
-            if alias in given and own in given:
-                both = f"{flag_name(alias)} {flag_name(own)}"
-                raise ValueError(f"Give each setting once. Received: {both}")
-            if alias in given:
-                settings[own] = settings.pop(alias)
-        if "seed" not in cls._parameters():
-            settings.pop("seed", None)  # Harmless where nothing is random.
+        settings = _own_settings(cls, given)
         refused = [key for key in settings if key not in cls._parameters()]
         if not refused:
             return cls(**settings)

@@ -1,25 +1,22 @@
 import subprocess
-import sysconfig
-from pathlib import Path
 
 import pytest
 
 import keras_samplers as ks
-from keras_samplers import _flags, cli
+from keras_samplers import cli
+from keras_samplers._command.flags import NAMES, SETTINGS, make_sampler
 from keras_samplers.samplers.registry import CLASSES
+from tests.command import COMMAND
 from tests.support.models import generator, text_gpt2
-
-COMMAND = str(Path(sysconfig.get_path("scripts")) / "keras-samplers")
 
 
 def command(*args, **kwargs):
     return subprocess.run([COMMAND, *args], capture_output=True, text=True, **kwargs)
 
 
-def sampler_for(flags):
-    return _flags.make_sampler(
-        cli._parser().parse_args(["generate", "x", *flags.split()])
-    )
+def sampler_for(flags, saved=None):
+    args = cli._parser().parse_args(["generate", "x", *flags.split()])
+    return make_sampler(args, saved)
 
 
 @pytest.fixture(scope="module")
@@ -40,9 +37,9 @@ def test_help_imports_no_framework(monkeypatch):
 
 def test_every_setting_has_a_flag():
     settings = {name for cls in CLASSES.values() for name in cls._parameters()}
-    assert settings - set(_flags.SETTINGS) == {"return_all_beams", "processors"}
-    assert set(_flags.SETTINGS) <= settings
-    assert tuple(CLASSES) == _flags.NAMES
+    assert settings - set(SETTINGS) == {"return_all_beams", "processors"}
+    assert set(SETTINGS) <= settings
+    assert tuple(CLASSES) == NAMES
 
 
 @pytest.mark.parametrize(
@@ -81,6 +78,24 @@ def test_every_setting_has_a_flag():
 )
 def test_flags_make_the_sampler(flags, expected):
     assert ks.serialize(sampler_for(flags)) == ks.serialize(expected)
+
+
+@pytest.mark.parametrize(
+    ("saved", "flags", "expected"),
+    [
+        (ks.TopPSampler(0.5, 9), "--top-p 0.7 --seed 1", ks.TopPSampler(0.7, 9, 1)),
+        (ks.BeamSampler(3), "--seed 1", ks.BeamSampler(3)),
+        (ks.BeamSampler(3), "--top-p 0.7", ks.RandomSampler(top_p=0.7)),
+        (ks.TopKSampler(3), "--sampler top_k", ks.TopKSampler()),
+        (
+            ks.PromptLookupSampler(2, base_sampler="top_p"),
+            "--temperature 0.5",
+            ks.PromptLookupSampler(2, base_sampler=ks.TopPSampler(temperature=0.5)),
+        ),
+    ],
+)
+def test_flags_amend_a_saved_sampler_that_takes_them(saved, flags, expected):
+    assert ks.serialize(sampler_for(flags, saved)) == ks.serialize(expected)
 
 
 @pytest.mark.parametrize(
@@ -136,13 +151,3 @@ def test_a_saved_generator_keeps_its_sampler(tmp_path, capsys):
     assert capsys.readouterr().out == made.generate("a", 9).partition(stop)[0] + "\n"
     assert cli.main(["generate", "a b c", "--model", path, "--max-length", "2"]) == 1
     assert "longer than `max_length`" in capsys.readouterr().err
-
-
-@pytest.mark.hub
-@pytest.mark.slow
-def test_the_readmes_command():
-    flags = ["--sampler", "greedy", "--max-new-tokens", "6"]
-    done = command("generate", "The capital of France is", *flags)
-    assert (
-        done.stdout == "The capital of France is the capital of the French Republic\n"
-    )

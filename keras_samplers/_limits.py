@@ -1,0 +1,30 @@
+"""The sizes past which a call is refused. `docs/limits.md` states them."""
+
+import contextlib
+import functools
+import math
+import os
+from pathlib import Path
+
+BEAMS = 4096  # Each beam has as many candidates, so the cost is quadratic.
+GROUPS = 256  # Each adds its own ops to the graph.
+RETURNED = 2**16
+GUESSES = 1024
+LENGTH = 2**20  # A search keeps buffers of the full length from its start.
+EXPORT_LENGTH = 2**17
+STOP_STRING_BYTES = 512  # The automaton has a row of the vocabulary's size for each.
+LINE = 2**22  # Characters: about a million tokens of English.
+
+_CONTAINER_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
+
+
+@functools.cache
+def memory() -> float:
+    """The bytes that this machine, or its container, has; infinite if unknown."""
+    sizes = [math.inf]
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for name in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            sizes.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(sizes)

@@ -1,0 +1,29 @@
+"""Refuses work that cannot fit in memory, before the system kills the process."""
+
+import re
+
+from keras_samplers import _limits, backend
+
+# Of a search's state: ids, masks and log-probabilities, and their next versions.
+STATE_BYTES = 24
+# Of each token of the vocabulary: a logit, and what is made of it.
+LOGIT_BYTES = 12
+
+
+def cache_bytes(dtype: str) -> int:
+    """Of each value in a cache, which is held twice while it grows or is reordered."""
+    bits = re.search(r"\d+", dtype)
+    return 2 * (int(bits[0]) // 8 if bits else 1)
+
+
+def check(prompts: int, width: int, length: int, row_bytes: int) -> None:
+    """For `width` rows a prompt, which each take `row_bytes` at this `length`."""
+    needed = prompts * width * row_bytes
+    # An accelerator has its own memory, and raises an error when that runs out.
+    if needed > _limits.memory() and not backend.has_accelerator():
+        raise ValueError(
+            f"This needs about {needed / 1e9:,.1f} GB of memory, and there are "
+            f"{_limits.memory() / 1e9:,.1f}. Use a smaller batch, fewer beams or "
+            f"sequences, or a shorter length. Received: prompts at once={prompts}, "
+            f"rows for each={width}, length={length}"
+        )

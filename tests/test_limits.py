@@ -1,0 +1,86 @@
+"""Past a limit comes a refusal, before anything of that size is made."""
+
+import re
+
+import numpy as np
+import pytest
+
+import keras_samplers as ks
+from keras_samplers import _limits, backend
+from tests import ROOT
+from tests.support import toys
+from tests.support.models import alphabet, family, generator
+
+
+@pytest.mark.parametrize(
+    ("cls", "name", "most", "others"),
+    [
+        (ks.BeamSampler, "num_beams", 4096, {}),
+        (ks.GroupBeamSampler, "num_groups", 256, {"num_beams": 256}),
+        (ks.ContrastiveSampler, "k", 4096, {}),
+        (ks.RandomSampler, "num_return_sequences", 65536, {}),
+        (ks.SpeculativeSampler, "num_speculative_tokens", 1024, {}),
+        (ks.PromptLookupSampler, "max_ngram_size", 1024, {}),
+    ],
+)
+def test_a_setting_may_reach_its_limit_and_no_more(cls, name, most, others):
+    assert getattr(cls(**{name: most}, **others), name) == most
+    with pytest.raises(ValueError, match=f"most {most}. Received: {name}={most + 1}"):
+        cls(**{name: most + 1}, **others)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda n: ks.GreedySampler()([1], lambda tokens, mask: tokens, n),
+        lambda n: ks.GreedySampler().start([[1]], n - 1),
+        lambda n: generator(alphabet()).generate([2], n),
+        lambda n: generator(alphabet()).stream([2], max_new_tokens=n - 1),
+    ],
+)
+@pytest.mark.parametrize("length", [2**20 + 1, 2**31 - 1])
+def test_no_sequence_may_pass_the_length_limit(call, length):
+    with pytest.raises(ValueError, match="at most 1048576"):
+        call(length)
+
+
+@pytest.fixture
+def small_machine(monkeypatch):
+    monkeypatch.setattr(_limits, "memory", lambda: 10**6)
+    monkeypatch.setattr(backend, "has_accelerator", lambda: False)
+
+
+@pytest.mark.usefixtures("small_machine")
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda sampler: sampler([1], lambda tokens, mask: tokens, 10**4),
+        lambda sampler: sampler.start([[1]], 10**4),
+        lambda sampler: sampler(
+            toys.count_up(), [[1, 0]], cache=np.zeros((1, 10**4), "float32"), index=1
+        ),
+        lambda sampler: generator(alphabet(), sampler).generate([2], 9),
+        pytest.param(
+            lambda sampler: generator(family("llama")[0], sampler).generate([2], 9),
+            marks=pytest.mark.hub,
+        ),
+    ],
+)
+def test_work_that_cannot_fit_in_memory_is_refused(call):
+    with pytest.raises(ValueError, match=r"GB of memory.*rows for each=64"):
+        call(ks.BeamSampler(64))
+
+
+@pytest.mark.usefixtures("small_machine")
+def test_a_smaller_batch_fits():
+    made, prompts = generator(alphabet(), run_eagerly=True), [[2]] * 40
+    with pytest.raises(ValueError, match="prompts at once=40"):
+        made.generate(prompts, 2, batch_size=40)
+    assert made.generate(prompts, 2, batch_size=20, verbose=0) == [[2, 3]] * 40
+
+
+def test_the_manual_states_each_limit():
+    page = (ROOT / "docs/limits.md").read_text()
+    stated = {int(x.replace(",", "")) for x in re.findall(r"\| ([\d,]+) ", page)}
+    public = (name for name in vars(_limits) if re.fullmatch("[A-Z][A-Z_]+", name))
+    assert stated == {getattr(_limits, name) for name in public}
