@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 BEAMS = 4096  # Each beam has as many candidates, so the cost is quadratic.
@@ -15,7 +16,14 @@ EXPORT_LENGTH = 2**17
 STOP_STRING_BYTES = 512  # The automaton has a row of the vocabulary's size for each.
 LINE = 2**22  # Characters: about a million tokens of English.
 
-_CONTAINER_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
+
+def _control_group_limits() -> Iterator[Path]:
+    """The files in which a container or a job scheduler may limit this process."""
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, name = line.split(":", 2)
+        file = "memory.limit_in_bytes" if controllers else "memory.max"
+        for group in (Path(name), *Path(name).parents):
+            yield Path("/sys/fs/cgroup", controllers, *group.parts[1:], file)
 
 
 @functools.cache
@@ -24,7 +32,7 @@ def memory() -> float:
     sizes = [math.inf]
     with contextlib.suppress(AttributeError, OSError, ValueError):
         sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for name in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            sizes.append(int(Path("/sys/fs/cgroup", name).read_text()))
+        for path in _control_group_limits():
+            with contextlib.suppress(OSError, ValueError):
+                sizes.append(int(path.read_text()))
     return min(sizes)

@@ -17,6 +17,7 @@ from keras_samplers._command.flags import add_sampler_flags, several
 from keras_samplers._command.prompt_file import Prompt
 
 DEFAULT_MODEL = "hf://distilbert/distilgpt2"
+_EXPECTED = (ImportError, MemoryError, OSError, RuntimeError, TypeError, ValueError)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -130,6 +131,8 @@ def _check_generate(args: argparse.Namespace) -> None:
         )
     if args.stream and (args.input or args.output or args.scores):
         raise ValueError("`--stream` shows the text of one PROMPT, and no JSON.")
+    if args.prompt_key and (args.input is None or args.input_format == "text"):
+        raise ValueError("`--prompt-key` needs an `--input` in JSON Lines.")
     if (args.resume or args.overwrite) and args.output in (None, "-"):
         raise ValueError("`--resume` and `--overwrite` need a file as `--output`.")
     with contextlib.suppress(OSError, TypeError):  # Either may be missing.
@@ -201,7 +204,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if getattr(args, "input", None) and args.output:
             print("\nkeras-samplers: stopped; `--resume` goes on.", file=sys.stderr)
         return 130
-    except (ImportError, OSError, RuntimeError, TypeError, ValueError) as error:
+    except _EXPECTED as error:
         print(f"keras-samplers: error: {error}", file=sys.stderr)
         return 1
     return 0

@@ -56,6 +56,7 @@ def small_machine(monkeypatch):
     [
         lambda sampler: sampler([1], lambda tokens, mask: tokens, 10**4),
         lambda sampler: sampler.start([[1]], 10**4),
+        lambda sampler: sampler.start([[1]], 1).step(np.zeros((1, 10**4))),
         lambda sampler: sampler(
             toys.count_up(), [[1, 0]], cache=np.zeros((1, 10**4), "float32"), index=1
         ),
@@ -77,6 +78,12 @@ def test_a_smaller_batch_fits():
     with pytest.raises(ValueError, match="prompts at once=40"):
         made.generate(prompts, 2, batch_size=40)
     assert made.generate(prompts, 2, batch_size=20, verbose=0) == [[2, 3]] * 40
+
+
+@pytest.mark.usefixtures("small_machine")
+def test_an_answer_that_cannot_fit_is_refused_at_any_batch_size():
+    with pytest.raises(ValueError, match="Received: sequences=1000,"):
+        generator(alphabet()).generate([[2]] * 1000, 100, batch_size=1)
 
 
 def test_the_manual_states_each_limit():

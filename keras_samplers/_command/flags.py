@@ -112,7 +112,7 @@ def add_sampler_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def make_sampler(args: argparse.Namespace, saved: Any = None) -> Any:
-    """The sampler that the flags describe; `None` if none is given.
+    """The sampler that the flags describe.
 
     Without `--sampler`, flags that a `saved` sampler takes change only those settings.
     """
@@ -125,11 +125,9 @@ def make_sampler(args: argparse.Namespace, saved: Any = None) -> Any:
     if saved is not None and args.sampler is None:
         own = _own_settings(type(saved), given)
         fits = own.keys() <= saved._parameters().keys()
-        if fits and saved._calls.method.needs_draft == bool(args.draft_model):
+        if fits and (saved._calls.method.needs_draft or not args.draft_model):
             return _amended(saved, own)
     name = args.sampler or ("speculative" if args.draft_model else None)
-    if name is None and not given:
-        return None
     if name is None and set(given) & set(_GUESSING):
         name = "prompt_lookup"
     if name is None or not issubclass(class_named(name), GuessingSampler):

@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import itertools
+import json
 import math
 import warnings
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ import numpy as np
 from keras_samplers._command import records
 from keras_samplers._command.output_file import Output
 from keras_samplers._command.prompt_file import Prompt, Prompts
-from keras_samplers.decoding.result import NO_TOKEN, FinishReason
+from keras_samplers.decoding.result import FinishReason
 from keras_samplers.models import batching, outputs
 from keras_samplers.models.generator import Generator
 from keras_samplers.models.request import Request
@@ -44,6 +45,7 @@ class Job:
     def run(self, prompts: Prompts, output: Output, progress: bool) -> None:
         settings, done = self._settings(), output.done
         output.check(settings)
+        self._request(0, [])  # A fault here is no line's.
         for first, batch in self._batches(prompts, done):
             self._check(first, batch)
         bar = keras.utils.Progbar(
@@ -72,7 +74,8 @@ class Job:
             **self._options,
             "scores": self._scores,
         }
-        return {k: x for k, x in settings.items() if x is not None and x is not False}
+        given = {k: x for k, x in settings.items() if x is not None and x is not False}
+        return json.loads(json.dumps(given), parse_constant=str)  # A bias may be -inf.
 
     def _batches(
         self, prompts: Prompts, done: int
@@ -87,7 +90,7 @@ class Job:
     def _request(self, first: int, batch: list[Prompt]) -> Request:
         return self._generator._request(
             inputs=[prompt.fields["prompt"] for prompt in batch],
-            seed=[(self._seed << 32) + first + i for i in range(len(batch))],
+            seed=[self._seed + ((first + i) << 32) for i in range(len(batch))],
             stop_token_ids="auto",
             batch_size=self._size,
             verbose=False,
@@ -97,19 +100,20 @@ class Job:
     def _check(self, first: int, batch: list[Prompt]) -> None:
         """So that a prompt which the model refuses does not end a job hours later."""
         try:
-            self._request(first, batch)
+            self._pipeline.check_memory(self._request(first, batch))
         except (TypeError, ValueError) as error:
-            if len(batch) == 1:
-                message = str(error).replace("prompt 0", "this prompt")
-                raise ValueError(f"{batch[0].place}: {message}") from None
-            for prompt in batch:
-                self._check(first, [prompt])
-            raise
+            place = batch[0].place
+            if len(batch) > 1:
+                place += ", and the rest of its batch"
+                for prompt in batch:
+                    self._check(first, [prompt])
+            message = str(error).replace("prompt 0", "this prompt")
+            raise ValueError(f"{place}: {message}") from None
 
     def _answers(self, first: int, batch: list[Prompt]) -> list[dict[str, Any]]:
         request = self._request(first, batch)
         result = self._pipeline.whole(request, detailed=self._scores)
-        for row in np.flatnonzero((result.finish_reasons == NO_TOKEN).any(axis=1)):
+        for row in outputs.dead_ends(result.finish_reasons):
             warnings.warn(
                 f"{batch[row].place}: A sequence ended with no usable token.",
                 stacklevel=1,

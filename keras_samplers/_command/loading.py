@@ -40,15 +40,15 @@ def load(args: argparse.Namespace) -> Any:
         from keras_samplers import backend
 
         backend.warm_up()
-    if _is_saved(args.model):
-        generator = _open(args.model)
-        sampler = flags.make_sampler(args, generator.sampler)
-    else:
-        sampler = flags.make_sampler(args)
-        generator = _open(args.model)
-    if sampler is not None:
-        draft = args.draft_model and _open(args.draft_model)
-        generator.compile(sampler=sampler, draft_model=draft)
+    saved = _open(args.model) if _is_saved(args.model) else None
+    sampler = flags.make_sampler(args, saved and saved.sampler)
+    if sampler._calls.method.needs_draft and not args.draft_model:
+        raise ValueError("The speculative sampler needs a `--draft-model`.")
+    generator, mode = saved or _open(args.model), {}
+    if args.jit_compile is None and args.run_eagerly is None:
+        mode = generator._mode_flags()
+    draft = args.draft_model and _open(args.draft_model)
+    generator.compile(sampler=sampler, draft_model=draft, **mode)
     return generator
 
 

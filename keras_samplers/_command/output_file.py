@@ -72,7 +72,7 @@ class _File(Output):
         except ValueError as error:
             raise ValueError(
                 f"Cannot resume {self._path} at line {number}. {error} "
-                "To start again, use another `--output`, or `--overwrite`."
+                "Delete the lines from there on, or use another `--output`."
             ) from None
 
     def write(self, lines: bytes) -> None:

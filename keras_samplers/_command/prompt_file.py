@@ -111,10 +111,10 @@ def _fields(line: str, key: str | None) -> dict[str, Any]:
         cause = "It is too large or too deep"
         if isinstance(error, json.JSONDecodeError):
             cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-        raise ValueError(
-            f"Each line must be valid JSON. {cause}. "
-            "For plain text, pass `--input-format text`."
-        ) from None
+        advice = "For plain text, pass `--input-format text`"
+        if line.strip() in ("[", "{"):
+            advice = "Give each prompt one line, with no list around them"
+        raise ValueError(f"Each line must be valid JSON. {cause}. {advice}.") from None
     fields = value if isinstance(value, dict) else {key or "prompt": value}
     keys = (key,) if key else _KEYS
     if (key := next((x for x in keys if x in fields), None)) is None:

@@ -1,6 +1,7 @@
 """Tracing, compilation and control flow on TensorFlow."""
 
 import contextlib
+import math
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -65,13 +66,14 @@ def effective_mode(mode: Mode) -> Mode:
 class Compiled:
     """`function`, traced once for each set of shapes and Python arguments.
 
-    Unlike a bare `tf.function` it keeps a bounded number of traces, and is safe to call
+    Unlike a bare `tf.function` it keeps a bounded number of graphs, and is safe to call
     from several threads. Inside a caller's trace it is simply `function`.
     """
 
     def __init__(self, function: Callable[..., Tree]) -> None:
         self._function = function
-        self._traces = Traces()
+        # TensorFlow never frees what XLA has compiled, so forgetting that would leak.
+        self._traces = {Mode.GRAPH: Traces(), Mode.XLA: Traces(math.inf)}
 
     def __call__(self, mode: Mode, *args: Tree) -> Tree:
         if effective_mode(mode) is Mode.EAGER or is_tracing():
@@ -83,8 +85,9 @@ class Compiled:
         ]
         # A trace reads a mirrored variable on the device that it was made for.
         device = getattr(_thread, "device", None)
-        key = mode, repr(tf.nest.pack_sequence_as(args, outline)), device
-        return self._traces.get(key, lambda: self._trace(mode, args, device))(*tensors)
+        key = repr(tf.nest.pack_sequence_as(args, outline)), device
+        traced = self._traces[mode].get(key, lambda: self._trace(mode, args, device))
+        return traced(*tensors)
 
     def _trace(self, mode: Mode, args: Tree, device: str | None) -> Any:
         specs = tf.nest.map_structure(_spec, args)

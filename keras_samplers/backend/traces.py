@@ -5,13 +5,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 
-_CAPACITY = 32
-
 
 class Traces:
     """Forgets the least recently used, and is safe to use from several threads."""
 
-    def __init__(self) -> None:
+    def __init__(self, capacity: float = 64) -> None:
+        self._capacity = capacity
         self._traces: OrderedDict[Hashable, Any] = OrderedDict()
         self._lock = threading.RLock()
 
@@ -19,7 +18,7 @@ class Traces:
         with self._lock:
             if key not in self._traces:
                 self._traces[key] = trace()
-                if len(self._traces) > _CAPACITY:
+                if len(self._traces) > self._capacity:
                     self._traces.popitem(last=False)
             self._traces.move_to_end(key)
             return self._traces[key]

@@ -1,5 +1,6 @@
 """Checks the arguments of a call, and turns them into tensors."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,10 @@ from keras import ops, tree
 from keras_samplers import _checks, backend
 from keras_samplers._checks import complaint
 from keras_samplers._typing import Tensor, Tree
+from keras_samplers.decoding import footprint
 from keras_samplers.decoding.model import dtype_of
+
+_SHORTEST_HISTORY = 256
 
 
 def numeric(name: str, value: Any, what: str) -> Tensor:
@@ -61,6 +65,23 @@ def mask_for(ids: Tensor, value: Any, name: str = "mask") -> Tensor:
     if not backend.fits(mask, tuple(ids.shape)):
         raise wrong_shape(name, mask, f"of the token ids, {tuple(ids.shape)}")
     return ops.cast(mask, "bool")
+
+
+def check_rows(ids: Tensor, caches: Tree, width: int) -> None:
+    """That `caches` have a row for each of `ids`, and `width` copies fit in memory."""
+    count, length = ids.shape
+    row_bytes = (length or 0) * footprint.STATE_BYTES
+    for leaf in tree.flatten(caches):
+        if leaf is None or not len(leaf.shape):
+            continue
+        if not backend.fits(leaf, (count, *leaf.shape[1:])):
+            raise ValueError(
+                f"Each leaf of `cache` must have the batch, {count}, on axis 0. "
+                f"Received: cache leaf shape={tuple(leaf.shape)}"
+            )
+        values = math.prod(size or 1 for size in leaf.shape[1:])
+        row_bytes += values * footprint.cache_bytes(dtype_of(leaf))
+    footprint.check(count or 1, width, length or 0, row_bytes)
 
 
 def _integers(name: str, value: Any) -> Tensor:
@@ -151,8 +172,19 @@ def row_seeds(words: Tensor | None, batch: Tensor) -> Tensor | None:
     return ops.concatenate([words + zeros, last], axis=-1)
 
 
-def step_inputs(logits: Any, history: Any) -> tuple[Tensor, Tensor | None]:
-    """Logits `[V]` or `[B, V]`, and int32 ids of the same rank, padded with -1."""
+def bucket(length: int, limit: int | None = None) -> int:
+    """The next power of two, within `limit`."""
+    rounded = 1 << (length - 1).bit_length()
+    return min(rounded, limit or rounded)
+
+
+def step_inputs(
+    logits: Any, history: Any, round_up: bool
+) -> tuple[Tensor, Tensor | None]:
+    """Logits `[V]` or `[B, V]`, and int32 ids of the same rank, padded with -1.
+
+    With `round_up`, a history that grows at each call has few distinct lengths.
+    """
     logits = numeric("logits", logits, "numbers")
     if not (backend.fits(logits, (None,), (None, None)) and logits.shape[-1]):
         expected = "`[vocabulary]` or `[batch, vocabulary]`, the vocabulary size known"
@@ -168,6 +200,10 @@ def step_inputs(logits: Any, history: Any) -> tuple[Tensor, Tensor | None]:
     if known is not None and ((known < -1) | (known >= logits.shape[-1])).any():
         expected = f"ids below the vocabulary size, {logits.shape[-1]}, or -1"
         raise ValueError(complaint("history", expected, known.tolist()))
+    if known is not None and round_up:
+        spare = bucket(max(ids.shape[-1], _SHORTEST_HISTORY)) - ids.shape[-1]
+        widths = [(0, 0)] * (known.ndim - 1) + [(0, spare)]
+        ids = np.pad(known.astype("int32"), widths, constant_values=-1)
     return logits, ops.cast(ids, "int32")
 
 

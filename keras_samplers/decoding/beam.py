@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_samplers import backend
 from keras_samplers._typing import Tensor
-from keras_samplers.decoding import candidates, rows
+from keras_samplers.decoding import candidates, footprint, rows
 from keras_samplers.decoding.candidates import Candidates, select
 from keras_samplers.decoding.method import Method
 from keras_samplers.decoding.result import LENGTH, NO_TOKEN, RUNNING, STOP
@@ -38,6 +38,10 @@ class BeamMethod(Method):
 
     def search(self, task: Task, detailed: bool) -> "BeamSearch":
         return BeamSearch(self, task, detailed)
+
+    def step_bytes(self, vocab_size: int) -> int:
+        ways = min(self.width // self.groups, vocab_size)
+        return super().step_bytes(vocab_size) + ways * footprint.CANDIDATE_BYTES
 
     def score(self, sums: Tensor, counts: Tensor) -> Tensor:
         """Summed log-probabilities, normalised for `counts` generated tokens."""

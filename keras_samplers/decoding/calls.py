@@ -13,6 +13,9 @@ from keras_samplers.decoding.external import ExternalSearch, read_prompts
 from keras_samplers.decoding.method import Method
 from keras_samplers.decoding.programs import Form, Programs
 
+# XLA takes a moment for each shape, and keeps memory. Only large rows pay that back.
+_XLA_VOCABULARY, _XLA_SHAPES = 16384, 16
+
 
 class Calls:
     """A method, and the mode that its sampler asks for."""
@@ -23,6 +26,7 @@ class Calls:
         self._programs = Programs(method)
         # Reading and advancing the seed state are two ops, so threads take turns.
         self._seed_lock = threading.RLock()
+        self._xla_shapes: set[Any] = set()
 
     def with_next(
         self,
@@ -65,6 +69,9 @@ class Calls:
             draft_cache=arguments.tensors(draft_cache) if method.needs_draft else None,
             mark_ends=model is not None,
         )
+        if method.width > 1:
+            caches = call.cache, call.draft_cache
+            arguments.check_rows(ids, caches, method.width)
         program = self._programs.get(
             form,
             next,
@@ -89,6 +96,7 @@ class Calls:
             raise TypeError(complaint(name, "a function", token_probability_fn))
         self.method.check_draft(False)
         ids, kept, single = prompts.read(prompt, mask, max_length)
+        arguments.check_rows(ids, None, self.method.width)
         stop_ids = arguments.stop_ids(end_token_id, "end_token_id")
         from_logits = _checks.flag("from_logits", from_logits)
         program = self._programs.get(forms.short, token_probability_fn)
@@ -123,7 +131,7 @@ class Calls:
         return ExternalSearch(self.method, run, ids, lengths, limits, stop_ids, words)
 
     def sample(self, logits: Tensor, history: Any, seed: Any) -> Tensor:
-        logits, history = arguments.step_inputs(logits, history)
+        logits, history = self._step_inputs(logits, history)
         if seed is None and self.method.draws:
             # The program draws its own seed, which costs far less than eager ops.
             with self._seed_lock:
@@ -137,9 +145,7 @@ class Calls:
                 "`distribution` is unknown for a sampler that overrides "
                 f"`get_next_token`. Received: sampler={self.method.hook.__qualname__}"
             )
-        return self._one_step(
-            forms.distribution, *arguments.step_inputs(logits, history)
-        )
+        return self._one_step(forms.distribution, *self._step_inputs(logits, history))
 
     def seed(self, seed: Any, batch_size: int | None) -> Tensor | None:
         """`Method.seed_words` for a call's `seed`."""
@@ -148,12 +154,24 @@ class Calls:
                 "A sampler that overrides `get_next_token` owns its randomness, so a "
                 f"call takes no seed. Received: seed={seed}"
             )
-        given = arguments.seed_words(seed, batch_size)
+        if seed is not None:
+            return self.method.seed_words(arguments.seed_words(seed, batch_size))
         with self._seed_lock:
-            return self.method.seed_words(given)
+            return self.method.seed_words(None)
 
-    def _one_step(self, form: Form, logits: Tensor, *args: Any) -> Tensor:
-        # Compiling takes a moment for each shape, which only large rows pay back.
-        large = logits.shape[-1] >= 16384 and not self.method.runs_user_code
-        mode = self.mode or (Mode.XLA if large else Mode.GRAPH)
-        return self._programs.get(form)(mode, logits, *args)
+    def _step_inputs(self, logits: Tensor, history: Any) -> tuple[Tensor, Any]:
+        # The user's processors see the history as it was given.
+        round_up = not self.method.controls.processors
+        return arguments.step_inputs(logits, history, round_up)
+
+    def _one_step(self, form: Form, logits: Tensor, history: Any, *args: Any) -> Tensor:
+        mode = self.mode or self._auto_mode(logits, history)
+        return self._programs.get(form)(mode, logits, history, *args)
+
+    def _auto_mode(self, logits: Tensor, history: Tensor | None) -> Mode:
+        if logits.shape[-1] < _XLA_VOCABULARY or self.method.runs_user_code:
+            return Mode.GRAPH
+        shape = *logits.shape, None if history is None else history.shape[-1]
+        if len(self._xla_shapes) < _XLA_SHAPES:
+            self._xla_shapes.add(shape)
+        return Mode.XLA if shape in self._xla_shapes else Mode.GRAPH

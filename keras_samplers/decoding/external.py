@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_samplers import _checks, _limits, backend
+from keras_samplers import _checks, backend
 from keras_samplers._checks import complaint
 from keras_samplers._typing import Tensor
 from keras_samplers.decoding import alignment, arguments, footprint, rows
@@ -69,13 +69,10 @@ class ExternalSearch:
         stop_ids: Tensor | None,
         seed: Tensor | None,
     ) -> None:
-        self._run, self._width = run, method.width
-        self._length = ids.shape[1] + int(ops.max(limits))
-        if self._length > _limits.LENGTH:
-            raise ValueError(
-                f"A sequence may have at most {_limits.LENGTH} tokens. Received: "
-                f"max_new_tokens={int(ops.max(limits))}, after {ids.shape[1]} of prompt"
-            )
+        self._run, self._method, self._width = run, method, method.width
+        most = int(ops.max(limits))
+        self._length = ids.shape[1] + most
+        footprint.check_length(self._length, f"max_new_tokens={most}")
         size = -(-self._length // _ROUNDING) * _ROUNDING
         footprint.check(len(ids), method.width, size, size * footprint.STATE_BYTES)
         # Padded on the left, all prompts get their first token at the first step.
@@ -116,6 +113,9 @@ class ExternalSearch:
         if not (backend.fits(logits, (count, self._vocab_size)) and logits.shape[1]):
             expected = f"`[{count}, {self._vocab_size or 'vocabulary'}]` at this step"
             raise arguments.wrong_shape("logits", logits, expected)
+        if first:
+            row_bytes = self._method.step_bytes(logits.shape[1])
+            footprint.check(count, self._width, self._length, row_bytes)
         spread = self._width if first else 1
         self._state, tokens, parents, running = self._run(
             _step, self._task, self._state, rows.repeat(logits, spread)

@@ -8,6 +8,8 @@ from keras_samplers import _limits, backend
 STATE_BYTES = 24
 # Of each token of the vocabulary: a logit, and what is made of it.
 LOGIT_BYTES = 12
+CANDIDATE_BYTES = 24  # Of each way to extend a beam.
+_RESULT_BYTES = 16  # Of each position of an answer, which is copied on its way out.
 
 
 def cache_bytes(dtype: str) -> int:
@@ -16,14 +18,36 @@ def cache_bytes(dtype: str) -> int:
     return 2 * (int(bits[0]) // 8 if bits else 1)
 
 
+def check_length(length: int, received: str) -> None:
+    if length > _limits.LENGTH:
+        raise ValueError(
+            f"A sequence may have at most {_limits.LENGTH} tokens. Received: {received}"
+        )
+
+
 def check(prompts: int, width: int, length: int, row_bytes: int) -> None:
     """For `width` rows a prompt, which each take `row_bytes` at this `length`."""
     needed = prompts * width * row_bytes
     # An accelerator has its own memory, and raises an error when that runs out.
     if needed > _limits.memory() and not backend.has_accelerator():
         raise ValueError(
-            f"This needs about {needed / 1e9:,.1f} GB of memory, and there are "
-            f"{_limits.memory() / 1e9:,.1f}. Use a smaller batch, fewer beams or "
-            f"sequences, or a shorter length. Received: prompts at once={prompts}, "
+            f"{_shortage(needed)} Use a smaller batch, fewer beams or sequences, or a "
+            f"shorter length. Received: prompts at once={prompts}, "
             f"rows for each={width}, length={length}"
         )
+
+
+def check_result(sequences: int, length: int) -> None:
+    """For a whole call's answer, which is on the host."""
+    if (needed := sequences * length * _RESULT_BYTES) > _limits.memory():
+        raise ValueError(
+            f"{_shortage(needed)} Ask for fewer or shorter sequences in one call. "
+            f"Received: sequences={sequences}, length={length}"
+        )
+
+
+def _shortage(needed: int) -> str:
+    return (
+        f"This needs about {needed / 1e9:,.1f} GB of memory, and there are "
+        f"{_limits.memory() / 1e9:,.1f}."
+    )

@@ -1,13 +1,11 @@
 """The body of each way to call a sampler: pure, and compiled as a whole."""
 
-import math
 from typing import Any, NamedTuple
 
-from keras import ops, tree
+from keras import ops
 
-from keras_samplers import backend
 from keras_samplers._typing import NextFn, Tensor, Tree
-from keras_samplers.decoding import arguments, footprint, loop, rows, uncached
+from keras_samplers.decoding import arguments, loop, rows, uncached
 from keras_samplers.decoding.loop import Carry, Models
 from keras_samplers.decoding.method import Method
 from keras_samplers.decoding.model import Model, Stepper, dtype_of
@@ -80,29 +78,11 @@ def _run(
     method: Method, task: Task, models: Models, caches: Tree, detailed: bool, count: int
 ) -> Outcome:
     """`caches`, the model's and the draft's, have a row for each prompt."""
-    if method.width > 1:
-        _check_repeatable(caches, task, method.width)
     search = method.search(task, detailed)
     draft_index = None if models.draft is None else task.start
     cache, draft_cache = rows.repeat(caches, method.width)
     carry = Carry(search.init(), cache, draft_cache, draft_index)
     return search.finalize(loop.run(method.advance, search, models, carry).state, count)
-
-
-def _check_repeatable(caches: Tree, task: Task, width: int) -> None:
-    count, length = task.kept.shape
-    row_bytes = (length or 0) * footprint.STATE_BYTES
-    for leaf in tree.flatten(caches):
-        if leaf is None or not len(leaf.shape):
-            continue
-        if not backend.fits(leaf, (count, *leaf.shape[1:])):
-            raise ValueError(
-                f"Each leaf of `cache` must have the batch, {count}, on axis 0. "
-                f"Received: cache leaf shape={tuple(leaf.shape)}"
-            )
-        values = math.prod(size or 1 for size in leaf.shape[1:])
-        row_bytes += values * footprint.cache_bytes(dtype_of(leaf))
-    footprint.check(count or 1, width, length or 0, row_bytes)
 
 
 def _mark_ends(outcome: Outcome, task: Task, vocab_size: int | None) -> Outcome:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from keras_samplers._typing import Tensor
-from keras_samplers.decoding import loop
+from keras_samplers.decoding import footprint, loop
 from keras_samplers.decoding.loop import Carry, Models
 from keras_samplers.decoding.search import Search
 from keras_samplers.decoding.task import Task
@@ -51,6 +51,10 @@ class Method(abc.ABC):
     def advance(self, search: Any, models: Models, carry: Carry) -> Carry:
         """One round of the loop."""
         return loop.step(search, models, carry)
+
+    def step_bytes(self, vocab_size: int) -> int:
+        """About how much memory a round of the loop takes for each row."""
+        return vocab_size * footprint.LOGIT_BYTES
 
     def check_draft(self, given: bool) -> None:
         if self.needs_draft and not given:

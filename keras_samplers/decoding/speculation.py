@@ -43,6 +43,9 @@ class Speculation(SamplingMethod):
         super().__init__(*args, **kwargs)
         self.k = k
 
+    def step_bytes(self, vocab_size: int) -> int:
+        return super().step_bytes(vocab_size) * (self.k + 1)
+
     def _fits(self, search: Sampling, model: Model, state: Progress) -> Tensor | None:
         """Whether the model can check a whole round at once; `None` if it never can."""
         buffer = search.buffer(state)

@@ -60,7 +60,11 @@ class Adapter(abc.ABC):
 
     @abc.abstractmethod
     def row_bytes(self, length: int) -> int:
-        """About how much memory a row takes, in a buffer of `length`."""
+        """About how much memory the model keeps for a row of this `length`."""
+
+    def prefill_bytes(self, length: int) -> int:
+        """And how much more it needs to read a prompt."""
+        return 0
 
     @property
     def buffer_keys(self) -> tuple[str, str]:

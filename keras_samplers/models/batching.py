@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from keras_samplers.decoding import alignment, arguments
+from keras_samplers.decoding.arguments import bucket
 from keras_samplers.decoding.method import Method
 from keras_samplers.decoding.result import Result, map_fields
 from keras_samplers.decoding.rows import map_rows
@@ -35,12 +36,6 @@ class Part:
         count = len(self.numbers)
         own = map_fields(lambda x: x[:count], result)
         return alignment.shift_back(own, self.padding[:count], self.end)
-
-
-def bucket(length: int, limit: int | None = None) -> int:
-    """The next power of two, within `limit`."""
-    rounded = 1 << (length - 1).bit_length()
-    return min(rounded, limit or rounded)
 
 
 def _row_bucket(count: int) -> int:

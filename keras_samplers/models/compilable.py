@@ -98,7 +98,7 @@ class Compilable(Wrapper):
     def _compile_for_training(self) -> None:
         if not self.compiled:
             decoding = self._decoding
-            self.compile(jit_compile=decoding.jit_compile, run_eagerly=self.run_eagerly)
+            self.compile(**self._mode_flags())
             self._decoding = decoding
 
     def _pipeline(self) -> Pipeline:
@@ -136,8 +136,10 @@ class Compilable(Wrapper):
         return generator
 
     def _decoding_config(self) -> dict[str, Any]:
+        return {"sampler": registry.serialize(self.sampler), **self._mode_flags()}
+
+    def _mode_flags(self) -> dict[str, Any]:
         return {
-            "sampler": registry.serialize(self.sampler),
             "jit_compile": self._decoding.jit_compile,
             "run_eagerly": self.run_eagerly,
         }

@@ -52,6 +52,9 @@ class DecoderAdapter(HubAdapter):
 
         return Binding(prefill, stepper)
 
+    def prefill_bytes(self, length: int) -> int:
+        return 0  # It reads in chunks.
+
 
 class _Reader:
     """Feeds a decoder any run of positions. The arguments are as for `Attention`."""

@@ -49,11 +49,16 @@ class Engine:
         self.context = shared_context(adapters)
         self._fan = Fan(method.width, method.reorders, method.batch_beams is not False)
 
-    def check_memory(self, prompts: int, length: int, size: int) -> None:
-        """For a buffer of `size`, of which the models see `length`."""
-        models = sum(adapter.row_bytes(length) for adapter in self.adapters)
-        row_bytes = models + size * footprint.STATE_BYTES
-        footprint.check(prompts, self.method.width, length, row_bytes)
+    def check_memory(self, prompts: int, size: int, length: int, read: int) -> None:
+        """For a buffer of `size`. The models see `length` of it, and prefill `read`."""
+        method, adapters = self.method, self.adapters
+        row_bytes = (
+            size * footprint.STATE_BYTES
+            + method.step_bytes(adapters[0].vocab_size)
+            + sum(adapter.row_bytes(length) for adapter in adapters)
+            + max(adapter.prefill_bytes(read) for adapter in adapters) // method.width
+        )
+        footprint.check(prompts, method.width, length, row_bytes)
 
     def bind(self, batch: Batch, length: int) -> list[Binding]:
         task = batch.task()

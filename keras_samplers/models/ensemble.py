@@ -86,6 +86,9 @@ class EnsembleAdapter(Adapter):
     def row_bytes(self, length: int) -> int:
         return sum(member.row_bytes(length) for member in self._members)
 
+    def prefill_bytes(self, length: int) -> int:
+        return max(member.prefill_bytes(length) for member in self._members)
+
     def read_dict(self, arrays: dict[str, np.ndarray]) -> Prompts:
         return self._members[0].read_dict(arrays)
 

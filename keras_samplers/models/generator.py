@@ -210,7 +210,7 @@ class Generator(Compilable):
 
     def _request(self, **arguments: Any) -> request.Request:
         """`arguments` are all those of `generate`."""
-        mode = Mode.from_flags(self._decoding.jit_compile, self.run_eagerly)
+        mode = Mode.from_flags(**self._mode_flags())
         return self._pipeline().request(
             self._codec(), backend.Replicas(self), mode, **arguments
         )

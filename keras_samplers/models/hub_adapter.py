@@ -83,18 +83,22 @@ class HubAdapter(Adapter):
         return Binding(prefill, stepper)
 
     def row_bytes(self, length: int) -> int:
-        backbone = self._model.backbone
+        heads = self._size("num_query_heads", "num_attention_heads")
+        width = self._size("hidden_dim") * self._size("num_key_value_heads") // heads
+        values = 2 * self._size("num_layers") * width  # Keys and values, of a position.
+        cache = values * footprint.cache_bytes(self._model.backbone.compute_dtype)
+        return cache if self.recurrent else cache * length
 
-        def size(name: str) -> int:  # Families name their sizes in a few ways.
-            names = name, f"decoder_{name}"
-            return next(filter(None, (getattr(backbone, x, 0) for x in names)), 1)
+    def prefill_bytes(self, length: int) -> int:
+        """One layer's attention scores: KerasHub reads a whole prompt at once."""
+        heads = self._size("num_query_heads", "num_attention_heads", "num_heads")
+        return 0 if self.recurrent else 4 * heads * length**2
 
-        heads = max(size("num_query_heads"), size("num_attention_heads"))
-        width = size("hidden_dim") * size("num_key_value_heads") // heads
-        values = 2 * size("num_layers") * width  # Keys and values, of one position.
-        cache = values * footprint.cache_bytes(backbone.compute_dtype)
-        positions = 1 if self.recurrent else length
-        return positions * cache + self.vocab_size * footprint.LOGIT_BYTES
+    def _size(self, *names: str) -> int:
+        """Families name their sizes in a few ways; 1 if this one has none of them."""
+        spellings = (prefix + name for name in names for prefix in ("", "decoder_"))
+        sizes = (getattr(self._model.backbone, name, None) for name in spellings)
+        return next(filter(None, sizes), 1)
 
     def _open(self, inputs: dict[str, Tensor], **replaced: Any) -> _Opened:
         # A twin with the same layers, so that the model keeps its own sampler.

@@ -48,8 +48,13 @@ def unpack(packed: np.ndarray) -> Result:
     )
 
 
+def dead_ends(finish_reasons: np.ndarray) -> np.ndarray:
+    """The prompts with a sequence that found no usable token."""
+    return np.flatnonzero((finish_reasons == NO_TOKEN).any(axis=1))
+
+
 def warn_of_dead_ends(finish_reasons: np.ndarray) -> None:
-    if len(dead := np.flatnonzero((finish_reasons == NO_TOKEN).any(axis=1))):
+    if len(dead := dead_ends(finish_reasons)):
         warnings.warn(
             f"Sequences of the prompts {dead[:10].tolist()} ended early with no usable "
             "token: all were banned, or the model gave NaN.",

@@ -94,6 +94,10 @@ class Pipeline:
 
         return streaming.pieces(call, method.returned, results())
 
+    def check_memory(self, call: Request) -> None:
+        for part in self._parts(call):
+            self._runner.plan(part, call.mode)
+
     def _parts(self, call: Request) -> Iterator[batching.Part]:
         return batching.parts(call, self.engine.method, self.engine.adapters)
 
@@ -153,8 +157,7 @@ class Pipeline:
         limits, length = request.plan_lengths(
             given.prompts, context, max_length, max_new_tokens
         )
-        # Of the answer, which is copied on its way out.
-        footprint.check(len(limits), method.returned, length, 16 * length)
+        footprint.check_result(len(limits) * method.returned, length)
         with self._lock:
             stops = self._stop_strings(stop_strings, codec)
         # Drawn once for all prompts, so that batching changes no token.

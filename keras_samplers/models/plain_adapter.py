@@ -6,7 +6,7 @@ from keras import ops, tree
 
 from keras_samplers import backend
 from keras_samplers._typing import Tensor, Tree
-from keras_samplers.decoding import footprint, rows, uncached
+from keras_samplers.decoding import rows, uncached
 from keras_samplers.decoding.task import Task
 from keras_samplers.models.adapter import Adapter, Binding, Fan
 
@@ -46,7 +46,7 @@ class PlainAdapter(Adapter):
         )
 
     def row_bytes(self, length: int) -> int:
-        return (4 * (self.context or length) + footprint.LOGIT_BYTES) * self.vocab_size
+        return 4 * (self.context or length) * self.vocab_size  # Its logits.
 
     @backend.untouched
     def _logits(self, ids: Tensor, filled: Tensor) -> Tensor:

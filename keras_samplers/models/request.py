@@ -1,15 +1,16 @@
 """A call of `Generator`, checked and ready to run."""
 
 import dataclasses
+import reprlib
 from typing import Any
 
 import numpy as np
 from keras import ops
 
-from keras_samplers import _checks, _limits, backend
+from keras_samplers import _checks, backend
 from keras_samplers._checks import complaint
 from keras_samplers._typing import Tensor
-from keras_samplers.decoding import arguments
+from keras_samplers.decoding import arguments, footprint
 from keras_samplers.models.adapter import Adapter
 from keras_samplers.models.inputs import Inputs
 from keras_samplers.models.prompts import SOURCE_IDS, SOURCE_MASK, Prompts, mask_ends
@@ -89,12 +90,10 @@ def plan_lengths(
     ends = prompts.lengths + wanted
     for limit in (max_length, width, context):
         ends = np.minimum(ends, limit or ends)
-    if ends.max(initial=0) > _limits.LENGTH:
-        raise ValueError(
-            f"A sequence may have at most {_limits.LENGTH} tokens. "
-            f"Received: max_length={max_length}, max_new_tokens={max_new_tokens}"
-        )
-    return (ends - prompts.lengths).astype("int32"), width or int(ends.max(initial=0))
+    longest = int(ends.max(initial=0))
+    received = f"max_length={max_length}, max_new_tokens={reprlib.repr(max_new_tokens)}"
+    footprint.check_length(longest, received)
+    return (ends - prompts.lengths).astype("int32"), width or longest
 
 
 def stop_ids(value: Any, adapter: Adapter, codec: Codec | None) -> Tensor | None:

@@ -14,10 +14,11 @@ from keras import ops, tree
 from keras_samplers import backend
 from keras_samplers._typing import Tensor, Tree
 from keras_samplers.backend import Mode
+from keras_samplers.decoding.arguments import bucket
 from keras_samplers.decoding.loop import Carry
 from keras_samplers.decoding.result import Result, map_fields
 from keras_samplers.models.adapter import Binding
-from keras_samplers.models.batching import Part, bucket
+from keras_samplers.models.batching import Part
 from keras_samplers.models.engine import Batch, Engine
 
 # Primes, so that no other axis of a cache has their size: that is how those which
@@ -36,15 +37,17 @@ class Runner:
         self._prefill = backend.Compiled(self._prefill_program)
         self._advance = backend.Compiled(self._advance_program)
 
-    def stages(
-        self, part: Part, mode: Mode | None, detailed: bool, live: bool = False
-    ) -> Iterator[Result]:
-        """The result as arrays after each stage, or if `live`, every few tokens."""
-        batch, adapters = part.batch, self._engine.adapters
-        mode = backend.effective_mode(mode or self._auto_mode(batch))
-        count, size = batch.kept.shape
+    def plan(self, part: Part, mode: Mode | None) -> tuple[Mode, int, bool]:
+        """The mode, the length to prefill, and whether more stages follow.
+
+        Raises if the first stage cannot fit in memory.
+        """
+        mode = backend.effective_mode(mode or self._auto_mode(part.batch))
+        count, size = part.batch.kept.shape
         # Such a model would run a whole prefill for each stage.
-        one_stage = mode is Mode.EAGER and not all(x.lazy for x in adapters)
+        one_stage = mode is Mode.EAGER and not all(
+            x.lazy for x in self._engine.adapters
+        )
         length = size
         if part.resizable and one_stage:
             length = min(part.end, size)
@@ -52,7 +55,15 @@ class Runner:
             length = min(n for n in (*_PREFILL_LENGTHS, size) if n >= part.longest)
         grows = length < size and not one_stage
         first = max(length, self._stage_length(part, part.longest) if grows else 0)
-        self._engine.check_memory(count, first, size)
+        self._engine.check_memory(count, size, first, length)
+        return mode, length, grows
+
+    def stages(
+        self, part: Part, mode: Mode | None, detailed: bool, live: bool = False
+    ) -> Iterator[Result]:
+        """The result as arrays after each stage, or if `live`, every few tokens."""
+        mode, length, grows = self.plan(part, mode)
+        batch, (count, size) = part.batch, part.batch.kept.shape
         bindings = self._engine.bind(batch, length) if mode is Mode.EAGER else None
         carry = self._prefill(mode, batch, length, detailed, bindings)
         axes = _axes_of_size(length, (carry.cache, carry.draft_cache))
@@ -63,7 +74,7 @@ class Runner:
         while running:
             if grows and index > needed:
                 needed = self._stage_length(part, index)
-                self._engine.check_memory(count, needed, size)
+                self._engine.check_memory(count, size, needed, 0)
                 carry, length = _resize(carry, axes, needed), needed
                 bindings = bindings and self._engine.bind(batch, length)
             budget, began = ops.convert_to_tensor(rounds, "int32"), time.perf_counter()

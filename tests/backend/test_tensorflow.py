@@ -99,6 +99,23 @@ def test_prompts_of_other_lengths_do_not_retrace(flags):
     assert len(traces) == 1
 
 
+def test_auto_stops_compiling_with_xla_when_shapes_keep_changing(monkeypatch):
+    modes, sampler = [], ks.GreedySampler()
+    monkeypatch.setattr(Compiled, "__call__", lambda _, mode, *x: modes.append(mode))
+    for rows in [*range(1, 20), 1]:
+        sampler.sample(np.zeros((rows, 20_000), "float32"))
+    assert [mode.value for mode in modes] == ["xla"] * 16 + ["graph"] * 3 + ["xla"]
+
+
+def test_a_growing_history_compiles_once(monkeypatch):
+    traces, trace = [], Compiled._trace
+    monkeypatch.setattr(Compiled, "_trace", lambda *x: traces.append(x) or trace(*x))
+    sampler, history = ks.GreedySampler(no_repeat_ngram_size=1, jit_compile=True), [0]
+    for _ in range(19):
+        history.append(int(sampler.sample(-np.arange(20.0), history)))
+    assert (history, len(traces)) == (list(range(20)), 1)
+
+
 def test_a_bound_method_does_not_retrace_and_is_not_kept_alive():
     class Counted(toys.Tables):
         traces = 0

@@ -109,6 +109,7 @@ def test_flags_amend_a_saved_sampler_that_takes_them(saved, flags, expected):
         ),
         ("--num-beams 2 --typical-p 0.5", "No sampler takes"),
         ("--sampler top_k --k 2 --top-k 3", "Give each setting once"),
+        ("--sampler speculative", "needs a `--draft-model`"),
         ("--max-new-tokens -1", "Received: max_new_tokens=-1"),
         ("--model missing.keras", "missing.keras"),
         ("--model no_such_preset", "KerasHub"),

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from keras_samplers import cli
+from keras_samplers import _limits, backend, cli
 from keras_samplers._command import loading
 from tests.command import COMMAND
 from tests.support import array
@@ -76,6 +76,31 @@ def test_answers_follow_the_seed_and_not_the_batch(run):
     )
     assert first == regrouped != reseeded
     assert first[1] != first[6]  # The same prompt.
+
+
+def test_one_prompt_gets_the_same_text_with_and_without_scores(models, capsys):
+    flags = ["generate", "ab", "--model", str(models / "model.keras"), "--seed", "5"]
+    flags += ["--max-new-tokens", "9", "--logit-bias", "3=-inf", "--run-eagerly"]
+    assert cli.main(flags) == cli.main([*flags, "--scores"]) == 0
+    text, line = capsys.readouterr().out.splitlines()
+    assert json.loads(line, parse_constant=pytest.fail)["text"] == text
+
+
+def test_a_saved_mode_holds_unless_a_flag_gives_another(tmp_path):
+    path = str(tmp_path / "model.keras")
+    generator(random_model(), run_eagerly=True).save(path)
+    for flag, eager in (("--temperature=0.5", True), ("--jit-compile", False)):
+        args = cli._parser().parse_args(["generate", "x", "--model", path, flag])
+        assert loading.load(args).run_eagerly is eager
+
+
+def test_a_batch_that_cannot_fit_is_named_before_any_work(run, monkeypatch):
+    Path("in.txt").write_text("a\na\na\nb\n" + "b" * 3000)
+    monkeypatch.setattr(_limits, "memory", lambda: 600_000)
+    monkeypatch.setattr(backend, "has_accelerator", lambda: False)
+    status, out, err = run("")
+    assert (status, out) == (1, "")
+    assert "line 4, and the rest of its batch: This needs about" in err
 
 
 def test_other_fields_are_kept_and_sequences_are_listed(run):

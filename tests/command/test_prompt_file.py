@@ -75,6 +75,7 @@ def test_where_the_prompt_is(read, line, options, fields):
     ("line", "message"),
     [
         (b'{"prompt": "a"', "valid JSON. Expecting ',' delimiter at column 15"),
+        (b"[", "no list around them"),
         (b"plain words", "--input-format text"),
         (b'{"question": "a"}', r"--prompt-key.*fields=\['question'\]"),
         (b'{"prompt": null}', "Received: prompt=None"),

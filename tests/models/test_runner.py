@@ -171,6 +171,25 @@ def test_distilgpt2_drafts_for_gpt2():
     np.testing.assert_allclose(array(found.scores), array(expected.scores), atol=1e-2)
 
 
+@pytest.mark.hub
+@pytest.mark.peers
+@slow
+def test_smollm2_gives_the_tokens_and_scores_of_transformers():
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    name, prompts = "HuggingFaceTB/SmolLM2-135M-Instruct", [[504, 3575, 282], [6403]]
+    made = ks.Generator.from_preset(f"hf://{name}", dtype="float32")
+    made.compile(sampler="greedy", run_eagerly=True)
+    found = made.decode(prompts, max_new_tokens=8, stop_token_ids=None)
+    peer = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    for row, tokens in enumerate(new_tokens(found, prompts)):
+        ids = torch.tensor([prompts[row] + tokens[0]])
+        best = peer(ids).logits[0, -9:-1].detach().log_softmax(-1).max(-1)
+        assert tokens[0] == best.indices.tolist()
+        assert array(found.scores)[row, 0] == pytest.approx(best.values.sum(), abs=1e-2)
+
+
 def test_a_draft_that_does_not_fit_is_named():
     with pytest.raises(ValueError, match="vocabulary sizes=16 and 9"):
         speculating(random_model(), random_model(9))

@@ -15,6 +15,7 @@ import keras_samplers as ks
 from keras_samplers import cli
 from keras_samplers.decoding.calls import Calls
 from keras_samplers.logits.processor import Context
+from tests.support.models import alphabet
 
 
 def signature(function, skip=0):
@@ -70,6 +71,9 @@ def api():
         yield from describe(name, getattr(ks, name))
     yield f"sampler{signature(Calls.with_next, 2)}"
     yield f"sampler{signature(Calls.short, 1)}"
+    wrapper = ks.Generator(alphabet())
+    own = vars(wrapper).keys() - vars(keras.Model()).keys()
+    yield from (f"generator.{x}" for x in sorted(own) if not x.startswith("_"))
     search = ks.GreedySampler().start([[0]], 1)
     yield from members("search", type(search))
     yield from (f"search.{x}" for x in vars(search) if not x.startswith("_"))

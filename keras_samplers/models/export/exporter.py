@@ -34,7 +34,7 @@ def export(
         raise ValueError(
             complaint("quantize", 'None, unless the format is "litert"', quantize)
         )
-    engine.check_memory(batch_size or 1, length, length)
+    engine.check_memory(batch_size or 1, length, length, length)
     if lite:
         litert.check_installed()
     signatures = Signatures(engine, length, batch_size, stop_ids)
