@@ -7,12 +7,10 @@ Each library has a process of its own, and they take turns.
 
 import argparse
 import multiprocessing
-import re
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks import sides
+from benchmarks import memory, sides
 from benchmarks.sides import NEW, Cell
 from benchmarks.timing import print_setup, print_table, seconds
 
@@ -45,7 +43,7 @@ def _load(side: str, model: str) -> None:
 
 
 def _prepare(cell: Cell, *options: Any) -> float:
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    memory.reset_peak()
     run = _worker[options] = _worker["side"].prepare(cell, *options)
     return seconds(lambda: run(1))
 
@@ -53,8 +51,7 @@ def _prepare(cell: Cell, *options: Any) -> float:
 def _time(*options: Any) -> tuple[float, float, float]:
     run = _worker[options]
     step, first = seconds(lambda: run(NEW)) / NEW, seconds(lambda: run(1))
-    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    return step, first, int(peak) * 1024
+    return step, first, memory.peak()
 
 
 def measure(pools: dict[str, Any], cell: Cell, rounds: int) -> dict[str, Figures]:
@@ -68,9 +65,9 @@ def measure(pools: dict[str, Any], cell: Cell, rounds: int) -> dict[str, Figures
     found: dict[str, list[Figures]] = {side: [] for side in pools}
     for _ in range(rounds):
         for rival in rivals:
-            step, first, memory = pools[rival[0]].submit(_time, *rival[1:]).result()
+            step, first, peak = pools[rival[0]].submit(_time, *rival[1:]).result()
             found[rival[0]].append(
-                Figures(step, first, max(cold[rival] - first, 0), memory)
+                Figures(step, first, max(cold[rival] - first, 0), peak)
             )
     return {side: min(figures) for side, figures in found.items()}
 

@@ -1,0 +1,83 @@
+"""Where the time of a greedy step goes, beside CTranslate2.
+
+python -m benchmarks.breakdown
+"""
+
+import argparse
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+import keras_samplers as ks
+from benchmarks import sides
+from benchmarks.sides import NEW, Cell
+from benchmarks.timing import print_setup, print_table, take_turns
+from keras_samplers import backend
+
+MODEL = "distilbert/distilgpt2"
+
+
+def looped(step: Callable[[Any], Any]) -> Callable[[], Any]:
+    """`NEW - 1` steps under XLA, each of which needs a number from the one before."""
+
+    @tf.function(jit_compile=True)
+    def run(x: Any) -> Any:
+        for _ in tf.range(NEW - 1):
+            x = step(x)
+        return x
+
+    return lambda: run(tf.zeros(())).numpy()
+
+
+def products(weights: list[Any], rows: int, x: Any, transposed: bool = False) -> Any:
+    for weight in weights:
+        merges_heads = "attention_output" in weight.path
+        shape = (-1, weight.shape[-1]) if merges_heads else (weight.shape[0], -1)
+        kernel = tf.reshape(weight.value, shape)
+        inputs = tf.range(rows * kernel.shape[transposed], dtype="float32") + x
+        outputs = backend.dense(tf.reshape(inputs, (rows, -1)), kernel, transposed)
+        x = tf.tanh(tf.reduce_max(outputs))
+    return x
+
+
+def measure(
+    ours: sides.Ours, peer: sides.CTranslate2, rows: int, rounds: int
+) -> dict[str, float]:
+    backbone, cell = ours.model.backbone, Cell("", "greedy", rows)
+    table = backbone.token_embedding.embeddings
+    kernels = [weight for weight in backbone.weights if weight.name == "kernel"]
+    logits, sampler = tf.random.normal((rows, table.shape[0])), ks.GreedySampler()
+    parts = {
+        "the layers' products": functools.partial(products, kernels, rows),
+        "the logits' product": lambda x: products([table], rows, x, transposed=True),
+        "the sampler": lambda x: tf.cast(
+            tf.reduce_max(sampler.sample(logits + x)) % 2, "float32"
+        ),
+    }
+    runs = {"ours": ours.prepare(cell), "peer": peer.prepare(cell)}
+    rivals: dict[Any, Any] = {name: looped(step) for name, step in parts.items()}
+    rivals |= {(x, n): functools.partial(runs[x], n) for x in runs for n in (1, NEW)}
+    times = take_turns(rivals, rounds, turn=0)
+    whole, theirs = (times[x, NEW] - times[x, 1] for x in runs)
+    found = {name: times[name] for name in parts}
+    found["the rest: attention, norms, the cache"] = whole - sum(found.values())
+    return found | {"a whole step": whole, "a whole step of CTranslate2": theirs}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    rounds = parser.parse_args().rounds
+    print_setup("tensorflow", "ctranslate2")
+    both = sides.Ours(MODEL), sides.CTranslate2(MODEL)
+    columns = [measure(*both, rows, rounds) for rows in (1, 8)]
+    print_table(
+        ["ms, after the first token", "B1", "B8"],
+        ([k, *(f"{x[k] / (NEW - 1) * 1e3:.1f}" for x in columns)] for k in columns[0]),
+    )
+
+
+if __name__ == "__main__":
+    main()
