@@ -20,7 +20,12 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 # The markers of tests that need more than the `test` extra, and what they import.
-EXTRAS = {"hub": ["keras_hub"], "peers": ["torch", "transformers", "openvino"]}
+EXTRAS = {
+    "hub": ["keras_hub"],
+    "jax": ["jax"],
+    "notebooks": ["ipykernel", "matplotlib", "nbclient"],
+    "peers": ["torch", "transformers", "openvino"],
+}
 MODES = {
     "eager": {"run_eagerly": True},
     "graph": {"jit_compile": False},

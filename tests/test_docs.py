@@ -1,33 +1,85 @@
-"""Runs the `python` blocks of each page of the manual, in order."""
+"""Runs the examples of each page of the manual, in order.
 
+For speed, each pretrained model is replaced by a tiny random GPT-2 with the real
+tokenizer. The notebooks and the README's first command run on real weights.
+"""
+
+import os
 import re
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-import keras_samplers as ks
+from keras_samplers import cli
+from tests import ROOT
 from tests.support.models import pretrained
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# These install, or run the tests, the benchmarks or Sphinx.
+NOT_EXAMPLES = re.compile(r"pip |pytest|\.ci/run|-m benchmarks|sphinx-build")
+OWN_PROCESS = "# Run as: "
 
 
-def examples(page):
-    code = "\n".join(
-        re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
-    )
-    marks = [pytest.mark.hub, pytest.mark.slow] if "from_preset" in code else []
-    return [pytest.param(code, id=page.name, marks=marks)] if code else []
+def steps(page):
+    """Python code, and shell commands one by one."""
+    blocks = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S)
+    for language, code in blocks:
+        assert language in ("python", "sh", "json", "text")
+        if language == "python":
+            yield language, code
+        elif language == "sh":
+            lines = code.splitlines()
+            yield from ((language, x) for x in lines if not NOT_EXAMPLES.search(x))
 
 
-@pytest.mark.parametrize("code", [case for page in PAGES for case in examples(page)])
-def test_the_examples_run(code, monkeypatch):
-    if "from_preset" in code:  # The same models, loaded once for all tests.
-        loaded = {name: pretrained(name) for name in re.findall(r'"hf://(.*?)"', code)}
-        monkeypatch.setattr(
-            ks.Generator, "from_preset", lambda name: ks.Generator(loaded[name[5:]])
-        )
-    exec(code, {})
+def cases():
+    for page in PAGES:
+        if found := list(steps(page)):
+            text = "".join(code for _, code in found)
+            marks = ["hub", "slow"] * ("hf://" in text or "keras-samplers" in text)
+            marks += ["jax"] * ("KERAS_BACKEND=jax" in text)
+            marks = [getattr(pytest.mark, name) for name in marks]
+            yield pytest.param(found, id=page.name, marks=marks)
+
+
+@pytest.fixture(scope="session")
+def tiny_preset(tmp_path_factory):
+    from keras_hub import models
+
+    backbone = models.GPT2Backbone(50257, 1, 2, 8, 8)
+    folder = tmp_path_factory.mktemp("preset")
+    models.GPT2CausalLM(backbone, pretrained().preprocessor).save_to_preset(folder)
+    return str(folder)
+
+
+def shell(command):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(command, shell=True, check=True, env=os.environ | {"PATH": path})
+
+
+@pytest.mark.parametrize("found", list(cases()))
+def test_the_examples_run(found, request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("docs").symlink_to(ROOT / "docs")
+    real = request.node.get_closest_marker("hub") is not None
+    preset = request.getfixturevalue("tiny_preset") if real else ""
+    names = {}
+    for language, code in found:
+        code = re.sub(r"hf://[\w/.-]+", preset, code)
+        code = re.sub(r"keras-samplers \w+", rf"\g<0> --model {preset}", code)
+        if code.startswith(OWN_PROCESS):
+            command = code.removeprefix(OWN_PROCESS).partition("\n")[0]
+            Path(command.split()[-1]).write_text(code)
+            shell(command)
+        elif language == "python":
+            exec(code, names)
+        elif code.startswith("keras-samplers "):
+            assert cli.main(shlex.split(code, comments=True)[1:]) == 0
+        else:
+            shell(code)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,0 +1,68 @@
+"""Runs each notebook whole, its install cell too."""
+
+import json
+import re
+import shutil
+import sysconfig
+import venv
+
+import pytest
+
+from tests import ROOT
+from tests.release import run_in
+
+pytestmark = [pytest.mark.hub, pytest.mark.notebooks, pytest.mark.slow]
+
+
+def execute(name, source, folder):
+    """What each code cell printed, and the number of plots.
+
+    As in Colab, packages are there already. The install cell adds to a layer above
+    them, so this environment stays as it is.
+    """
+    layer = folder / "environment"
+    venv.create(layer)
+    packages = next(layer.glob("lib/*/site-packages"))
+    (packages / "below.pth").write_text(sysconfig.get_path("purelib"))
+    shutil.copy(ROOT / f"notebooks/{name}.ipynb", folder)
+    script = "from nbclient.cli import main; main()"
+    command = f"python -c '{script}' --inplace --timeout 900 {name}.ipynb"
+    run_in(layer, command, folder, KERAS_SAMPLERS_SOURCE=source)
+    assert (packages / "keras_samplers").is_dir()
+    cells = json.loads((folder / f"{name}.ipynb").read_text())["cells"]
+    outputs = [cell["outputs"] for cell in cells if cell["cell_type"] == "code"]
+    printed = [
+        "".join("".join(x["text"]) for x in own if x.get("name") == "stdout")
+        for own in outputs
+    ]
+    plots = sum("image/png" in x.get("data", ()) for own in outputs for x in own)
+    return printed, plots
+
+
+def test_quickstart(source, tmp_path):
+    printed, _ = execute("1_quickstart", f"git+{source.as_uri()}", tmp_path)
+    assert printed[1] == "The capital of France is the capital of the French Republic\n"
+    assert printed[3].startswith(printed[2].partition(".")[0].partition("\n")[0])
+    assert printed[4].count("LENGTH") == 4
+
+
+def test_choosing_a_sampler(source, tmp_path):
+    printed, plots = execute("2_choosing_a_sampler", str(source), tmp_path)
+    assert plots == 2
+    assert len(re.findall("  .The best way to learn is", printed[-1])) == 4
+
+
+def test_your_own_sampler(source, tmp_path):
+    printed, _ = execute("3_your_own_sampler", str(source), tmp_path)
+    facts = "cow.*grass.*moo|cat.*fish.*meow|dog.*bones.*woof|owl.*mice.*hoot"
+    for cell in printed[2:]:
+        assert len(re.findall(facts, cell)) == 4
+    for cell in printed[4:]:
+        assert not re.search(r"(old|big|shy|brown) .*\1", cell)
+
+
+def test_export_to_tflite(source, tmp_path):
+    printed, _ = execute("4_export_to_tflite", str(source), tmp_path)
+    assert printed[3].startswith("Once upon a time")
+    assert printed[2].startswith(printed[3])
+    assert printed[2].count(printed[3]) == 1  # The other seed wrote another text.
