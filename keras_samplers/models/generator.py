@@ -57,7 +57,7 @@ class Generator(Compilable):
         """A generator that draws from the weighted mean of several models.
 
         Args:
-            models: `Generator`s, or models that one could wrap. They must share a
+            models: Generators, or models that one could wrap. They must share a
                 vocabulary. The first one's tokenizer is used.
             weights: A number of at least 0 for each. By default they are equal.
         """

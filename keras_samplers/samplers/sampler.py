@@ -41,8 +41,8 @@ class Sampler(Configurable):
         banned_sequences: Lists of ids that are never completed.
         stop_sequences: Lists of ids that end a row when it generates one. They stay in
             the output.
-        processors: A list of `LogitsProcessor`s, which run after all of the above but
-            the temperature.
+        processors: A list of `LogitsProcessor` objects, which run after all of the
+            above but the temperature.
         num_return_sequences: How many sequences `decode` returns for each prompt.
         jit_compile: `True` compiles the loop with XLA, and `False` runs it as a plain
             graph. `"auto"` chooses.
