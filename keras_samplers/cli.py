@@ -71,7 +71,7 @@ def _add_generate_flags(parser: argparse.ArgumentParser) -> None:
     add("--prompt-key", metavar="KEY", help="a JSON field (default: prompt, or text)")
     add("--scores", action="store_true", help="add scores and log-probabilities")
     add("--batch-size", type=int, metavar="N", help="prompts at once (default: 32)")
-    add("--progress", action=argparse.BooleanOptionalAction, help="a bar, on stderr")
+    add("--progress", action=argparse.BooleanOptionalAction, help="shown on stderr")
 
     add = files.add_mutually_exclusive_group().add_argument
     add("--resume", action="store_true", help="go on with an unfinished output")

@@ -86,6 +86,24 @@ def test_an_answer_that_cannot_fit_is_refused_at_any_batch_size():
         generator(alphabet()).generate([[2]] * 1000, 100, batch_size=1)
 
 
+def test_a_book_is_refused_by_its_beginning():
+    read = []
+
+    class Tokenizer:
+        def encode(self, text):
+            read.append(len(text))
+            return [2] * len(text.strip())
+
+        def decode(self, ids):
+            return "x" * len(ids)
+
+    made = generator(alphabet(length=8), tokenizer=Tokenizer(), run_eagerly=True)
+    with pytest.raises(ValueError, match=r"8 tokens\. Received: prompt 1 has far more"):
+        made.generate(["a", "a" * 10**6])
+    assert max(read) < 10**5
+    assert made.generate("a" + " " * 10**6, max_new_tokens=1, strip_prompt=True) == "x"
+
+
 def test_the_manual_states_each_limit():
     page = (ROOT / "docs/limits.md").read_text()
     stated = {int(x.replace(",", "")) for x in re.findall(r"\| ([\d,]+) ", page)}

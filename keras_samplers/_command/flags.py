@@ -48,9 +48,9 @@ def _switch(values: str, about: str) -> dict[str, Any]:
 SETTINGS: dict[str, dict[str, Any]] = {
     "seed": _value(int, "N", "makes the draws repeatable"),
     "temperature": _value(float, "X", "divides the logits; 0 is greedy"),
-    "k": _value(int, "N", "top_k, top_p and contrastive: keep this many tokens"),
-    "p": _value(float, "X", "top_p and min_p: the threshold"),
-    "top_k": _value(int, "N", "keep this many tokens"),
+    "k": _value(int, "N", "top_k and top_p: as --top-k; contrastive: the candidates"),
+    "p": _value(float, "X", "top_p: as --top-p; min_p: as --min-p"),
+    "top_k": _value(int, "N", "keep this many of the likeliest tokens"),
     "top_p": _value(float, "X", "keep the likeliest tokens up to this mass"),
     "min_p": _value(float, "X", "keep tokens this many times as likely as the best"),
     "typical_p": _value(float, "X", "keep the most typical tokens up to this mass"),

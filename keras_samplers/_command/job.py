@@ -14,6 +14,7 @@ import numpy as np
 
 from keras_samplers._command import records
 from keras_samplers._command.output_file import Output
+from keras_samplers._command.progress import Progress
 from keras_samplers._command.prompt_file import Prompt, Prompts
 from keras_samplers.decoding.result import FinishReason
 from keras_samplers.models import batching, outputs
@@ -23,6 +24,7 @@ from keras_samplers.samplers.sampler import Sampler
 
 # They change how the answers are computed, not what they are.
 _MEANS = ("jit_compile", "run_eagerly", "batch_beams", "seed")
+_MOST_NAMED = 6  # Of the prompts that are refused.
 
 
 class Job:
@@ -46,14 +48,8 @@ class Job:
         settings, done = self._settings(), output.done
         output.check(settings)
         self._request(0, [])  # A fault here is no line's.
-        for first, batch in self._batches(prompts, done):
-            self._check(first, batch)
-        bar = keras.utils.Progbar(
-            len(prompts) - done,
-            verbose=int(progress and done < len(prompts)),
-            unit_name="prompt",
-        )
-        bar.update(0)
+        self._check(prompts, done)
+        bar = Progress(len(prompts), done, progress)
         for first, batch in self._batches(prompts, done):
             answers = zip(batch, self._answers(first, batch), strict=True)
             lines = [
@@ -97,18 +93,28 @@ class Job:
             **self._options,
         )
 
-    def _check(self, first: int, batch: list[Prompt]) -> None:
+    def _check(self, prompts: Prompts, done: int) -> None:
         """So that a prompt which the model refuses does not end a job hours later."""
+        found = (x for at in self._batches(prompts, done) for x in self._faults(*at))
+        if not (faults := list(itertools.islice(found, _MOST_NAMED + 1))):
+            return
+        message = ": ".join(faults[0])
+        if others := [place for place, _ in faults[1:_MOST_NAMED]]:
+            more = ["and more"] * (len(faults) > _MOST_NAMED)
+            message += f". Also refused: {'; '.join(others + more)}"
+        raise ValueError(message)
+
+    def _faults(self, first: int, batch: list[Prompt]) -> Iterator[tuple[str, str]]:
+        """The place of each prompt that is refused, and why."""
         try:
             self._pipeline.check_memory(self._request(first, batch))
         except (TypeError, ValueError) as error:
-            place = batch[0].place
-            if len(batch) > 1:
-                place += ", and the rest of its batch"
-                for prompt in batch:
-                    self._check(first, [prompt])
-            message = str(error).replace("prompt 0", "this prompt")
-            raise ValueError(f"{place}: {message}") from None
+            if len(batch) == 1:
+                yield batch[0].place, str(error).replace("prompt 0", "this prompt")
+            elif own := [x for one in batch for x in self._faults(first, [one])]:
+                yield from own
+            else:
+                yield f"{batch[0].place}, and the rest of its batch", str(error)
 
     def _answers(self, first: int, batch: list[Prompt]) -> list[dict[str, Any]]:
         request = self._request(first, batch)

@@ -44,7 +44,8 @@ class _File(Output):
         self._file.seek(0)
         for number, line in enumerate(self._file, 1):
             if not line.isspace():
-                with self._refusing(number):
+                advice = "Delete the lines from there on"
+                with self._refusing(f" at line {number}", advice):
                     if not self._keep(line, next(remaining, None)):
                         return
             self._end += len(line)
@@ -62,17 +63,17 @@ class _File(Output):
 
     def check(self, settings: dict[str, Any]) -> None:
         if self._settings is not None:
-            with self._refusing(1):
+            with self._refusing("", "Repeat the model and flags that made it"):
                 records.check_same(self._settings, settings)
 
     @contextlib.contextmanager
-    def _refusing(self, number: int) -> Iterator[None]:
+    def _refusing(self, where: str, advice: str) -> Iterator[None]:
         try:
             yield
         except ValueError as error:
             raise ValueError(
-                f"Cannot resume {self._path} at line {number}. {error} "
-                "Delete the lines from there on, or use another `--output`."
+                f"Cannot resume {self._path}{where}. {error} "
+                f"{advice}, or use another `--output`."
             ) from None
 
     def write(self, lines: bytes) -> None:

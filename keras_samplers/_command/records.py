@@ -60,11 +60,14 @@ def settings_of(record: dict[str, Any]) -> dict[str, Any]:
 
 def check_same(stored: dict[str, Any], settings: dict[str, Any]) -> None:
     """Settings leave out what is at its default, so later releases can add more."""
-    show = reprlib.repr
     changes = [
-        f"{name} was {show(stored.get(name))} and is {show(settings.get(name))}"
+        f"{name} was {_show(stored.get(name))} and is {_show(settings.get(name))}"
         for name in stored | settings
         if json.dumps(stored.get(name)) != json.dumps(settings.get(name))
     ]
     if changes:
         raise ValueError(f"It was made with other settings: {'; '.join(changes)}.")
+
+
+def _show(value: Any) -> str:
+    return "unset" if value is None else "set" if value is True else reprlib.repr(value)

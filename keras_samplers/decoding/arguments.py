@@ -67,7 +67,7 @@ def mask_for(ids: Tensor, value: Any, name: str = "mask") -> Tensor:
     return ops.cast(mask, "bool")
 
 
-def check_rows(ids: Tensor, caches: Tree, width: int) -> None:
+def check_rows(ids: Tensor, caches: Tree, width: int, reorders: bool) -> None:
     """That `caches` have a row for each of `ids`, and `width` copies fit in memory."""
     count, length = ids.shape
     row_bytes = (length or 0) * footprint.STATE_BYTES
@@ -80,7 +80,7 @@ def check_rows(ids: Tensor, caches: Tree, width: int) -> None:
                 f"Received: cache leaf shape={tuple(leaf.shape)}"
             )
         values = math.prod(size or 1 for size in leaf.shape[1:])
-        row_bytes += values * footprint.cache_bytes(dtype_of(leaf))
+        row_bytes += values * footprint.cache_bytes(dtype_of(leaf), reorders)
     footprint.check(count or 1, width, length or 0, row_bytes)
 
 

@@ -71,7 +71,7 @@ class Calls:
         )
         if method.width > 1:
             caches = call.cache, call.draft_cache
-            arguments.check_rows(ids, caches, method.width)
+            arguments.check_rows(ids, caches, method.width, method.reorders)
         program = self._programs.get(
             form,
             next,
@@ -96,7 +96,7 @@ class Calls:
             raise TypeError(complaint(name, "a function", token_probability_fn))
         self.method.check_draft(False)
         ids, kept, single = prompts.read(prompt, mask, max_length)
-        arguments.check_rows(ids, None, self.method.width)
+        arguments.check_rows(ids, None, self.method.width, reorders=False)
         stop_ids = arguments.stop_ids(end_token_id, "end_token_id")
         from_logits = _checks.flag("from_logits", from_logits)
         program = self._programs.get(forms.short, token_probability_fn)

@@ -12,10 +12,10 @@ CANDIDATE_BYTES = 24  # Of each way to extend a beam.
 _RESULT_BYTES = 16  # Of each position of an answer, which is copied on its way out.
 
 
-def cache_bytes(dtype: str) -> int:
-    """Of each value in a cache, which is held twice while it grows or is reordered."""
+def cache_bytes(dtype: str, reorders: bool) -> int:
+    """Of each value in a cache: a loop's input and output, and a copy to reorder."""
     bits = re.search(r"\d+", dtype)
-    return 2 * (int(bits[0]) // 8 if bits else 1)
+    return (2 + reorders) * (int(bits[0]) // 8 if bits else 1)
 
 
 def check_length(length: int, received: str) -> None:
@@ -30,9 +30,11 @@ def check(prompts: int, width: int, length: int, row_bytes: int) -> None:
     needed = prompts * width * row_bytes
     # An accelerator has its own memory, and raises an error when that runs out.
     if needed > _limits.memory() and not backend.has_accelerator():
+        cures = ["a smaller batch"] * (prompts > 1)
+        cures += ["fewer beams or sequences"] * (width > 1) + ["a shorter length"]
         raise ValueError(
-            f"{_shortage(needed)} Use a smaller batch, fewer beams or sequences, or a "
-            f"shorter length. Received: prompts at once={prompts}, "
+            f"{_shortage(needed)} Use {', or '.join(cures)}. "
+            f"Received: prompts at once={prompts}, "
             f"rows for each={width}, length={length}"
         )
 

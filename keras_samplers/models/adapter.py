@@ -59,7 +59,7 @@ class Adapter(abc.ABC):
         """
 
     @abc.abstractmethod
-    def row_bytes(self, length: int) -> int:
+    def row_bytes(self, length: int, fan: Fan) -> int:
         """About how much memory the model keeps for a row of this `length`."""
 
     def prefill_bytes(self, length: int) -> int:

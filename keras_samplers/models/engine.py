@@ -55,7 +55,7 @@ class Engine:
         row_bytes = (
             size * footprint.STATE_BYTES
             + method.step_bytes(adapters[0].vocab_size)
-            + sum(adapter.row_bytes(length) for adapter in adapters)
+            + sum(adapter.row_bytes(length, self._fan) for adapter in adapters)
             + max(adapter.prefill_bytes(read) for adapter in adapters) // method.width
         )
         footprint.check(prompts, method.width, length, row_bytes)

@@ -83,8 +83,8 @@ class EnsembleAdapter(Adapter):
             prefill, lambda: _joined([x.stepper() for x in bindings], self._shares)
         )
 
-    def row_bytes(self, length: int) -> int:
-        return sum(member.row_bytes(length) for member in self._members)
+    def row_bytes(self, length: int, fan: Fan) -> int:
+        return sum(member.row_bytes(length, fan) for member in self._members)
 
     def prefill_bytes(self, length: int) -> int:
         return max(member.prefill_bytes(length) for member in self._members)

@@ -103,7 +103,7 @@ class Generator(Compilable):
             seed: An integer, or one for each prompt. It leaves the sampler's own seed
                 state alone.
             strip_prompt: Whether to return only what was generated.
-            batch_size: The most prompts to run at once. It changes no result.
+            batch_size: The most prompts to run at once. It changes only rounding.
             verbose: Whether to show a progress bar. `"auto"` shows one if there are
                 several batches.
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from typing import Any
 
@@ -48,8 +49,12 @@ def load_preset(name: Any, **kwargs: Any) -> keras.Model:
     except Exception as error:  # Hubs, files and converters each have their own.
         cause = " ".join(str(error).split())
         cause = cause if len(cause) <= 300 else f"{cause[:300]}..."
+        bare = re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(name)) and not os.path.exists(
+            name
+        )
+        handle = f"hf://{name if bare else 'owner/model'}"
         raise ValueError(
-            'Could not load a language model. Give "hf://owner/model", the name of a '
+            f'Could not load a language model. Give "{handle}", the name of a '
             f"KerasHub preset, or a folder. {type(error).__name__}: {cause} "
             f"Received: name={os.fspath(name)!r}"
         ) from error

@@ -82,11 +82,12 @@ class HubAdapter(Adapter):
 
         return Binding(prefill, stepper)
 
-    def row_bytes(self, length: int) -> int:
+    def row_bytes(self, length: int, fan: Fan) -> int:
         heads = self._size("num_query_heads", "num_attention_heads")
         width = self._size("hidden_dim") * self._size("num_key_value_heads") // heads
         values = 2 * self._size("num_layers") * width  # Keys and values, of a position.
-        cache = values * footprint.cache_bytes(self._model.backbone.compute_dtype)
+        dtype = self._model.backbone.compute_dtype
+        cache = values * footprint.cache_bytes(dtype, fan.reorders)
         return cache if self.recurrent else cache * length
 
     def prefill_bytes(self, length: int) -> int:

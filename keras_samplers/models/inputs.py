@@ -10,8 +10,10 @@ from keras import ops, tree
 from keras_samplers import backend
 from keras_samplers._checks import complaint, is_integer
 from keras_samplers.models.adapter import Adapter
-from keras_samplers.models.prompts import Prompts
+from keras_samplers.models.prompts import SOURCE_MASK, Prompts
 from keras_samplers.models.text import Codec, to_python
+
+_SAMPLED_LETTERS = 2**16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +51,9 @@ def read(
         prompts = codec.read_ids(rows) if codec and rows else Prompts.of(rows)
         return Inputs(prompts, "ids", single)
     if isinstance(rows, list) and all(isinstance(row, str) for row in rows):
-        return Inputs(need_codec(codec, value).encode(_encodable(rows)), "text", single)
+        codec = need_codec(codec, value)
+        _refuse_huge(_encodable(rows), codec, adapter.context)
+        return Inputs(codec.encode(rows), "text", single)
     expected = "text, token ids, a list of either, a dict or a `tf.data.Dataset`"
     raise TypeError(complaint("inputs", expected, value))
 
@@ -68,6 +72,20 @@ def _encodable(texts: list[str]) -> list[str]:
         except UnicodeEncodeError:
             raise ValueError(complaint("inputs", "valid Unicode", text)) from None
     return texts
+
+
+def _refuse_huge(texts: list[str], codec: Codec, context: int | None) -> None:
+    """By its beginning, since a tokenizer may take minutes over a whole book."""
+    for i, text in enumerate(texts):
+        if context is None or len(text) <= _SAMPLED_LETTERS:
+            continue
+        start = codec.encode([text[:_SAMPLED_LETTERS]])
+        # The margin is for the word that was cut, which may be fewer tokens whole.
+        if start.extras.get(SOURCE_MASK, start.kept).sum() > 2 * context:
+            raise ValueError(
+                f"No prompt may be longer than the model's context, {context} tokens. "
+                f"Received: prompt {i} has far more, in {len(text)} characters"
+            )
 
 
 def _read_dict(

@@ -45,7 +45,7 @@ class PlainAdapter(Adapter):
             lambda: uncached.stepper(self._logits, "`model`"),
         )
 
-    def row_bytes(self, length: int) -> int:
+    def row_bytes(self, length: int, fan: Fan) -> int:
         return 4 * (self.context or length) * self.vocab_size  # Its logits.
 
     @backend.untouched

@@ -1,5 +1,6 @@
 """Checks the shared keywords that hold collections, and writes them to configs."""
 
+import inspect
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -52,7 +53,12 @@ def processors(value: Any) -> list[LogitsProcessor] | None:
     if not isinstance(value, list | tuple) or not all(
         isinstance(item, LogitsProcessor) for item in value
     ):
-        raise TypeError(complaint("processors", "a list of `LogitsProcessor`s", value))
+        expected = "a list of instances of `keras_samplers.LogitsProcessor`"
+        raise TypeError(complaint("processors", expected, value))
+    for item in value:
+        if list(inspect.signature(item).parameters)[:2] == ["input_ids", "scores"]:
+            expected = "called as `(logits, context)`, not `(input_ids, scores)`"
+            raise TypeError(complaint("processors", expected, value))
     return list(value)
 
 

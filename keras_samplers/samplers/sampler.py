@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -28,6 +29,10 @@ class Sampler(Configurable):
     arguments below and the three modes. It owns its randomness: keep a
     `keras.random.SeedGenerator` in an attribute.
 
+    A call has two forms. KerasHub's takes `next`, `prompt`, `cache`, `index`, `mask`,
+    `stop_token_ids`, `hidden_states` and `model`, as `decode` does, and returns ids
+    `[batch, length]`. The short form takes the call arguments below.
+
     Args:
         temperature: Float of at least 0 that divides the logits. 0 is greedy.
         repetition_penalty: Float above 0. Divides a positive score, and multiplies a
@@ -49,12 +54,6 @@ class Sampler(Configurable):
         run_eagerly: `True` runs the loop in Python, for debugging.
 
     Call arguments:
-        In KerasHub's form, which returns ids `[batch, length]`: `next`, `prompt`,
-        `cache`, `index`, `mask`, `stop_token_ids`, `hidden_states` and `model`. See
-        `decode`.
-
-        In the short form:
-
         prompt: Token ids as a list, or a dense or ragged tensor, in 1-D or 2-D.
         token_probability_fn: Takes the tokens and the mask of those filled so far,
             both `[batch, max_length]`, and returns `[batch, max_length, vocabulary]`.
@@ -142,12 +141,15 @@ class Sampler(Configurable):
                 f"more. Received: num_return_sequences={count}"
             )
         if "token_probability_fn" in kwargs or (args and not callable(args[0])):
+            self._check_call(self._calls.short, args, kwargs)
             with backend.on_device_of(args[0] if args else kwargs.get("prompt")):
                 return self._calls.short(*args, **kwargs)
         if extras := [name for name in ("max_new_tokens", "seed") if name in kwargs]:
             raise TypeError(f"Only `decode` takes these arguments. Received: {extras}")
+        fill = functools.partial(self._calls.with_next, forms.fill)
+        self._check_call(fill, args, kwargs)
         with backend.on_device_of(args[1] if args[1:] else kwargs.get("prompt")):
-            return self._calls.with_next(forms.fill, *args, **kwargs)
+            return fill(*args, **kwargs)
 
     @backend.untouched
     def decode(
@@ -270,6 +272,18 @@ class Sampler(Configurable):
         """
         with backend.on_device_of(logits):
             return self._calls.distribution(logits, history)
+
+    @staticmethod
+    def _check_call(form: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        """Python's own error would name a private function, and neither form."""
+        try:
+            inspect.signature(form).bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(
+                "Call a sampler with `(prompt, token_probability_fn, max_length, ...)` "
+                "or `(next, prompt, ...)`; its settings go to the constructor. "
+                f"Received: {error}"
+            ) from None
 
     def _controls(self) -> Controls:
         names = (field.name for field in dataclasses.fields(Controls))

@@ -1,6 +1,7 @@
 """`generate --input`, on a saved model with a token for each letter."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -124,6 +125,24 @@ def test_resuming_from_any_point_ends_with_the_same_file(run):
         assert Path("out.jsonl").read_bytes() == whole
 
 
+def test_a_log_gets_plain_lines_that_count_an_earlier_run(run):
+    def log():
+        return run("-o out --resume")[2].replace("keras-samplers: ", "").split("\n")
+
+    assert log()[0] == "0/7 prompts"
+    Path("out").write_text("".join(Path("out").read_text().splitlines(True)[:6]))
+    assert log()[:2] == ["resuming after 6 of 7 prompts", "6/7 prompts"]
+    assert log() == ["all 7 prompts are answered already", ""]
+
+
+def test_several_refused_prompts_are_named_at_once(run):
+    Path("in.txt").write_text("a\nbbbb\n" * 9)
+    status, _, err = run("--max-length 3")
+    assert (status, err.count("\n")) == (1, 1)
+    assert re.findall(r"line (\d+)", err) == ["2", "4", "6", "8", "10", "12"]
+    assert err.endswith("; and more\n")
+
+
 @pytest.mark.slow
 def test_resuming_after_a_real_kill(run, models):
     Path("in.txt").write_text("\n".join(PROMPTS * 20))
@@ -145,8 +164,12 @@ def test_resuming_refuses_other_settings_and_other_prompts(run):
     Path("edited.txt").write_text("abc\n\ne")
     Path("short.txt").write_text("abc")
     for flags, model, message in [
-        ("--temperature 0.5", "model", "temperature was None and is 0.5"),
-        ("--seed 1 --scores", "model", "seed was 0 and is 1; scores was None"),
+        ("--temperature 0.5", "model", "temperature was unset and is 0.5. Repeat the"),
+        (
+            "--seed 1 --scores",
+            "model",
+            "seed was 0 and is 1; scores was unset and is set",
+        ),
         ("--max-new-tokens 5", "model", "max_new_tokens was 4 and is 5"),
         ("--sampler top_p", "model", "was 'RandomSampler' and is 'TopPSampler'"),
         ("", "other", "model was"),

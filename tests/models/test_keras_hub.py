@@ -100,6 +100,8 @@ def test_a_model_that_cannot_be_used_is_named(lm, tmp_path):
         with pytest.raises(ValueError, match=f"Could not load.*name='{name}'") as error:
             ks.Generator.from_preset(name)
         assert len(str(error.value)) < 700
+    with pytest.raises(ValueError, match='Give "hf://distilbert/distilgpt2"'):
+        ks.Generator.from_preset("distilbert/distilgpt2")
     with pytest.raises(TypeError, match="causal or seq2seq task"):
         ks.Generator(lm.backbone)
 

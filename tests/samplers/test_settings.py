@@ -91,3 +91,26 @@ def test_a_search_refuses_the_hook():
 
     with pytest.raises(TypeError, match="never calls `get_next_token`"):
         Hooked()
+
+
+def test_a_processor_in_the_form_of_transformers_is_refused():
+    class Theirs(ks.LogitsProcessor):
+        def __call__(self, input_ids, scores):
+            return scores
+
+    with pytest.raises(TypeError, match=r"called as `\(logits, context\)`"):
+        ks.GreedySampler(processors=[Theirs()])
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "fault"),
+    [
+        (([1], abs), {}, "missing .* 'max_length'"),
+        (([1], abs, 4), {"temperature": 0.5}, "unexpected .* 'temperature'"),
+        ((abs, [[1, 0]]), {"top_k": 2}, "unexpected .* 'top_k'"),
+        ((), {"prompt": [1]}, "missing .* 'next'"),
+    ],
+)
+def test_a_wrong_call_is_shown_both_forms(args, kwargs, fault):
+    with pytest.raises(TypeError, match=rf"max_length.*\(next, prompt.*{fault}"):
+        ks.GreedySampler()(*args, **kwargs)
