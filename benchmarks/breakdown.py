@@ -14,7 +14,7 @@ import keras_samplers as ks
 from benchmarks import sides
 from benchmarks.sides import NEW, Cell
 from benchmarks.timing import print_setup, print_table, take_turns
-from keras_samplers import backend
+from keras_samplers.models.decoders import Gpt2, Target
 
 MODEL = "distilbert/distilgpt2"
 
@@ -25,36 +25,28 @@ def looped(step: Callable[[Any], Any]) -> Callable[[], Any]:
     @tf.function(jit_compile=True)
     def run(x: Any) -> Any:
         for _ in tf.range(NEW - 1):
-            x = step(x)
+            x = tf.tanh(tf.cast(tf.reduce_max(step(x)), x.dtype))
         return x
 
     return lambda: run(tf.zeros(())).numpy()
-
-
-def products(weights: list[Any], rows: int, x: Any, transposed: bool = False) -> Any:
-    for weight in weights:
-        merges_heads = "attention_output" in weight.path
-        shape = (-1, weight.shape[-1]) if merges_heads else (weight.shape[0], -1)
-        kernel = tf.reshape(weight.value, shape)
-        inputs = tf.range(rows * kernel.shape[transposed], dtype="float32") + x
-        outputs = backend.dense(tf.reshape(inputs, (rows, -1)), kernel, transposed)
-        x = tf.tanh(tf.reduce_max(outputs))
-    return x
 
 
 def measure(
     ours: sides.Ours, peer: sides.CTranslate2, rows: int, rounds: int
 ) -> dict[str, float]:
     backbone, cell = ours.model.backbone, Cell("", "greedy", rows)
-    table = backbone.token_embedding.embeddings
-    kernels = [weight for weight in backbone.weights if weight.name == "kernel"]
-    logits, sampler = tf.random.normal((rows, table.shape[0])), ks.GreedySampler()
+    decoder, sampler = Gpt2(backbone, Target.LIVE), ks.GreedySampler()
+    hidden = tf.random.normal((rows, 1, backbone.hidden_dim))
+    logits = tf.random.normal((rows, backbone.vocabulary_size))
+
+    def layers(x: Any) -> Any:
+        ids = tf.range(rows)[:, None] + tf.cast(x > 0, "int32")
+        return decoder.hidden(ids, ids, lambda query, key, value: query + key + value)
+
     parts = {
-        "the layers' products": functools.partial(products, kernels, rows),
-        "the logits' product": lambda x: products([table], rows, x, transposed=True),
-        "the sampler": lambda x: tf.cast(
-            tf.reduce_max(sampler.sample(logits + x)) % 2, "float32"
-        ),
+        "the layers, without attention": layers,
+        "the logits' product": lambda x: decoder.logits(hidden + x),
+        "the sampler": lambda x: sampler.sample(logits + x),
     }
     runs = {"ours": ours.prepare(cell), "peer": peer.prepare(cell)}
     rivals: dict[Any, Any] = {name: looped(step) for name, step in parts.items()}
@@ -62,7 +54,7 @@ def measure(
     times = take_turns(rivals, rounds, turn=0)
     whole, theirs = (times[x, NEW] - times[x, 1] for x in runs)
     found = {name: times[name] for name in parts}
-    found["the rest: attention, norms, the cache"] = whole - sum(found.values())
+    found["the rest: attention, the cache, the loop"] = whole - sum(found.values())
     return found | {"a whole step": whole, "a whole step of CTranslate2": theirs}
 
 
