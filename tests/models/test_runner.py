@@ -187,7 +187,8 @@ def test_smollm2_gives_the_tokens_and_scores_of_transformers():
         ids = torch.tensor([prompts[row] + tokens[0]])
         best = peer(ids).logits[0, -9:-1].detach().log_softmax(-1).max(-1)
         assert tokens[0] == best.indices.tolist()
-        assert array(found.scores)[row, 0] == pytest.approx(best.values.sum(), abs=1e-2)
+        total = best.values.sum().item()
+        assert array(found.scores)[row, 0] == pytest.approx(total, abs=1e-2)
 
 
 def test_a_draft_that_does_not_fit_is_named():
