@@ -23,7 +23,7 @@ def test_the_readmes_first_example_runs(way, source, tmp_path):
     target = f'--python {environment} "keras-samplers[hub] @ {url}"'
     run_in(environment, f"{uv} pip install {target}", tmp_path)
     command, printed = re.search(
-        r"(keras-samplers generate [^\n]*).*?prints `(.*?)`",
+        r"(keras-samplers generate [^\n]*).*?prints\s+`(.*?)`",
         (ROOT / "README.md").read_text(),
         re.S,
     ).groups()
