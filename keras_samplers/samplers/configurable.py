@@ -26,6 +26,10 @@ def _copy(value: Any) -> Any:
     return dict(value) if isinstance(value, dict) else value
 
 
+def _is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("keras_samplers.samplers.")
+
+
 class Configurable:
     _settings: Mapping[str, Any] = MappingProxyType({})
 
@@ -115,3 +119,7 @@ class Configurable:
                 generator.state.assign(value.state)
                 value = generator
             vars(self)[name] = value
+        # A pickle lacks the keywords that were added after its release.
+        built_in: Any = next(x for x in type(self).__mro__ if _is_built_in(x))
+        defaults = {name: p.default for name, p in built_in._parameters().items()}
+        self._settings = {**defaults, **self._settings}

@@ -15,10 +15,12 @@ import pytest
 import keras_samplers as ks
 from keras_samplers import cli
 from keras_samplers.samplers.registry import CLASSES
-from tests.support import array
+from tests.support import array, decode, toys
 
 STORED = Path(__file__).with_name("stored") / "1"
 CONFIGS = json.loads((STORED / "samplers.json").read_text())
+RESULTS = json.loads((STORED / "results.json").read_text())
+NAMES = [config["class_name"] for config in CONFIGS]
 
 
 @keras.saving.register_keras_serializable(package="stored")
@@ -42,20 +44,73 @@ def assert_holds(found, stored):
         assert found == stored
 
 
-@pytest.mark.parametrize("config", CONFIGS, ids=lambda config: config["class_name"])
-def test_a_config_keeps_every_setting(config):
-    assert_holds(ks.serialize(ks.deserialize(config)), config)
+def results_of(sampler):
+    """What `results.json` holds for each sampler, as its release computed it.
+
+    Only a deliberate change of the way to draw may alter a random sampler's tokens.
+    """
+    model, draft = toys.Tables.random(60), toys.Tables.random(60, seed=1)
+    states = np.random.default_rng(0).normal(size=(60, 4)).astype("float32")
+
+    def next(prompt, cache, index):
+        hidden = toys.by_last_token(states)(prompt, cache, index)[0]
+        return model.next(prompt, cache, index)[0], hidden, cache
+
+    extras = {"hidden_states": np.ones((2, 8, 4), "float32"), "draft_next": draft.next}
+    tokens, result = decode(sampler, next, [[2, 3], [5]], 6, seed=1, **extras)
+    found = {"tokens": tokens, "scores": array(result.scores).tolist()}
+    if not isinstance(sampler, ks.BeamSampler | ks.ContrastiveSampler):
+        logits, history = model.logits([2, 3]), [2, 5]
+        found["distribution"] = array(sampler.distribution(logits, history)).tolist()
+        found["sample"] = int(sampler.sample(logits, history, seed=1))
+    return found
+
+
+@pytest.mark.parametrize("form", ["config", "pickle"])
+@pytest.mark.parametrize("config", CONFIGS, ids=NAMES)
+def test_a_sampler_keeps_its_settings_and_results(config, form):
+    name = config["class_name"]
+    if form == "config":
+        sampler = ks.deserialize(config)
+    else:
+        sampler = pickle.loads((STORED / "samplers.pickle").read_bytes())[name]
+    assert_holds(ks.serialize(sampler), config)
+    assert ks.serialize(sampler) == ks.serialize(ks.deserialize(config))
+    found = results_of(sampler)
+    assert found.keys() == RESULTS[name].keys()
+    for key, expected in RESULTS[name].items():
+        if key in ("scores", "distribution"):
+            np.testing.assert_allclose(found[key], expected, atol=1e-4)
+        else:
+            assert found[key] == expected
+
+
+def test_a_pickle_gets_the_defaults_of_keywords_that_it_lacks():
+    sampler = ks.TopPSampler(0.6, seed=1)
+    for name in ("k", "frequency_penalty", "banned_token_ids"):
+        del sampler._settings[name]
+    loaded = pickle.loads(pickle.dumps(sampler))
+    assert loaded.get_config() == ks.TopPSampler(0.6, seed=1).get_config()
+    assert loaded.sample(np.log([0.2, 0.7, 0.1])) == 1
 
 
 def test_every_class_has_a_stored_config():
-    stored = {config["class_name"] for config in CONFIGS}
-    assert stored == {cls.__name__ for cls in CLASSES.values()}
+    assert set(NAMES) == {cls.__name__ for cls in CLASSES.values()}
 
 
 def test_a_pickle_keeps_its_settings_and_seed_state():
     sampler = pickle.loads((STORED / "sampler.pickle").read_bytes())
     assert repr(sampler) == "TopPSampler(p=0.5, seed=7, logit_bias={2: 1.5})"
     assert array(sampler.variables[0]).tolist() == [7, 1]
+    assert sampler.sample([0.0, 0.0, 0.0]) == 2  # Its bias gives that id 69%.
+
+
+def test_a_pickled_generator_and_result_open():
+    loaded, result = pickle.loads((STORED / "generator.pickle").read_bytes())
+    assert array(result.token_ids).tolist() == [[[2, 3, 4, 5]]]
+    again = loaded.decode("a", max_new_tokens=3)
+    for name, stored in vars(result).items():
+        np.testing.assert_allclose(array(getattr(again, name)), stored, atol=1e-5)
 
 
 @pytest.mark.parametrize("compile", [True, False])
@@ -77,6 +132,18 @@ def test_an_ensemble_keeps_its_members_and_weights():
     result = loaded.decode([0], max_new_tokens=1)  # 3 to 1, of [.2, .8] and [.6, .4].
     assert array(result.token_ids).tolist() == [[[0, 1]]]
     np.testing.assert_allclose(np.exp(array(result.scores)), 0.7, atol=1e-5)
+
+
+def test_an_exported_file_runs():
+    from ai_edge_litert.interpreter import Interpreter
+
+    file = Interpreter(model_path=str(STORED / "generator.tflite"))
+    found = file.get_signature_runner("generate")(
+        token_ids=np.int32([[3, 0, 0, 0, 0, 0, 0, 0]]),
+        prompt_lengths=np.int32([1]),
+        seed=np.int32([0]),
+    )
+    assert found["token_ids"].tolist() == [[[3, 4, 5, 6, 0, 0, 0, 0]]]
 
 
 def test_an_unfinished_output_resumes(tmp_path):
