@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 
 import keras_samplers as ks
+from keras_samplers.backend.traces import Traces
+from keras_samplers.decoding.calls import shared
+from keras_samplers.decoding.programs import Programs
 
 os.environ.setdefault("CI", "true")  # Switches off OpenVINO's telemetry.
 # The tests' time goes into tracing and compiling tiny programs, and waking threads.
@@ -45,6 +48,24 @@ DISTINCT = {"tensorflow": list(MODES), "jax": ["eager", "xla"], "torch": ["eager
 def mode(request):
     """The keywords that select each way to run a sampler."""
     return MODES[request.param]
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """Gains an item for each program that is compiled."""
+    found, get = [], Traces.get
+
+    def counted(cache, key, trace):
+        return get(cache, key, lambda: found.append(key) or trace())
+
+    monkeypatch.setattr(Traces, "get", counted)
+    return found
+
+
+@pytest.fixture(autouse=True)
+def _own_programs(monkeypatch):
+    """Samplers share their programs, which must not pass from one test to the next."""
+    monkeypatch.setattr(shared, "_PROGRAMS", Programs())
 
 
 @pytest.fixture(autouse=True)

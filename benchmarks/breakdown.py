@@ -14,7 +14,8 @@ import keras_samplers as ks
 from benchmarks import sides
 from benchmarks.sides import NEW, Cell
 from benchmarks.timing import print_setup, print_table, take_turns
-from keras_samplers.models.decoders import Gpt2, Target
+from keras_samplers.models.transformer.gpt2 import Gpt2
+from keras_samplers.models.transformer.layers import Target
 
 MODEL = "distilbert/distilgpt2"
 

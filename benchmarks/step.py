@@ -32,6 +32,12 @@ CASES = {
     "top-p 0.9": ("TopPSampler", {"p": 0.9}),
     "top-p 0.9, flat": ("TopPSampler", {"p": 0.9}),
 }
+PENALTIES = {
+    "repetition_penalty": 1.2,
+    "presence_penalty": 0.2,
+    "frequency_penalty": 0.2,
+    "no_repeat_ngram_size": 3,
+}
 
 
 def real_logits() -> np.ndarray:
@@ -167,19 +173,13 @@ def in_loop(sampler: Any, prompts: int) -> Callable[[Any], Any]:
 
 
 def loop_steps(logits: np.ndarray, rounds: int) -> None:
-    controls = {
-        "repetition_penalty": 1.2,
-        "presence_penalty": 0.2,
-        "frequency_penalty": 0.2,
-        "no_repeat_ngram_size": 3,
-    }
     pairs = {
         "4 beams, over KerasHub's": (
             ks.BeamSampler(4, batch_beams=True),
             keras_hub.samplers.BeamSampler(4),
         ),
         "top-p with all penalties and 3-gram blocking, over plain top-p": (
-            ks.TopPSampler(**controls),
+            ks.TopPSampler(**PENALTIES),
             ks.TopPSampler(),
         ),
     }

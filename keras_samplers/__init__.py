@@ -1,37 +1,20 @@
 """Exact, fast and deployable samplers for text generation with Keras 3.
 
-The names in `__all__` are the public API. The modules beneath are private.
+The names in `__all__` are the public API. The modules beneath are private. Keras and
+its backend start only when one of the names is first used.
 """
 
-import os as _os
-import sys as _sys
+import importlib as _importlib
+import typing as _typing
+
+from keras_samplers import _registration
+
+if _typing.TYPE_CHECKING:
+    from keras_samplers._api import *  # noqa: F403
 
 __version__ = "0.1.0"
 
-# Importing the classes registers them with Keras, which `load_model` relies on, but
-# starts TensorFlow. The command puts that off: it must answer `--help` at once, and
-# silence TensorFlow before it starts.
-_PROGRAM = _os.path.basename((getattr(_sys, "argv", None) or [""])[0])
-if _PROGRAM not in ("keras-samplers", "keras-samplers.exe"):
-    from keras_samplers.decoding.ensemble import ensemble
-    from keras_samplers.decoding.result import FinishReason, Result
-    from keras_samplers.logits.processor import LogitsProcessor
-    from keras_samplers.models.generator import Generator
-    from keras_samplers.samplers.beam_sampler import BeamSampler
-    from keras_samplers.samplers.contrastive_sampler import ContrastiveSampler
-    from keras_samplers.samplers.generation_config import from_generation_config
-    from keras_samplers.samplers.greedy_sampler import GreedySampler
-    from keras_samplers.samplers.group_beam_sampler import GroupBeamSampler
-    from keras_samplers.samplers.min_p_sampler import MinPSampler
-    from keras_samplers.samplers.prompt_lookup_sampler import PromptLookupSampler
-    from keras_samplers.samplers.random_sampler import RandomSampler
-    from keras_samplers.samplers.registry import deserialize, get, serialize
-    from keras_samplers.samplers.sampler import Sampler
-    from keras_samplers.samplers.speculative_sampler import SpeculativeSampler
-    from keras_samplers.samplers.top_k_sampler import TopKSampler
-    from keras_samplers.samplers.top_p_sampler import TopPSampler
-
-__all__ = [
+__all__ = [  # noqa: F405
     "BeamSampler",
     "ContrastiveSampler",
     "FinishReason",
@@ -53,3 +36,20 @@ __all__ = [
     "get",
     "serialize",
 ]
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    api = _importlib.import_module("keras_samplers._api")
+    globals().update({public: getattr(api, public) for public in __all__})
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+_registration.announce(
+    [*filter(lambda x: x.endswith("Sampler"), __all__), "Generator", "Ensemble"]
+)

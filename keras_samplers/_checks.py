@@ -3,10 +3,11 @@
 import math
 import numbers
 import reprlib
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
+from keras_samplers import _limits
 
 T = TypeVar("T")
 
@@ -17,17 +18,22 @@ def complaint(name: str, expected: str, value: object) -> str:
     return f"`{name}` must be {expected}. Received: {name}={reprlib.repr(value)}"
 
 
+def _is_numpy(value: object, name: str) -> bool:
+    """Whether `value` is of NumPy's type `name`, without the time to import NumPy."""
+    return isinstance(value, getattr(sys.modules.get("numpy"), name, ()))
+
+
 def _is_bool(value: object) -> bool:
-    return isinstance(value, bool | np.bool_)
+    return isinstance(value, bool) or _is_numpy(value, "bool_")
 
 
 def is_integer(value: object) -> bool:
     return isinstance(value, numbers.Integral) and not _is_bool(value)
 
 
-def is_list(value: object) -> bool:
+def is_list(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or (
-        isinstance(value, np.ndarray) and value.ndim > 0
+        _is_numpy(value, "ndarray") and value.ndim > 0
     )
 
 
@@ -113,6 +119,52 @@ def token_ids(name: str, value: Any) -> tuple[int, ...]:
     if not all(0 <= item <= INT32_MAX for item in value):
         raise ValueError(complaint(name, expected, value))
     return tuple(int(item) for item in value)
+
+
+def id_list(name: str, value: Any) -> list[int] | None:
+    return None if value is None else list(token_ids(name, value))
+
+
+def id_lists(name: str, value: Any) -> list[list[int]] | None:
+    if value is None:
+        return None
+    expected = "a list of lists of token ids, none of them empty"
+    if not is_list(value) or not all(map(is_list, value)):
+        raise TypeError(complaint(name, expected, value))
+    if not all(map(len, value)):
+        raise ValueError(complaint(name, expected, value))
+    return [list(token_ids(name, ids)) for ids in value]
+
+
+def id_to_bias(name: str, value: Any) -> dict[int, float] | None:
+    """From a dict, or from the pairs that a config holds."""
+    if value is None:
+        return None
+    pairs = list(value.items()) if isinstance(value, Mapping) else value
+    if not is_list(pairs) or not all(is_list(x) and len(x) == 2 for x in pairs):
+        raise TypeError(complaint(name, "a dict from token id to bias", value))
+    # JSON has turned the keys of a dict into strings.
+    keys = [int(k) if isinstance(k, str) and k.isdecimal() else k for k, _ in pairs]
+    ids = token_ids(name, keys)
+    if len(set(ids)) < len(ids):
+        raise ValueError(complaint(name, "one bias for each id", value))
+    biases = (x if x == -math.inf else number(name, x) for _, x in pairs)
+    return dict(zip(ids, map(float, biases), strict=True))
+
+
+def stop_strings(value: Any) -> tuple[str, ...]:
+    strings = [value] if isinstance(value, str) else [] if value is None else value
+    expected = "a text or a list of texts, none of them empty"
+    if not isinstance(strings, list | tuple) or not all(
+        isinstance(s, str) for s in strings
+    ):
+        raise TypeError(complaint("stop_strings", expected, value))
+    if not all(strings):
+        raise ValueError(complaint("stop_strings", expected, value))
+    if sum(len(string.encode()) for string in strings) > _limits.STOP_STRING_BYTES:
+        expected = f"at most {_limits.STOP_STRING_BYTES} bytes in all"
+        raise ValueError(complaint("stop_strings", expected, value))
+    return tuple(strings)
 
 
 def no_extras(owner: str, extras: dict[str, Any], known: Iterable[str]) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 BEAMS = 4096  # Each beam has as many candidates, so the cost is quadratic.
 GROUPS = 256  # Each adds its own ops to the graph.
 RETURNED = 2**16
-GUESSES = 1024
+DRAFT_TOKENS = 1024
 LENGTH = 2**20  # A search keeps buffers of the full length from its start.
 EXPORT_LENGTH = 2**17
 STOP_STRING_BYTES = 512  # The automaton has a row of the vocabulary's size for each.

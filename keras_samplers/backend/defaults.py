@@ -30,10 +30,6 @@ def outside_trace(make: Callable[[], T]) -> T:
     return make()
 
 
-def warm_up() -> None:
-    ops.zeros(())
-
-
 def effective_mode(mode: Mode) -> Mode:
     return mode
 

@@ -118,18 +118,27 @@ def _arrays(args: Tree) -> list[Tensor]:
     return [x for x in jax.tree.leaves(args) if _is_array(x)]
 
 
+def compiles(mode: Mode) -> bool:
+    disabled = mode is Mode.EAGER or jax.config.values["jax_disable_jit"]
+    return not disabled and not is_tracing()
+
+
 class Compiled:
-    def __init__(self, function: Callable[..., Tree]) -> None:
-        self._function = function
+    def __init__(self) -> None:
         self._traces = Traces()
 
-    def __call__(self, mode: Mode, *args: Tree) -> Tree:
-        if mode is Mode.EAGER or jax.config.values["jax_disable_jit"] or is_tracing():
-            return self._function(*args)
+    def __call__(self, mode: Mode, function: Callable[..., Tree], *args: Tree) -> Tree:
+        if not compiles(mode):
+            return function(*args)
         leaves, structure = jax.tree.flatten(args)
         key = structure, *((x.shape, x.dtype) if _is_array(x) else x for x in leaves)
-        trace = self._traces.get(key, lambda: _Trace(self._function, args, jit=True))
-        return trace(*args)
+        return self._traces.get(key, lambda: _Trace(function, args, jit=True))(*args)
+
+
+def output_shapes(function: Callable[[], Tree]) -> list[tuple[int, ...] | None]:
+    with _Watch():
+        leaves = keras.tree.flatten(jax.eval_shape(function))
+    return [None if x is None else tuple(x.shape) for x in leaves]
 
 
 def close_over(

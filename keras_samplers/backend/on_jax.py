@@ -25,7 +25,6 @@ from keras_samplers.backend.defaults import (  # noqa: F401
     to_row,
     untouched,
     user_function,
-    warm_up,
     word,
     word_constant,
     xor,
@@ -33,8 +32,10 @@ from keras_samplers.backend.defaults import (  # noqa: F401
 from keras_samplers.backend.jax_control import (  # noqa: F401
     Compiled,
     close_over,
+    compiles,
     is_tracing,
     next_seed,
+    output_shapes,
     while_loop,
 )
 

@@ -25,20 +25,26 @@ from keras_samplers.backend.defaults import (  # noqa: F401
     to_row,
     untouched,
     user_function,
-    warm_up,
     while_loop,
     xor,
 )
 from keras_samplers.backend.mode import Mode
 
 
-class Compiled:
-    def __init__(self, function: Callable[..., Tree]) -> None:
-        self._function = function
+def compiles(mode: Mode) -> bool:
+    return False
 
-    def __call__(self, mode: Mode, *args: Tree) -> Tree:
+
+class Compiled:
+    def __call__(self, mode: Mode, function: Callable[..., Tree], *args: Tree) -> Tree:
         with torch.no_grad():
-            return self._function(*args)
+            return function(*args)
+
+
+def output_shapes(function: Callable[[], Tree]) -> list[tuple[int, ...] | None]:
+    with torch.no_grad():
+        leaves = keras.tree.flatten(function())
+    return [None if x is None else tuple(x.shape) for x in leaves]
 
 
 def effective_mode(mode: Mode) -> Mode:

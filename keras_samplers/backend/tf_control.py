@@ -50,11 +50,6 @@ def outside_trace(make: Callable[[], State]) -> State:
     return made
 
 
-def warm_up() -> None:
-    """Starts the runtime, which logs what it finds as it does."""
-    tf.function(tf.square, jit_compile=True, autograph=False)(tf.ones(()))
-
-
 def has_accelerator() -> bool:
     return any(x.device_type != "CPU" for x in tf.config.get_visible_devices())
 
@@ -63,21 +58,25 @@ def effective_mode(mode: Mode) -> Mode:
     return Mode.EAGER if tf.config.functions_run_eagerly() else mode
 
 
+def compiles(mode: Mode) -> bool:
+    """Whether `Compiled` runs a program of its own, and not simply the function."""
+    return effective_mode(mode) is not Mode.EAGER and not is_tracing()
+
+
 class Compiled:
-    """`function`, traced once for each set of shapes and Python arguments.
+    """The traces of one function, for each set of shapes and Python arguments.
 
     Unlike a bare `tf.function` it keeps a bounded number of graphs, and is safe to call
-    from several threads. Inside a caller's trace it is simply `function`.
+    from several threads. Each call brings the function, which is not kept alive.
     """
 
-    def __init__(self, function: Callable[..., Tree]) -> None:
-        self._function = function
+    def __init__(self) -> None:
         # TensorFlow never frees what XLA has compiled, so forgetting that would leak.
         self._traces = {Mode.GRAPH: Traces(), Mode.XLA: Traces(math.inf)}
 
-    def __call__(self, mode: Mode, *args: Tree) -> Tree:
-        if effective_mode(mode) is Mode.EAGER or is_tracing():
-            return self._function(*args)
+    def __call__(self, mode: Mode, function: Callable[..., Tree], *args: Tree) -> Tree:
+        if not compiles(mode):
+            return function(*args)
         leaves = tf.nest.flatten(args)
         tensors = [x for x in leaves if isinstance(x, tf.Tensor)]
         outline = [
@@ -86,10 +85,12 @@ class Compiled:
         # A trace reads a mirrored variable on the device that it was made for.
         device = getattr(_thread, "device", None)
         key = repr(tf.nest.pack_sequence_as(args, outline)), device
-        traced = self._traces[mode].get(key, lambda: self._trace(mode, args, device))
-        return traced(*tensors)
+        traces = self._traces[mode]
+        return traces.get(key, lambda: self._trace(mode, function, args, device))(
+            *tensors
+        )
 
-    def _trace(self, mode: Mode, args: Tree, device: str | None) -> Any:
+    def _trace(self, mode: Mode, function: Any, args: Tree, device: str | None) -> Any:
         specs = tf.nest.map_structure(_spec, args)
         leaves = tf.nest.flatten(specs)
 
@@ -97,10 +98,19 @@ class Compiled:
             remaining = iter(tensors)
             filled = [next(remaining) if _is_spec(x) else x for x in leaves]
             with tf.device(device) if device else contextlib.nullcontext():
-                return self._function(*tf.nest.pack_sequence_as(specs, filled))
+                return function(*tf.nest.pack_sequence_as(specs, filled))
 
-        function = tf.function(flat, jit_compile=mode is Mode.XLA, autograph=False)
-        return function.get_concrete_function(*filter(_is_spec, leaves))
+        traced = tf.function(flat, jit_compile=mode is Mode.XLA, autograph=False)
+        concrete = traced.get_concrete_function(*filter(_is_spec, leaves))
+        function = None  # In case TensorFlow keeps `flat`.
+        return concrete
+
+
+def output_shapes(function: Callable[[], Tree]) -> list[tuple[int, ...] | None]:
+    """The shape of each leaf that `function` would return, found without running it."""
+    traced = tf.function(function, autograph=False).get_concrete_function()
+    leaves = tf.nest.flatten(traced.structured_outputs)
+    return [None if x is None else tuple(x.shape) for x in leaves]
 
 
 def _spec(x: Any) -> Any:

@@ -9,11 +9,11 @@ from keras import ops
 from keras_samplers import _checks, backend
 from keras_samplers._checks import complaint
 from keras_samplers._typing import NextFn, Tensor, Tree
-from keras_samplers.decoding.model import predict
+from keras_samplers.decoding.next_function import predict
 from keras_samplers.logits.scores import log_softmax, peak, sanitize
 
 
-def shares(weights: Any, count: int) -> list[float]:
+def normalized(weights: Any, count: int) -> list[float]:
     """`weights` for `count` members, checked and scaled to sum to 1."""
     if weights is None:
         return [1.0 / count] * count
@@ -34,13 +34,13 @@ def check_vocabularies(sizes: Sequence[int]) -> None:
         )
 
 
-def mix(logits: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
+def mix(logits: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
     """The log of the weighted mean of the probabilities of `logits` `[..., V]`."""
     check_vocabularies([x.shape[-1] for x in logits])
     terms = [
-        log_softmax(sanitize(ops.cast(x, "float32"))) + math.log(share)
-        for x, share in zip(logits, shares, strict=True)
-        if share
+        log_softmax(sanitize(ops.cast(x, "float32"))) + math.log(weight)
+        for x, weight in zip(logits, weights, strict=True)
+        if weight
     ]
     best = peak(ops.stack(terms, axis=-1))[..., 0]
     return best + ops.log(sum(ops.exp(term - best) for term in terms))
@@ -72,7 +72,7 @@ def ensemble(
         raise TypeError(complaint("next_fns", "a list of functions", next_fns))
     if not (members := tuple(next_fns)):
         raise ValueError(complaint("next_fns", "at least one function", next_fns))
-    parts = shares(weights, len(members))
+    parts = normalized(weights, len(members))
 
     @backend.untouched
     def next(prompt: Tensor, cache: Tree, index: Tensor) -> tuple[Tensor, Tensor, Tree]:

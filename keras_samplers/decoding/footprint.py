@@ -25,17 +25,19 @@ def check_length(length: int, received: str) -> None:
         )
 
 
-def check(prompts: int, width: int, length: int, row_bytes: int) -> None:
-    """For `width` rows a prompt, which each take `row_bytes` at this `length`."""
-    needed = prompts * width * row_bytes
+def check(prompts: int, rows_per_prompt: int, length: int, row_bytes: int) -> None:
+    """Raises unless rows fit that each take `row_bytes` at this `length`."""
+    needed = prompts * rows_per_prompt * row_bytes
     # An accelerator has its own memory, and raises an error when that runs out.
     if needed > _limits.memory() and not backend.has_accelerator():
         cures = ["a smaller batch"] * (prompts > 1)
-        cures += ["fewer beams or sequences"] * (width > 1) + ["a shorter length"]
+        cures += ["fewer beams or sequences"] * (rows_per_prompt > 1) + [
+            "a shorter length"
+        ]
         raise ValueError(
             f"{_shortage(needed)} Use {', or '.join(cures)}. "
             f"Received: prompts at once={prompts}, "
-            f"rows for each={width}, length={length}"
+            f"rows for each={rows_per_prompt}, length={length}"
         )
 
 

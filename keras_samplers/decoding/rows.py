@@ -1,6 +1,6 @@
 """Operations on trees whose leaves have the batch on axis 0.
 
-Leaves that are `None` or scalars belong to no row, and pass through.
+Leaves that are `None`, numbers or scalar tensors belong to no row, and pass through.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from keras_samplers._typing import Tensor, Tree
 
 def map_rows(function: Callable[..., Tensor], *trees: Tree) -> Tree:
     def apply(first: Tensor, *others: Tensor) -> Tensor:
-        if first is None or len(first.shape) == 0:
+        if len(getattr(first, "shape", ())) == 0:
             return first
         return function(first, *others)
 
@@ -34,6 +34,19 @@ def repeat(rows: Tree, times: int) -> Tree:
     if times == 1:
         return rows
     return map_rows(lambda x: backend.gather(x, numbers(x, times) // times), rows)
+
+
+def broadcast(rows: Tree, like: Tensor) -> Tree:
+    """Leaves of one row get as many as `like` `[B, T]` has."""
+
+    def widen(x: Tensor) -> Tensor:
+        if x.shape[0] != 1 or like.shape[0] == 1:
+            return x
+        # Not a gather, whose float constants an int8 export would round.
+        zeros = ops.zeros_like(like[:, 0], dtype=x.dtype)
+        return x + ops.reshape(zeros, (-1, *[1] * (len(x.shape) - 1)))
+
+    return map_rows(widen, rows)
 
 
 def repeat_along(x: Tensor, times: int, axis: int) -> Tensor:
@@ -63,6 +76,6 @@ def ungroup(rows: Tree) -> Tree:
     return map_rows(reshape, rows)
 
 
-def column(rows: Tree, index: int) -> Tree:
+def column(rows: Tree, index: int | Tensor) -> Tree:
     """`[B, size, ...]` at one `index` of its second axis."""
     return map_rows(lambda x: backend.gather(x, index, axis=1), rows)

@@ -45,6 +45,7 @@ class Blocks:
     def scores(self) -> Tensor:
         return backend.repair_unless(self._sound, repair, self._logits)
 
+    @functools.cached_property
     def maxima(self) -> Tensor:
         """`[R, count]`."""
         # Outside the branch, where XLA gives it a faster kernel.
@@ -57,14 +58,11 @@ class Blocks:
         """The scores in each row's own `blocks`, which are `[R]` or `[R, n]`."""
         return repair(backend.gather_each(self._logits, blocks))
 
-
-def best(logits: Tensor) -> Tensor:
-    """Each row's best id `[R]`, the lowest among equals; -1 if all are banned."""
-    blocks = Blocks(logits)
-    maxima = blocks.maxima()
-    block = backend.argmax(maxima)
-    ids = block * blocks.size + backend.argmax(blocks.take(block))
-    return ops.where(usable(ops.max(maxima, axis=-1)), ids, -1)
+    def argmax(self) -> Tensor:
+        """Each row's best id `[R]`, the lowest among equals; -1 if all are banned."""
+        block = backend.argmax(self.maxima)
+        ids = block * self.size + backend.argmax(self.take(block))
+        return ops.where(usable(ops.max(self.maxima, axis=-1)), ids, -1)
 
 
 def top_k(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -75,7 +73,7 @@ def top_k(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
         return backend.top_k(sanitize(logits), k)
     blocks = Blocks(logits, k)
     # A token outside the k best blocks has k block maxima ranked ahead of it.
-    _, chosen = backend.top_k(blocks.maxima(), k)
+    _, chosen = backend.top_k(blocks.maxima, k)
     # Back in the order of their ids, so that ties fall the same way.
     negated, _ = backend.top_k(-ops.cast(chosen, "float32"), k)
     chosen = ops.cast(-negated, "int32")
@@ -83,9 +81,12 @@ def top_k(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return values, backend.gather_each(chosen, places // size) * size + places % size
 
 
-def spread(ids: Tensor, values: Tensor, size: Tensor) -> Tensor:
-    """Sums `values` `[R, n]` into zeros `[R, size]` at `ids`; -1 is left out."""
-    rows = ops.shape(ids)[0]
+def scatter(ids: Tensor, values: Tensor, size: Tensor) -> Tensor:
+    """Sums `values` `[R, n]` into zeros `[R, size]` at `ids`.
+
+    Ids outside that range, such as the padding -1, are left out.
+    """
+    rows, ids = ops.shape(ids)[0], ops.where(ids < size, ids, -1)
     places = ops.arange(rows, dtype="int32")[:, None] * size + ops.maximum(ids, 0)
     values = ops.reshape(ops.where(ids < 0, 0, values), (-1,))
     flat = backend.scatter_add(ops.reshape(places, (-1,)), values, rows * size)

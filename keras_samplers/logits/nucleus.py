@@ -14,29 +14,29 @@ def _nth_float(n: Tensor) -> Tensor:
     return ops.where(n < 0, -magnitude, magnitude)
 
 
-def _mass_above(ranks: Tensor, weights: Tensor, bar: Tensor) -> Tensor:
-    return ops.sum(ops.where(ranks > bar, weights, 0.0), axis=-1, keepdims=True)
+def _mass_above(ranks: Tensor, weights: Tensor, threshold: Tensor) -> Tensor:
+    return ops.sum(ops.where(ranks > threshold, weights, 0.0), axis=-1, keepdims=True)
 
 
-def nucleus(ranks: Tensor, weights: Tensor, share: float) -> Tensor:
-    """Zeroes each weight that has at least `share` of the mass ranked ahead of it.
+def nucleus(ranks: Tensor, weights: Tensor, top_p: Tensor) -> Tensor:
+    """Zeroes each weight that has at least `top_p` of the mass ranked ahead of it.
 
     Bisects on the rank of the last token kept: 32 passes over the vocabulary.
 
     Args:
         ranks: `[R, V]`. Higher ranks come first, then lower indices.
         weights: `[R, V]`, not negative.
-        share: Float in `(0, 1)`.
+        top_p: `[R, 1]`, positive. Above 1 it keeps all.
     """
-    budget = share * ops.sum(weights, axis=-1, keepdims=True)
+    kept_mass = top_p * ops.sum(weights, axis=-1, keepdims=True)
 
     def halve(state: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         round_, low, high = state
         middle = low // 2 + high // 2 + low % 2  # `low + high` would overflow.
-        fits = _mass_above(ranks, weights, _nth_float(middle)) < budget
+        fits = _mass_above(ranks, weights, _nth_float(middle)) < kept_mass
         return round_ + 1, ops.where(fits, low, middle), ops.where(fits, middle, high)
 
-    top = ops.zeros_like(budget, dtype="int32") + _INFINITY_BITS
+    top = ops.zeros_like(kept_mass, dtype="int32") + _INFINITY_BITS
     _, _, high = backend.repeat(
         33, lambda state: state[0] < 33, halve, (ops.zeros((), "int32"), -top, top)
     )
@@ -48,4 +48,4 @@ def nucleus(ranks: Tensor, weights: Tensor, share: float) -> Tensor:
         ops.cast(counts[:, -1:], "float32"), 1.0
     )
     ahead = _mass_above(ranks, weights, last) + mean * ops.cast(counts - 1, "float32")
-    return ops.where(ranks > last, weights, ops.where(ahead < budget, tied, 0.0))
+    return ops.where(ranks > last, weights, ops.where(ahead < kept_mass, tied, 0.0))

@@ -1,4 +1,4 @@
-"""What a score means: banned tokens, bad numbers and temperature.
+"""Banned tokens, NaN, temperature and softmax.
 
 Throughout this package `logits` are float32 and may hold anything, while `scores`
 have been repaired.
@@ -44,17 +44,19 @@ def peak(scores: Tensor) -> Tensor:
     return ops.maximum(ops.max(scores, axis=-1, keepdims=True), LOWEST)
 
 
-def log_weights(scores: Tensor, best: Tensor, temperature: float = 1.0) -> Tensor:
-    """`(scores - best) / temperature`, which is 0 for the best at any temperature."""
-    if temperature == 1.0:
-        return scores - best
-    # The bounds keep the factor a normal float32, so that no product is NaN.
-    return (scores - best) * min(max(1.0 / temperature, 1e-30), HIGHEST)
+def inverse_temperature(temperature: float) -> float:
+    """Bounded to a normal float32, so that no product with it is NaN."""
+    return min(max(1.0 / temperature, 1e-30), HIGHEST)
 
 
-def weights(scores: Tensor, temperature: float = 1.0) -> Tensor:
+def log_weights(scores: Tensor, best: Tensor, scale: Tensor | None = None) -> Tensor:
+    """`(scores - best) * scale`, where `scale` is each row's `inverse_temperature`."""
+    return scores - best if scale is None else (scores - best) * scale
+
+
+def weights(scores: Tensor, scale: Tensor | None = None) -> Tensor:
     """Probabilities up to a factor: the best has weight 1, the banned 0."""
-    return ops.exp(log_weights(scores, peak(scores), temperature))
+    return ops.exp(log_weights(scores, peak(scores), scale))
 
 
 def normalize(weights: Tensor) -> Tensor:
@@ -64,17 +66,17 @@ def normalize(weights: Tensor) -> Tensor:
 
 def log_softmax(
     scores: Tensor,
-    temperature: float = 1.0,
+    scale: Tensor | None = None,
     of: Tensor | None = None,
     has_best: bool = False,
 ) -> Tensor:
     """Log-probabilities of `scores` `[R, V]`, or only of the scores `of` `[R, n]`.
 
-    It saves a pass to know that `of` `has_best`, the best score of each row.
+    `has_best` says that `of` includes each row's best score, which saves a pass.
     """
     best = peak(of if has_best else scores)
-    shifted = log_weights(scores, best, temperature)
+    shifted = log_weights(scores, best, scale)
     total = ops.sum(ops.exp(shifted), axis=-1, keepdims=True)
     if of is not None:
-        shifted = log_weights(of, best, temperature)
+        shifted = log_weights(of, best, scale)
     return shifted - ops.log(ops.maximum(total, 1.0))

@@ -1,19 +1,32 @@
-"""Temperature, top-k, top-p, min-p and typical-p, in that order."""
+"""Temperature, top-k, top-p, min-p and typical-p, in that order, for each row.
 
-import dataclasses
+Top-k is from Fan et al. 2018, "Hierarchical Neural Story Generation"; top-p from
+Holtzman et al. 2020, "The Curious Case of Neural Text Degeneration"; min-p from Nguyen
+et al. 2025, "Turning Up the Heat"; typical-p from Meister et al. 2023, "Locally
+Typical Sampling".
+
+Each row takes one of three routes: the argmax, a draw among its top k, or a draw from
+the full vocabulary. A program computes the routes that its rows may need. A row's
+route depends on its own settings alone, so no other row changes its token.
+"""
+
 import math
+from collections.abc import Callable
+from typing import Any
 
 from keras import ops
 
 from keras_samplers import backend
 from keras_samplers._typing import Tensor
 from keras_samplers.logits import blocks
-from keras_samplers.logits.draw import draw, pick
+from keras_samplers.logits.draw import draw, pick, rejection_rounds
 from keras_samplers.logits.noise import Noise
 from keras_samplers.logits.nucleus import nucleus
+from keras_samplers.logits.params import Param, Params, Size, capacity, column
 from keras_samplers.logits.scores import (
     BANNED,
     HIGHEST,
+    inverse_temperature,
     normalize,
     peak,
     sanitize,
@@ -23,81 +36,182 @@ from keras_samplers.logits.scores import (
 # Cuts that fall exactly on a token, such as p = 0.3 among ten equals, go the way that
 # exact arithmetic takes them, not the way float32 happens to round.
 _SLACK = 2.0**-21
+_SMALLEST_P, _KEEP_ALL = 1e-30, 2.0
+_MOST_ROUNDS = rejection_rounds(_SMALLEST_P)
+
+GREEDY: Params = {"greedy": Param(1, 0)}
 
 
-def _share(p: float | None) -> float | None:
-    return None if p is None or p == 1.0 else max(p * (1.0 - _SLACK), 1e-30)
+def temperature_params(temperature: float) -> Params:
+    return {"inverse_temperature": Param(inverse_temperature(temperature or 1.0), 1.0)}
 
 
-@dataclasses.dataclass(frozen=True)
+def truncation_params(
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    min_p: float | None = None,
+    typical_p: float | None = None,
+) -> Params:
+    """The params of a sampler that draws. A cut that is `None` costs nothing."""
+    draws = temperature != 0.0 and top_k != 1
+    params = temperature_params(temperature) | {"greedy": Param(int(not draws), 0)}
+
+    def add(name: str, value: Any, off: float) -> None:
+        params[name] = Param(value if draws else off, off, structural=True)
+
+    if top_k is None:
+        add("full_vocabulary", 1, 0)
+    else:
+        add("top_k", top_k, 0)
+        params["max_top_k"] = Size(top_k * draws, capacity(top_k))
+    if top_p is not None:
+        add("top_p", mass := _mass(top_p), _KEEP_ALL)
+        needed = rejection_rounds(mass) if draws and mass < 1.0 else 0
+        params["max_rejection_rounds"] = Size(needed, _MOST_ROUNDS)
+    if min_p is not None:
+        gap = -math.log(min_p) * temperature * (1.0 + 2 * _SLACK) if min_p else HIGHEST
+        add("min_p_gap", min(gap, HIGHEST), HIGHEST)
+    if typical_p is not None:
+        add("typical_p", _mass(typical_p), _KEEP_ALL)
+    return params
+
+
+def _mass(p: float) -> float:
+    return _KEEP_ALL if p == 1.0 else max(p * (1.0 - _SLACK), _SMALLEST_P)
+
+
 class Truncation:
-    """The distribution that a sampler draws from, given processed logits `[R, V]`."""
+    """The distribution that each row draws from, given processed logits `[R, V]`.
 
-    temperature: float = 1.0
-    top_k: int | None = None
-    top_p: float | None = None
-    min_p: float | None = None
-    typical_p: float | None = None
+    Args:
+        params: Those of `truncation_params`, with a value for each row.
 
-    @property
-    def greedy(self) -> bool:
-        return self.temperature == 0.0 or self.top_k == 1
+    Attributes:
+        draws: Whether any row may need random numbers.
+    """
+
+    def __init__(self, params: dict[str, Any]) -> None:
+        self.draws = "top_k" in params or "full_vocabulary" in params
+        self._params = params
+        self._scale = column(params, "inverse_temperature")
+        self._top_k = column(params, "top_k")
+        self._top_p = column(params, "top_p")
+        self._min_p_gap = column(params, "min_p_gap")
+        self._typical_p = column(params, "typical_p")
 
     def sample(self, logits: Tensor, noise: Noise | None) -> Tensor:
-        """One id per row, or -1 where all are banned. Only greedy needs no noise."""
-        if self.greedy or noise is None:
-            return blocks.best(logits)
-        if self.top_k is not None and self.top_k < logits.shape[-1]:
-            kept, ids = self._top_weights(logits, self.top_k)
-            place = pick(kept, noise.uniforms()[:, :1])
-            chosen = backend.gather_each(ids, ops.maximum(place, 0))
-            return ops.where(place < 0, -1, chosen)
-        if _share(self.typical_p) is not None:
-            logits = ops.where(self._all_weights(logits) > 0.0, logits, BANNED)
-            return draw(logits, noise, self.temperature)
-        return draw(logits, noise, self.temperature, _share(self.top_p), self._margin)
+        """One id per row, or -1 where all are banned."""
+        if noise is None or not self.draws:
+            return blocks.Blocks(logits).argmax()
+        tokens, in_blocks = None, None
+        if self._uses_full_vocabulary(logits):
+            in_blocks = blocks.Blocks(self._only_typical(logits))
+            rounds = self._params.get("max_rejection_rounds", 1)
+            tokens = draw(in_blocks, noise, self._scale, *self._other_cuts(), rounds)
+        if self._top_k is not None:
+            tokens = self._with_top_k(
+                logits, tokens, lambda: self._draw_among_top_k(logits, noise)
+            )
+        if "greedy" not in self._params:
+            return tokens
+        best = (in_blocks or blocks.Blocks(logits)).argmax()
+        return ops.where(self._params["greedy"] > 0, best, tokens)
 
     def probabilities(self, logits: Tensor) -> Tensor:
         """What `sample` draws from: `[R, V]`, all zero where all are banned."""
-        vocab_size = logits.shape[-1]
-        if self.greedy:
-            ids = backend.arange(vocab_size)
-            return ops.cast(blocks.best(logits)[:, None] == ids, "float32")
-        if self.top_k is not None and self.top_k < vocab_size:
-            kept, ids = self._top_weights(logits, self.top_k)
-            return blocks.spread(ids, normalize(kept), vocab_size)
-        return normalize(self._all_weights(logits))
+        vocab_size, found = logits.shape[-1], None
 
-    @property
-    def _margin(self) -> float | None:
-        """Min-p as a distance below the best score."""
-        if not self.min_p:
-            return None
-        margin = -math.log(self.min_p) * self.temperature * (1.0 + 2 * _SLACK)
-        return min(margin, HIGHEST)
+        def of_top_k() -> Tensor:
+            kept, ids = self._top_k_weights(logits)
+            return blocks.scatter(ids, normalize(kept), vocab_size)
 
-    def _top_weights(self, logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        """The weights `[R, k]` that the k best tokens keep, and their ids."""
-        scores, ids = blocks.top_k(logits, k)
-        kept = weights(scores, self.temperature)
-        if (share := _share(self.top_p)) is not None:
+        if self._uses_full_vocabulary(logits):
+            found = normalize(self._all_weights(logits))
+        if self._top_k is not None:
+            found = self._with_top_k(logits, found, of_top_k)
+        if self.draws and "greedy" not in self._params:
+            return found
+        best = blocks.Blocks(logits).argmax()[:, None] == backend.arange(vocab_size)
+        best = ops.cast(best, "float32")
+        if found is None:
+            return best
+        return ops.where(column(self._params, "greedy") > 0, best, found)
+
+    def _top_k_may_be_off(self, logits: Tensor) -> bool:
+        """A `k` that covers the vocabulary cuts nothing, and would sort all of it."""
+        return self._params.get("max_top_k", 0) >= logits.shape[-1]
+
+    def _uses_full_vocabulary(self, logits: Tensor) -> bool:
+        return "full_vocabulary" in self._params or self._top_k_may_be_off(logits)
+
+    def _with_top_k(
+        self, logits: Tensor, others: Tensor | None, route: Callable[[], Tensor]
+    ) -> Tensor:
+        """`route()` for the rows that top-k cuts, and `others` for the rest."""
+        if others is None:
+            return route()
+        cut = ops.logical_and(self._top_k > 0, self._top_k < logits.shape[-1])
+        cut = cut if len(others.shape) == 2 else cut[:, 0]
+        if not self._top_k_may_be_off(logits):
+            return ops.where(cut, route(), others)
+        return backend.choose(
+            lambda: ops.logical_not(ops.any(cut)),
+            lambda: others,
+            lambda: ops.where(cut, route(), others),
+        )
+
+    def _draw_among_top_k(self, logits: Tensor, noise: Noise) -> Tensor:
+        kept, ids = self._top_k_weights(logits)
+        place = pick(kept, noise.uniforms()[:, :1])
+        return ops.where(place < 0, -1, backend.gather_each(ids, ops.maximum(place, 0)))
+
+    def _only_typical(self, logits: Tensor) -> Tensor:
+        """In rows with typical-p, bans what any cut drops, since rejection cannot."""
+        if self._typical_p is None:
+            return logits
+        off = self._typical_p > 1.0
+
+        def cut() -> Tensor:
+            kept = ops.logical_or(off, self._all_weights(logits) > 0.0)
+            return ops.where(kept, logits, BANNED)
+
+        return backend.choose(lambda: ops.all(off), lambda: logits, cut)
+
+    def _other_cuts(self) -> tuple[Tensor | None, Tensor | None]:
+        """Top-p and min-p, but off where `_only_typical` has applied them."""
+        top_p, gap = self._top_p, self._min_p_gap
+        if self._typical_p is None:
+            return top_p, gap
+        left = self._typical_p > 1.0
+        return (
+            None if top_p is None else ops.where(left, top_p, _KEEP_ALL),
+            None if gap is None else ops.where(left, gap, HIGHEST),
+        )
+
+    def _top_k_weights(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """The weights `[R, max_top_k]` that the best tokens keep, and their ids."""
+        scores, ids = blocks.top_k(logits, self._params["max_top_k"])
+        within = self._top_k > backend.arange(ids.shape[1])[None]
+        kept = ops.where(within, weights(scores, self._scale), 0.0)
+        if self._top_p is not None:
             ends = ops.cumsum(kept, axis=-1)
-            kept = ops.where(ends - kept < share * ends[:, -1:], kept, 0.0)
+            kept = ops.where(ends - kept < self._top_p * ends[:, -1:], kept, 0.0)
         return self._after_top_p(scores, kept), ids
 
     def _all_weights(self, logits: Tensor) -> Tensor:
         scores = sanitize(logits)
-        kept = weights(scores, self.temperature)
-        if (share := _share(self.top_p)) is not None:
-            kept = nucleus(scores, kept, share)
+        kept = weights(scores, self._scale)
+        if self._top_p is not None:
+            kept = nucleus(scores, kept, self._top_p)
         return self._after_top_p(scores, kept)
 
     def _after_top_p(self, scores: Tensor, kept: Tensor) -> Tensor:
-        if self._margin is not None:
-            kept = ops.where(scores >= peak(scores) - self._margin, kept, 0.0)
-        if (share := _share(self.typical_p)) is not None:
+        if self._min_p_gap is not None:
+            kept = ops.where(scores >= peak(scores) - self._min_p_gap, kept, 0.0)
+        if self._typical_p is not None:
             probabilities = normalize(kept)
             surprise = -ops.log(ops.maximum(probabilities, 2e-38))
             entropy = ops.sum(probabilities * surprise, axis=-1, keepdims=True)
-            kept = nucleus(-ops.abs(surprise - entropy), kept, share)
+            kept = nucleus(-ops.abs(surprise - entropy), kept, self._typical_p)
         return kept

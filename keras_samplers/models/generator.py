@@ -5,20 +5,21 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import keras
+from keras import ops
 
 from keras_samplers import backend
 from keras_samplers._checks import complaint
-from keras_samplers.backend import Mode
-from keras_samplers.decoding.result import Result
-from keras_samplers.models import hub, request
-from keras_samplers.models.compilable import Compilable
-from keras_samplers.models.decoders import Target
-from keras_samplers.models.ensemble import Ensemble, check_same_tokens
-from keras_samplers.models.pipeline import Pipeline
+from keras_samplers.decoding.result import Result, map_fields
+from keras_samplers.models import request, results, scheduler
+from keras_samplers.models.adapters.ensemble import Ensemble, check_same_tokens
+from keras_samplers.models.base_generator import BaseGenerator
+from keras_samplers.models.checkpoints import loading
+from keras_samplers.models.request import Options
+from keras_samplers.models.text import conversion, outputs, streaming
 
 
 @keras.saving.register_keras_serializable(package="keras_samplers")
-class Generator(Compilable):
+class Generator(BaseGenerator):
     """A Keras model that generates text with a language model.
 
     Args:
@@ -48,7 +49,7 @@ class Generator(Compilable):
             name: `"hf://owner/model"`, the name of a KerasHub preset, or a folder.
             **kwargs: For KerasHub's `from_preset`, such as `dtype`.
         """
-        return cls(hub.load_preset(name, **kwargs))
+        return cls(loading.load_preset(name, **kwargs))
 
     @classmethod
     def ensemble(
@@ -67,11 +68,11 @@ class Generator(Compilable):
             raise ValueError(complaint("models", "at least one model", models))
         members = [x if isinstance(x, Generator) else Generator(x) for x in models]
         check_same_tokens(
-            [member._codec() for member in members], "The members of an ensemble"
+            [member._text() for member in members], "The members of an ensemble"
         )
         model = Ensemble([member.model for member in members], weights)
         generator = cls(model, members[0].tokenizer)
-        generator._pipeline()  # Checks that the members fit together.
+        generator._setup()  # Checks that the members fit together.
         return generator
 
     def generate(
@@ -86,6 +87,7 @@ class Generator(Compilable):
         strip_prompt: bool = False,
         batch_size: int | None = None,
         verbose: Any = "auto",
+        sampler: Any = None,
     ) -> Any:
         """Continues each prompt, and answers in the form that it was given.
 
@@ -106,12 +108,28 @@ class Generator(Compilable):
             batch_size: The most prompts to run at once. It changes only rounding.
             verbose: Whether to show a progress bar. `"auto"` shows one if there are
                 several batches.
+            sampler: For this call only: anything that `get` takes, or a list with one
+                for each prompt. Other numbers in it compile nothing.
 
         Returns:
             A sequence for each prompt, or with `num_return_sequences` above 1 a list
             of them.
         """
-        return self._pipeline().generate(Generator._request(**locals()))
+        options = Options(
+            max_length,
+            max_new_tokens,
+            stop_token_ids,
+            stop_strings,
+            seed,
+            strip_prompt,
+            batch_size,
+            verbose,
+            sampler,
+        )
+        call = request.read(self._setup(), inputs, options)
+        result = scheduler.run(call, with_log_probs=False)
+        results.warn_of_early_ends(result.finish_reasons, call.limits)
+        return outputs.write(call, result)
 
     def decode(
         self,
@@ -125,13 +143,31 @@ class Generator(Compilable):
         strip_prompt: bool = False,
         batch_size: int | None = None,
         verbose: Any = "auto",
+        sampler: Any = None,
     ) -> Result:
         """As `generate`, but returns ids, lengths, scores and finish reasons.
 
         The result always has a batch axis. With `strip_prompt`, each sequence starts
         at its first generated token, and `lengths` counts from there.
         """
-        return self._pipeline().decode(Generator._request(**locals()))
+        options = Options(
+            max_length,
+            max_new_tokens,
+            stop_token_ids,
+            stop_strings,
+            seed,
+            strip_prompt,
+            batch_size,
+            verbose,
+            sampler,
+        )
+        call = request.read(self._setup(), inputs, options)
+        call.require_one_count("`decode`")
+        result = scheduler.run(call, with_log_probs=True)
+        results.warn_of_short_answers(result.finish_reasons, call.limits)
+        if call.strip_prompt:
+            result = results.without_prompts(result, call.prompts)
+        return map_fields(ops.convert_to_tensor, result)
 
     def stream(
         self,
@@ -145,12 +181,14 @@ class Generator(Compilable):
         strip_prompt: bool = False,
         batch_size: int | None = None,
         verbose: Any = "auto",
+        sampler: Any = None,
     ) -> Iterator[Any]:
         """As `generate`, but yields the answer in pieces, as it is generated.
 
         The pieces of a sequence, texts or lists of ids, join to what `generate`
         returns. For several sequences each item is a list with a piece, maybe empty,
-        for each. Beam search yields once, at its end. There is no progress bar.
+        for each. Beam search yields once, at its end. There is no progress bar. The
+        arguments are checked at once, and nothing is generated before you iterate.
 
         Example:
 
@@ -160,7 +198,30 @@ class Generator(Compilable):
         >>> list(generator.stream([1], max_new_tokens=3, strip_prompt=True))
         [[2], [3], [4]]
         """
-        return self._pipeline().stream(Generator._request(**locals()))
+        options = Options(
+            max_length,
+            max_new_tokens,
+            stop_token_ids,
+            stop_strings,
+            seed,
+            strip_prompt,
+            batch_size,
+            verbose,
+            sampler,
+        )
+        call = request.read(self._setup(), inputs, options)
+        return streaming.stream(call)
+
+    def tokenize(self, inputs: Any) -> Any:
+        """The ids of a prompt, or of each in a list, as `generate` would read them.
+
+        For a seq2seq model these are the encoder's.
+        """
+        return conversion.tokenize(inputs, self._setup())
+
+    def detokenize(self, ids: Any) -> Any:
+        """The text of a list of ids, or of each in a list, without special tokens."""
+        return conversion.detokenize(ids, self._text())
 
     def export(
         self,
@@ -194,23 +255,14 @@ class Generator(Compilable):
             )
         from keras_samplers.models.export import exporter
 
-        decoding = self._decoding
-        target = Target.FILE if quantize is None else Target.INT8_FILE
-        portable = Pipeline(self.model, decoding.sampler, decoding.draft, target)
-        stop_ids = request.stop_ids(stop_token_ids, portable.adapter, self._codec())
         exporter.export(
-            portable.engine,
+            [self.model, self._decoding.draft],
+            self.sampler._strategy,
+            self._text(),
             filepath,
             format,
             max_length,
             batch_size,
-            stop_ids,
+            stop_token_ids,
             quantize,
-        )
-
-    def _request(self, **arguments: Any) -> request.Request:
-        """`arguments` are all those of `generate`."""
-        mode = Mode.from_flags(**self._mode_flags())
-        return self._pipeline().request(
-            self._codec(), backend.Replicas(self), mode, **arguments
         )

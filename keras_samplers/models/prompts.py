@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_samplers.decoding.arguments import pad_rows
+from keras_samplers.decoding.calls.arguments import pad_rows
 
 SOURCE_IDS, SOURCE_MASK = "encoder_token_ids", "encoder_padding_mask"
 
@@ -29,36 +29,38 @@ class Prompts:
 
     Attributes:
         token_ids: int32 `[B, W]`.
-        kept: bool `[B, W]`, the real tokens.
-        extras: The model's other inputs by name, such as an encoder's tokens.
+        mask: bool `[B, W]`, the real tokens.
+        model_inputs: The model's other inputs by name, such as an encoder's tokens.
         fixed: Whether the caller laid these out, so that no axis may be resized.
     """
 
     token_ids: np.ndarray
-    kept: np.ndarray
-    extras: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    mask: np.ndarray
+    model_inputs: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     fixed: bool = False
 
     @classmethod
     def of(cls, rows: Sequence[Any], sources: Sequence[Any] | None = None) -> "Prompts":
         """From lists of ids: the prompts, and for a seq2seq model their sources."""
-        extras = {}
+        model_inputs = {}
         if sources is not None:
-            extras[SOURCE_IDS], extras[SOURCE_MASK] = pad_rows("inputs", sources)
-        return cls(*pad_rows("inputs", rows), extras)
+            model_inputs[SOURCE_IDS], model_inputs[SOURCE_MASK] = pad_rows(
+                "inputs", sources
+            )
+        return cls(*pad_rows("inputs", rows), model_inputs)
 
     def __len__(self) -> int:
         return len(self.token_ids)
 
     @property
     def lengths(self) -> np.ndarray:
-        return mask_ends(self.kept)
+        return mask_ends(self.mask)
 
     @property
     def divisible(self) -> bool:
         """Whether rows can be told apart: image patches may have no batch axis."""
-        return all(x.shape[:1] == (len(self),) for x in self.extras.values())
+        return all(x.shape[:1] == (len(self),) for x in self.model_inputs.values())
 
     def take(self, rows: np.ndarray) -> "Prompts":
-        extras = {name: x[rows] for name, x in self.extras.items()}
-        return Prompts(self.token_ids[rows], self.kept[rows], extras, self.fixed)
+        model_inputs = {name: x[rows] for name, x in self.model_inputs.items()}
+        return Prompts(self.token_ids[rows], self.mask[rows], model_inputs, self.fixed)

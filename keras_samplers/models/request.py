@@ -1,8 +1,9 @@
 """A call of `Generator`, checked and ready to run."""
 
 import dataclasses
-import reprlib
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from keras import ops
@@ -10,98 +11,206 @@ from keras import ops
 from keras_samplers import _checks, backend
 from keras_samplers._checks import complaint
 from keras_samplers._typing import Tensor
-from keras_samplers.decoding import arguments, footprint
-from keras_samplers.models.adapter import Adapter
-from keras_samplers.models.inputs import Inputs
-from keras_samplers.models.prompts import SOURCE_IDS, SOURCE_MASK, Prompts, mask_ends
-from keras_samplers.models.stop_strings import StopStrings
-from keras_samplers.models.text import Codec
+from keras_samplers.decoding import footprint
+from keras_samplers.decoding.calls import arguments
+from keras_samplers.decoding.strategy import Strategy
+from keras_samplers.logits.params import capacity
+from keras_samplers.models import lengths
+from keras_samplers.models.adapters.base import Adapter
+from keras_samplers.models.adapters.model_set import ModelSet
+from keras_samplers.models.prompts import Prompts
+from keras_samplers.models.text import inputs as text_inputs
+from keras_samplers.models.text import stop_strings
+from keras_samplers.models.text.tokenizers import Tokenizer
+from keras_samplers.samplers import registry
+from keras_samplers.samplers.sampler import Sampler
 
-DEFAULT_NEW_TOKENS = 256
+
+class Options(NamedTuple):
+    """The arguments of `Generator.generate` after its inputs, as they were given."""
+
+    max_length: Any
+    max_new_tokens: Any
+    stop_token_ids: Any
+    stop_strings: Any
+    seed: Any
+    strip_prompt: Any
+    batch_size: Any
+    verbose: Any
+    sampler: Any
+
+
+class Setup(NamedTuple):
+    """What a `Generator` brings to a call."""
+
+    models: ModelSet
+    with_draft: Callable[[], ModelSet] | None
+    tokenizer: Tokenizer | None
+    sampler: Sampler
+    mode: backend.Mode | None  # `None` leaves it to each sampler.
+    replicas: backend.Replicas
+    stop_automata: stop_strings.AutomatonCache
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    inputs: Inputs
-    codec: Codec | None
-    limits: np.ndarray  # int32 [B]: the most tokens to generate.
-    length: int  # Of the buffers that are returned.
+    """B prompts, with all that is needed to answer them.
+
+    Attributes:
+        strategies: That of each prompt's sampler.
+        with_draft: The models for those that need a draft.
+        seeds: int32 `[B, 3]`, as in `Batch`. They are drawn once for all prompts, so
+            that batching changes no token.
+    """
+
+    setup: Setup
+    inputs: text_inputs.Inputs
+    strategies: list[Strategy]
+    with_draft: ModelSet | None
+    limits: lengths.Limits
     stop_ids: Tensor | None
-    stop_strings: StopStrings | None
-    seeds: np.ndarray | None  # As in `Task`.
+    stop_automaton: stop_strings.StopAutomaton | None
+    seeds: np.ndarray
     strip_prompt: bool
-    batch_size: int
-    replicas: backend.Replicas
-    verbose: bool
-    mode: backend.Mode | None
+    batch_size: int | None
+    verbose: bool | str
 
     @property
     def prompts(self) -> Prompts:
         return self.inputs.prompts
 
+    @property
+    def adapter(self) -> Adapter:
+        return self.setup.models.adapters[0]
 
-def check_prompts(prompts: Prompts, adapter: Adapter, max_length: int | None) -> None:
-    _check_tokens("prompt", prompts.token_ids, prompts.kept, adapter)
-    if {SOURCE_IDS, SOURCE_MASK} <= set(prompts.extras):
-        mask = prompts.extras[SOURCE_MASK].astype(bool)
-        _check_tokens("source", prompts.extras[SOURCE_IDS], mask, adapter)
-    if max_length is not None:
-        _check_length("prompt", prompts.lengths, max_length, "`max_length`")
+    @property
+    def stop_strings(self) -> tuple[str, ...]:
+        return self.stop_automaton.strings if self.stop_automaton else ()
+
+    @functools.cached_property
+    def counts(self) -> np.ndarray:
+        """The number of sequences for each prompt."""
+        return np.array([x.config.num_return_sequences for x in self.strategies], int)
+
+    @property
+    def most_sequences(self) -> int:
+        return int(self.counts.max(initial=1))
+
+    def require_one_count(self, what: str) -> None:
+        if len(counts := sorted(set(self.counts.tolist()))) > 1:
+            raise ValueError(
+                f"For {what}, all samplers must return as many sequences. "
+                f"Received: num_return_sequences={counts}"
+            )
 
 
-def _check_tokens(
-    name: str, ids: np.ndarray, kept: np.ndarray, adapter: Adapter
-) -> None:
-    lengths = mask_ends(kept)
-    if not lengths.all():
+def read(setup: Setup, inputs: Any, options: Options) -> Request:
+    """Checks the arguments of `Generator.generate`."""
+    adapter, tokenizer = setup.models.adapters[0], setup.tokenizer
+    max_length = _checks.optional_integer("max_length", options.max_length, 1)
+    batch_size = _checks.optional_integer("batch_size", options.batch_size, 1)
+    verbose = _checks.choice("verbose", options.verbose, ("auto", False, True, 0, 1, 2))
+    strip_prompt = _checks.flag("strip_prompt", options.strip_prompt)
+    samplers = _samplers(setup.sampler if options.sampler is None else options.sampler)
+    distinct = list({id(x): x._strategy for x in samplers}.values())
+    with_draft = _check_strategies(distinct, setup, options.seed)
+    ids = stop_ids(options.stop_token_ids, adapter, tokenizer)
+    length_for = lengths.for_dicts(adapter, max_length, options.max_new_tokens)
+    given = text_inputs.read(inputs, adapter, tokenizer, length_for)
+    count = len(given.prompts)
+    if not isinstance(options.sampler, list | tuple):
+        samplers *= count
+    elif len(samplers) != count:
         raise ValueError(
-            f"Each {name} must hold at least one token. "
-            f"Received: {name} {lengths.argmin()} is empty"
+            "A list of samplers must have one for each prompt. "
+            f"Received: {len(samplers)} samplers for {count} prompts"
         )
-    if adapter.context is not None:
-        _check_length(name, lengths, adapter.context, "the model's context")
-    unknown = kept & ((ids < 0) | (ids >= adapter.vocab_size))
-    if unknown.any():
-        raise ValueError(
-            f"Token ids must be from 0 to {adapter.vocab_size - 1}, the model's "
-            f"vocabulary. Received: id={ids[unknown][0]} in {name} "
-            f"{unknown.any(axis=1).argmax()}"
-        )
+    lengths.check_prompts(given.prompts, adapter, max_length)
+    limits = lengths.plan(given.prompts, adapter, max_length, options.max_new_tokens)
+    strategies = [x._strategy for x in samplers]
+    most = max((x.config.num_return_sequences for x in distinct), default=1)
+    footprint.check_result(count * most, limits.length)
+    request = Request(
+        setup=setup,
+        inputs=given,
+        strategies=strategies,
+        with_draft=with_draft,
+        limits=limits,
+        stop_ids=_rounded_up(ids),
+        stop_automaton=setup.stop_automata.get(
+            options.stop_strings, tokenizer, adapter.vocab_size
+        ),
+        seeds=_seeds(strategies, options.seed),
+        strip_prompt=strip_prompt,
+        batch_size=batch_size,
+        verbose="auto" if verbose == "auto" else bool(verbose),
+    )
+    if given.form == "dict":
+        request.require_one_count("an input dict")
+    return request
 
 
-def _check_length(name: str, lengths: np.ndarray, limit: int, what: str) -> None:
-    if (lengths > limit).any():
-        raise ValueError(
-            f"No {name} may be longer than {what}, {limit} tokens. "
-            f"Received: {name} {lengths.argmax()} has {lengths.max()} tokens"
-        )
+def sampler_of(identifier: Any) -> Sampler:
+    if (sampler := registry.get(identifier)) is None:
+        raise TypeError(complaint("sampler", "a sampler, or its name or config", None))
+    return sampler
 
 
-def plan_lengths(
-    prompts: Prompts, context: int | None, max_length: int | None, max_new_tokens: Any
-) -> tuple[np.ndarray, int]:
-    """Each prompt's limit on new tokens, and a buffer length that holds them all."""
-    width = prompts.token_ids.shape[1] if prompts.fixed else None
-    given = arguments.limits(max_new_tokens, len(prompts))
-    if given is not None:
-        wanted = ops.convert_to_numpy(given)
+def _samplers(value: Any) -> list[Sampler]:
+    """One, or a list's. An item that is repeated becomes one sampler."""
+    items = value if isinstance(value, list | tuple) else [value]
+    made = {key: sampler_of(x) for key, x in {id(x): x for x in items}.items()}
+    return [made[id(x)] for x in items]
+
+
+def _check_strategies(
+    strategies: list[Strategy], setup: Setup, seed: Any
+) -> ModelSet | None:
+    """Returns the models with their draft, if any of `strategies` needs one."""
+    with_draft = None
+    for strategy in strategies:
+        strategy.check_seed(seed)
+        strategy.check_draft(setup.with_draft is not None)
+        models = setup.models
+        if strategy.config.needs_draft and setup.with_draft is not None:
+            models = with_draft = with_draft or setup.with_draft()
+        models.check(strategy.config)
+        strategy.check_ids(models.adapters[0].vocab_size)
+    return with_draft
+
+
+def _seeds(strategies: list[Strategy], seed: Any) -> np.ndarray:
+    seeds = np.zeros((len(strategies), 3), "int32")
+    if (words := arguments.seed_words(seed, len(strategies))) is not None:
+        seeds[:, :2] = ops.convert_to_numpy(words)
     else:
-        wanted = max_length or width or DEFAULT_NEW_TOKENS
-    ends = prompts.lengths + wanted
-    for limit in (max_length, width, context):
-        ends = np.minimum(ends, limit or ends)
-    longest = int(ends.max(initial=0))
-    received = f"max_length={max_length}, max_new_tokens={reprlib.repr(max_new_tokens)}"
-    footprint.check_length(longest, received)
-    return (ends - prompts.lengths).astype("int32"), width or longest
+        fresh = {x: x.seed_words(None, None) for x in dict.fromkeys(strategies)}
+        known = {
+            k: 0 if x is None else ops.convert_to_numpy(x) for k, x in fresh.items()
+        }
+        for row, strategy in zip(seeds, strategies, strict=True):
+            row[:2] = known[strategy]
+    if words is None or len(words.shape) == 1:  # See `row_seeds`.
+        seeds[:, 2] = np.arange(len(seeds))
+    return seeds
 
 
-def stop_ids(value: Any, adapter: Adapter, codec: Codec | None) -> Tensor | None:
+def stop_ids(
+    value: Any, adapter: Adapter, tokenizer: Tokenizer | None
+) -> Tensor | None:
     if isinstance(value, str):
         _checks.choice("stop_token_ids", value, ("auto",))
-        return arguments.stop_ids(codec.stop_ids() if codec else None)
+        return arguments.stop_ids(tokenizer.stop_ids() if tokenizer else None)
     ids = arguments.stop_ids(value)
     if ids is not None and int(ops.max(ids)) >= adapter.vocab_size:
         expected = f"below the vocabulary size, {adapter.vocab_size}"
         raise ValueError(complaint("stop_token_ids", expected, value))
     return ids
+
+
+def _rounded_up(ids: Tensor | None) -> Tensor | None:
+    """Repeated up to one of few lengths, so that another list compiles nothing."""
+    if ids is None:
+        return None
+    repeated = np.resize(ops.convert_to_numpy(ids), (1, capacity(ids.shape[1])))
+    return ops.convert_to_tensor(repeated)

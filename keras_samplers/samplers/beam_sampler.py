@@ -5,7 +5,10 @@ from typing import Any
 from keras.saving import register_keras_serializable
 
 from keras_samplers import _checks, _limits
-from keras_samplers.decoding.beam import BeamMethod
+from keras_samplers.decoding.search.beam import BeamConfig
+from keras_samplers.decoding.strategy import Strategy
+from keras_samplers.logits.params import Param
+from keras_samplers.logits.truncation import temperature_params
 from keras_samplers.samplers.sampler import Sampler
 
 
@@ -88,15 +91,18 @@ class BeamSampler(Sampler):
             )
         self._refuse_hook()
 
-    def _make_method(self) -> BeamMethod:
-        return BeamMethod(
-            width=self.num_beams,
-            returned=self.num_return_sequences,
-            controls=self._controls(),
-            temperature=self.temperature,
-            length_penalty=self.length_penalty,
+    def _make_strategy(self) -> Strategy:
+        return self._beam_strategy(1)
+
+    def _beam_strategy(self, num_groups: int, **params: Param) -> Strategy:
+        config = BeamConfig(
+            **self._config_arguments(self.num_beams),
+            batch_beams=self.batch_beams,
             length_normalization=self.length_normalization,
             early_stopping=self.early_stopping,
-            batch_beams=self.batch_beams,
-            all_beams=self.return_all_beams,
+            return_all_beams=self.return_all_beams,
+            num_groups=num_groups,
         )
+        params["length_penalty"] = Param(self.length_penalty, 0.0)
+        own = temperature_params(self.temperature) | params
+        return Strategy(config, own, self._settings, self._mode)

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple, Self
 import keras
 from keras import ops, tree
 from keras.random import SeedGenerator
+from keras.saving import deserialize_keras_object, serialize_keras_object
 
-from keras_samplers.samplers import keywords
+from keras_samplers import _checks
+
+_OBJECTS = ("processors", "base_sampler")
 
 
 class _SeedState(NamedTuple):
@@ -56,8 +59,8 @@ class Configurable:
     def _refuse_change(self, name: str) -> None:
         if name in self._settings:
             raise AttributeError(
-                f"`{name}` is read-only, because compiled loops have it built in. "
-                f"Make a new {type(self).__name__} instead."
+                f"`{name}` is read-only. Make a new {type(self).__name__} instead, "
+                f"as `replace({name}=...)` does."
             )
 
     @classmethod
@@ -85,12 +88,65 @@ class Configurable:
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, in a form that JSON can hold."""
-        return keywords.to_config({k: getattr(self, k) for k in self._settings})
+        config = {name: getattr(self, name) for name in self._settings}
+        for name, value in config.items():
+            if isinstance(value, dict):  # JSON would turn its keys into strings.
+                config[name] = [list(pair) for pair in value.items()]
+        if config.get("processors"):
+            config["processors"] = serialize_keras_object(config["processors"])
+        return config
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         """Makes a new sampler from the result of `get_config`."""
-        return cls(**keywords.from_config(config))
+        if not config.get("processors"):
+            return cls(**config)
+        processors = [
+            deserialize_keras_object(item) if isinstance(item, dict) else item
+            for item in config["processors"]
+        ]
+        return cls(**config | {"processors": processors})
+
+    def replace(self, **settings: Any) -> Self:
+        """A copy with some settings changed, which are checked as by the constructor.
+
+        The copy starts from its `seed`, as any new sampler does. If only numbers
+        differ, it uses the programs that were compiled for this one.
+
+        Example:
+
+        >>> ks.TopPSampler(0.8).replace(temperature=1.2)
+        TopPSampler(p=0.8, temperature=1.2)
+        """
+        cls, parameters = type(self), self._parameters()
+        unknown = {name: x for name, x in settings.items() if name not in parameters}
+        _checks.no_extras(cls.__name__, unknown, parameters)
+        # These are passed on as objects, since a processor may have no config.
+        objects = {k: getattr(self, k) for k in _OBJECTS if k in self._settings}
+        bare = object.__new__(cls)
+        vars(bare).update(
+            vars(self), _settings={**self._settings, **dict.fromkeys(objects)}
+        )
+        if objects.get("base_sampler") is not None:
+            objects["base_sampler"] = objects["base_sampler"].replace()
+        config = bare.get_config()
+        config |= {name: x for name, x in objects.items() if name in config}
+        signature = inspect.signature(cls.__init__).parameters
+        _, *own = (p for p in signature.values() if p.kind is not p.VAR_POSITIONAL)
+        for name in (p.name for p in own if p.kind is not p.VAR_KEYWORD):
+            if name not in config and name not in settings:  # A subclass's own.
+                config[name] = self._own_argument(name)
+        if all(p.kind is not p.VAR_KEYWORD for p in own):
+            config = {name: x for name, x in config.items() if name in signature}
+        return cls.from_config(config | settings)
+
+    def _own_argument(self, name: str) -> Any:
+        if not hasattr(self, name):
+            raise TypeError(
+                f"To be copied, {type(self).__name__} must keep each argument in an "
+                f"attribute of its name, or in `get_config`. Received: no `{name}`"
+            )
+        return getattr(self, name)
 
     def _changed(self) -> list[str]:
         """The settings that are not at their defaults."""
@@ -105,7 +161,7 @@ class Configurable:
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {k: v for k, v in vars(self).items() if k != "_calls"}
+        state = {k: v for k, v in vars(self).items() if k != "_strategy"}
         for name, value in state.items():
             if isinstance(value, SeedGenerator):
                 numbers = ops.convert_to_numpy(value.state).tolist()

@@ -5,7 +5,10 @@ from typing import Any
 from keras.saving import register_keras_serializable
 
 from keras_samplers import _checks, _limits
-from keras_samplers.decoding.contrastive import ContrastiveMethod
+from keras_samplers.decoding.search.contrastive import ContrastiveConfig
+from keras_samplers.decoding.strategy import Strategy
+from keras_samplers.logits.params import Param
+from keras_samplers.logits.truncation import temperature_params
 from keras_samplers.samplers.sampler import Sampler
 
 
@@ -16,7 +19,8 @@ class ContrastiveSampler(Sampler):
     Of the `k` likeliest tokens it takes the one with the highest
     `(1 - alpha) * probability - alpha * similarity`, where the similarity is the
     largest cosine between its hidden state and one of the history. So the model must
-    give hidden states, and it runs on `k` rows for each prompt.
+    give hidden states, and it runs on `k` rows for each prompt. From Su et al. 2022,
+    "A Contrastive Framework for Neural Text Generation".
 
     Args:
         k: Integer of at least 1. Typical values are 4 to 8.
@@ -58,12 +62,10 @@ class ContrastiveSampler(Sampler):
         )
         self._refuse_hook()
 
-    def _make_method(self) -> ContrastiveMethod:
-        return ContrastiveMethod(
-            width=self.k if self.temperature else 1,
-            returned=self.num_return_sequences,
-            controls=self._controls(),
-            temperature=self.temperature or 1.0,
-            alpha=self.alpha,
-            batch_beams=self.batch_beams,
-        )
+    def _make_strategy(self) -> Strategy:
+        arguments = self._config_arguments(self.k)
+        config = ContrastiveConfig(**arguments, batch_beams=self.batch_beams)
+        # Temperature 0 is greedy, and so is alpha 0.
+        alpha = {"alpha": Param(self.alpha if self.temperature else 0.0, 0.0)}
+        params = temperature_params(self.temperature) | alpha
+        return Strategy(config, params, self._settings, self._mode)

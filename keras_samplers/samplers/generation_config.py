@@ -9,7 +9,6 @@ from typing import Any
 
 from keras_samplers import _checks
 from keras_samplers._checks import complaint
-from keras_samplers.samplers import keywords
 from keras_samplers.samplers.registry import CLASSES
 from keras_samplers.samplers.sampler import Sampler
 
@@ -155,7 +154,7 @@ def _bans_and_bias(config: dict[str, Any], lacking: dict[str, Any]) -> dict[str,
     settings: dict[str, Any] = {}
     ends = config.get("eos_token_id", [])
     ends = [[end] for end in (ends if _checks.is_list(ends) else [ends])]
-    words = keywords.id_lists("bad_words_ids", config.get("bad_words_ids")) or []
+    words = _checks.id_lists("bad_words_ids", config.get("bad_words_ids")) or []
     if banned := [ids for ids in words if ids not in ends]:  # As Transformers does.
         settings["banned_sequences"] = banned
     bias = config.get("sequence_bias", [])
@@ -165,7 +164,7 @@ def _bans_and_bias(config: dict[str, Any], lacking: dict[str, Any]) -> dict[str,
         and all(_checks.is_list(x) and len(x) == 2 for x in pairs)
     ):
         raise TypeError(complaint("sequence_bias", "a list of [ids, bias] pairs", bias))
-    keywords.id_lists("sequence_bias", [ids for ids, _ in pairs])
+    _checks.id_lists("sequence_bias", [ids for ids, _ in pairs])
     if single := {ids[0]: x for ids, x in pairs if len(ids) == 1}:
         settings["logit_bias"] = single
     if several := [pair for pair in pairs if len(pair[0]) > 1]:

@@ -2,7 +2,8 @@
 
 from keras.saving import register_keras_serializable
 
-from keras_samplers.logits.truncation import Truncation
+from keras_samplers.logits.params import Params
+from keras_samplers.logits.truncation import GREEDY
 from keras_samplers.samplers.truncated import TruncatedSampler
 
 
@@ -19,5 +20,5 @@ class GreedySampler(TruncatedSampler):
     array([1, 0], dtype=int32)
     """
 
-    def _truncation(self) -> Truncation:
-        return Truncation(temperature=0.0)
+    def _params(self, temperature: float) -> Params:
+        return GREEDY

@@ -1,12 +1,12 @@
 """Diverse beam search."""
 
-import dataclasses
 from typing import Any
 
 from keras.saving import register_keras_serializable
 
 from keras_samplers import _checks, _limits
-from keras_samplers.decoding.beam import BeamMethod
+from keras_samplers.decoding.strategy import Strategy
+from keras_samplers.logits.params import Param
 from keras_samplers.samplers.beam_sampler import BeamSampler
 
 
@@ -15,7 +15,8 @@ class GroupBeamSampler(BeamSampler):
     """Beam search in groups, each of which avoids the tokens of those before it.
 
     Every group has its own pool of finished sequences. They are ranked together at
-    the end, with the penalties that they paid still in their scores.
+    the end, with the penalties that they paid still in their scores. From Vijayakumar
+    et al. 2018, "Diverse Beam Search".
 
     Args:
         num_beams: Integer, the beams of all groups together.
@@ -55,9 +56,6 @@ class GroupBeamSampler(BeamSampler):
                 f"Received: num_groups={num_groups}, num_beams={num_beams}"
             )
 
-    def _make_method(self) -> BeamMethod:
-        return dataclasses.replace(
-            super()._make_method(),
-            groups=self.num_groups,
-            diversity_penalty=self.diversity_penalty,
-        )
+    def _make_strategy(self) -> Strategy:
+        penalty = Param(self.diversity_penalty, 0.0)
+        return self._beam_strategy(self.num_groups, diversity_penalty=penalty)

@@ -5,13 +5,14 @@ from typing import Any
 from keras.saving import register_keras_serializable
 
 from keras_samplers import _checks
-from keras_samplers.logits.truncation import Truncation
 from keras_samplers.samplers.truncated import TruncatedSampler
 
 
 @register_keras_serializable(package="keras_samplers")
 class MinPSampler(TruncatedSampler):
     """Samples among tokens at least `p` times as likely as the best one.
+
+    From Nguyen et al. 2025, "Turning Up the Heat".
 
     Args:
         p: Float in `[0, 1]`. Typical values are 0.02 to 0.1.
@@ -33,5 +34,5 @@ class MinPSampler(TruncatedSampler):
         self._set(p=_checks.number("p", p, 0, 1))
         self._set_seed(seed)
 
-    def _truncation(self) -> Truncation:
-        return Truncation(self.temperature, min_p=self.p)
+    def _cuts(self) -> dict[str, Any]:
+        return {"min_p": self.p}

@@ -5,19 +5,21 @@ from typing import Any
 from keras.saving import register_keras_serializable
 
 from keras_samplers import _checks, _limits
-from keras_samplers.decoding.speculation import PromptLookup
-from keras_samplers.samplers.guessing import GuessingSampler
+from keras_samplers.decoding.search.speculation import PromptLookupConfig
+from keras_samplers.decoding.strategy import Strategy
+from keras_samplers.samplers.drafting import DraftingSampler
 
 
 @register_keras_serializable(package="keras_samplers")
-class PromptLookupSampler(GuessingSampler):
-    """Guesses that the text repeats itself, and checks the guess in one model call.
+class PromptLookupSampler(DraftingSampler):
+    """Drafts tokens by copying from the text so far, and verifies them in one call.
 
     It is faster where the output copies from the prompt, as in editing, quoting or
-    code, and it gives the very tokens of `base_sampler`.
+    code, and it gives the very tokens of `base_sampler`. From Saxena 2023, "Prompt
+    Lookup Decoding".
 
     Args:
-        num_speculative_tokens: Integer of at least 1, the guesses in a round.
+        num_speculative_tokens: Integer of at least 1, the draft tokens in a round.
         max_ngram_size: Integer of at least 1. The latest tokens, up to this many, are
             looked up in the prompt and the output.
         base_sampler: Greedy or a random sampler, as anything that `get` takes. It
@@ -46,8 +48,10 @@ class PromptLookupSampler(GuessingSampler):
         **kwargs: Any,
     ) -> None:
         super().__init__(num_speculative_tokens, base_sampler, seed, **kwargs)
-        size = _checks.integer("max_ngram_size", max_ngram_size, 1, _limits.GUESSES)
+        size = _checks.integer(
+            "max_ngram_size", max_ngram_size, 1, _limits.DRAFT_TOKENS
+        )
         self._set(max_ngram_size=size)
 
-    def _make_method(self) -> PromptLookup:
-        return PromptLookup(**self._method_arguments(), ngram_size=self.max_ngram_size)
+    def _make_strategy(self) -> Strategy:
+        return self._speculate(PromptLookupConfig, max_ngram_size=self.max_ngram_size)

@@ -5,7 +5,6 @@ from typing import Any
 from keras.saving import register_keras_serializable
 
 from keras_samplers import _checks
-from keras_samplers.logits.truncation import Truncation
 from keras_samplers.samplers.truncated import TruncatedSampler
 
 
@@ -59,10 +58,11 @@ class RandomSampler(TruncatedSampler):
         )
         self._set_seed(seed)
 
-    def _truncation(self) -> Truncation:
-        return Truncation(
-            self.temperature, self.top_k, self.top_p, self.min_p, self.typical_p
-        )
+    def _cuts(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name)
+            for name in ("top_k", "top_p", "min_p", "typical_p")
+        }
 
 
 def _fraction(name: str, value: float | None, above: bool) -> float | None:

@@ -1,25 +1,51 @@
 """The base class: the ways to run a sampler."""
 
-import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from keras_samplers import _checks, _limits, backend
+from keras_samplers._checks import complaint
+from keras_samplers._keywords import KEYWORDS
 from keras_samplers._typing import NextFn, Tensor, Tree
 from keras_samplers.backend import Mode
-from keras_samplers.decoding import forms
-from keras_samplers.decoding.calls import Calls
-from keras_samplers.decoding.external import ExternalSearch
-from keras_samplers.decoding.method import Method
+from keras_samplers.decoding.calls import in_loop, one_step
+from keras_samplers.decoding.calls.external import ExternalSearch
 from keras_samplers.decoding.result import Result
-from keras_samplers.decoding.sampling import SamplingMethod
-from keras_samplers.logits.controls import Controls
-from keras_samplers.logits.processor import LogitsProcessor
-from keras_samplers.logits.truncation import Truncation
-from keras_samplers.samplers import keywords
+from keras_samplers.decoding.search.sampling import SamplingConfig
+from keras_samplers.decoding.strategy import Strategy
+from keras_samplers.logits.logits_processor import LogitsProcessor
+from keras_samplers.logits.truncation import truncation_params
 from keras_samplers.samplers.configurable import Configurable
+
+Init = TypeVar("Init", bound=Callable[..., None])
+
+
+def _with_keywords(init: Init) -> Init:
+    """Puts `KEYWORDS` into the signature, after `temperature`."""
+    own = list(inspect.signature(init).parameters.values())
+    kind = inspect.Parameter.KEYWORD_ONLY
+    listed = [
+        inspect.Parameter(k, kind, default=x.default) for k, x in KEYWORDS.items()
+    ]
+    vars(init)["__signature__"] = inspect.Signature([*own[:2], *listed, *own[2:]])
+    return init
+
+
+def _checked_processors(value: Any) -> list[LogitsProcessor] | None:
+    if value is None:
+        return None
+    if not isinstance(value, list | tuple) or not all(
+        isinstance(item, LogitsProcessor) for item in value
+    ):
+        expected = "a list of instances of `keras_samplers.LogitsProcessor`"
+        raise TypeError(complaint("processors", expected, value))
+    for item in value:
+        if list(inspect.signature(item).parameters)[:2] == ["input_ids", "scores"]:
+            expected = "called as `(logits, context)`, not `(input_ids, scores)`"
+            raise TypeError(complaint("processors", expected, value))
+    return list(value)
 
 
 class Sampler(Configurable):
@@ -80,43 +106,24 @@ class Sampler(Configurable):
     jit_compile: bool | str
     run_eagerly: bool
 
+    @_with_keywords
     def __init__(
         self,
         *,
         temperature: float = 1.0,
-        repetition_penalty: float = 1.0,
-        presence_penalty: float = 0.0,
-        frequency_penalty: float = 0.0,
-        no_repeat_ngram_size: int = 0,
-        min_new_tokens: int = 0,
-        logit_bias: Mapping[int, float] | None = None,
-        banned_token_ids: Sequence[int] | None = None,
-        banned_sequences: Sequence[Sequence[int]] | None = None,
-        stop_sequences: Sequence[Sequence[int]] | None = None,
         processors: Sequence[LogitsProcessor] | None = None,
         num_return_sequences: int = 1,
         jit_compile: bool | str = "auto",
         run_eagerly: bool = False,
         **kwargs: Any,
     ) -> None:
+        listed = {name: kwargs.pop(name, x.default) for name, x in KEYWORDS.items()}
         _checks.no_extras(type(self).__name__, kwargs, self._parameters())
         jit_compile, run_eagerly = _checks.mode_flags(jit_compile, run_eagerly)
         self._set(
             temperature=_checks.number("temperature", temperature, 0.0),
-            repetition_penalty=_checks.number(
-                "repetition_penalty", repetition_penalty, 0.0, above=True
-            ),
-            presence_penalty=_checks.number("presence_penalty", presence_penalty),
-            frequency_penalty=_checks.number("frequency_penalty", frequency_penalty),
-            no_repeat_ngram_size=_checks.integer(
-                "no_repeat_ngram_size", no_repeat_ngram_size, 0
-            ),
-            min_new_tokens=_checks.integer("min_new_tokens", min_new_tokens, 0),
-            logit_bias=keywords.logit_bias(logit_bias),
-            banned_token_ids=keywords.id_list("banned_token_ids", banned_token_ids),
-            banned_sequences=keywords.id_lists("banned_sequences", banned_sequences),
-            stop_sequences=keywords.id_lists("stop_sequences", stop_sequences),
-            processors=keywords.processors(processors),
+            **{name: KEYWORDS[name].kind.check(name, x) for name, x in listed.items()},
+            processors=_checked_processors(processors),
             num_return_sequences=_checks.integer(
                 "num_return_sequences", num_return_sequences, 1, _limits.RETURNED
             ),
@@ -135,18 +142,19 @@ class Sampler(Configurable):
     @backend.untouched
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Fills in a buffer of token ids. The class docstring has the two forms."""
-        if (count := self._calls.method.returned) > 1:
+        if (count := self._strategy.config.num_return_sequences) > 1:
             raise ValueError(
                 "A plain call returns one sequence for each prompt; use `decode` for "
                 f"more. Received: num_return_sequences={count}"
             )
         if "token_probability_fn" in kwargs or (args and not callable(args[0])):
-            self._check_call(self._calls.short, args, kwargs)
+            short = functools.partial(in_loop.short, self._strategy)
+            self._check_call(short, args, kwargs)
             with backend.on_device_of(args[0] if args else kwargs.get("prompt")):
-                return self._calls.short(*args, **kwargs)
+                return short(*args, **kwargs)
         if extras := [name for name in ("max_new_tokens", "seed") if name in kwargs]:
             raise TypeError(f"Only `decode` takes these arguments. Received: {extras}")
-        fill = functools.partial(self._calls.with_next, forms.fill)
+        fill = functools.partial(in_loop.with_next, self._strategy, False)
         self._check_call(fill, args, kwargs)
         with backend.on_device_of(args[1] if args[1:] else kwargs.get("prompt")):
             return fill(*args, **kwargs)
@@ -204,8 +212,9 @@ class Sampler(Configurable):
         (array([[[1, 2, 2, 0]]], dtype=int32), array([[3]], dtype=int32))
         """
         with backend.on_device_of(prompt):
-            return self._calls.with_next(
-                forms.decode,
+            return in_loop.with_next(
+                self._strategy,
+                True,
                 next,
                 prompt,
                 cache,
@@ -249,7 +258,9 @@ class Sampler(Configurable):
         >>> search.result().token_ids.numpy()
         array([[[2, 0, 1, 1]]], dtype=int32)
         """
-        return self._calls.start(prompts, max_new_tokens, stop_token_ids, seed)
+        return ExternalSearch(
+            self._strategy, prompts, max_new_tokens, stop_token_ids, seed
+        )
 
     @backend.untouched
     def sample(self, logits: Tensor, history: Any = None, seed: Any = None) -> Tensor:
@@ -262,7 +273,7 @@ class Sampler(Configurable):
                 numbers for each length of `history`.
         """
         with backend.on_device_of(logits):
-            return self._calls.sample(logits, history, seed)
+            return one_step.sample(self._strategy, logits, history, seed)
 
     @backend.untouched
     def distribution(self, logits: Tensor, history: Any = None) -> Tensor:
@@ -271,7 +282,7 @@ class Sampler(Configurable):
         A row with no usable token is all zeros.
         """
         with backend.on_device_of(logits):
-            return self._calls.distribution(logits, history)
+            return one_step.distribution(self._strategy, logits, history)
 
     @staticmethod
     def _check_call(form: Callable[..., Any], args: Any, kwargs: Any) -> None:
@@ -284,10 +295,6 @@ class Sampler(Configurable):
                 "or `(next, prompt, ...)`; its settings go to the constructor. "
                 f"Received: {error}"
             ) from None
-
-    def _controls(self) -> Controls:
-        names = (field.name for field in dataclasses.fields(Controls))
-        return Controls(**{name: getattr(self, name) for name in names})
 
     def _overrides_hook(self) -> bool:
         """Whether `get_next_token` is the user's, not that of a built-in sampler."""
@@ -302,22 +309,30 @@ class Sampler(Configurable):
                 f"`Sampler`. Received: sampler={type(self).__name__}"
             )
 
-    @functools.cached_property
-    def _calls(self) -> Calls:
-        mode = Mode.from_flags(self.jit_compile, self.run_eagerly)
-        return Calls(self._make_method(), mode)
+    @property
+    def _mode(self) -> Mode | None:
+        return Mode.from_flags(self.jit_compile, self.run_eagerly)
 
-    def _make_method(self) -> Method:
-        """The algorithm behind this sampler's settings."""
+    def _config_arguments(self, rows_per_prompt: int) -> dict[str, Any]:
+        """The fields that every `SearchConfig` has."""
+        return {
+            "rows_per_prompt": rows_per_prompt,
+            "num_return_sequences": self.num_return_sequences,
+            "processors": tuple(self.processors or ()),
+        }
+
+    @functools.cached_property
+    def _strategy(self) -> Strategy:
+        return self._make_strategy()
+
+    def _make_strategy(self) -> Strategy:
+        """The algorithm and the params behind this sampler's settings."""
         if type(self).get_next_token is Sampler.get_next_token:
             raise TypeError(
                 "A sampler must override `get_next_token(probabilities)`. "
                 f"Received: sampler={type(self).__name__}"
             )
-        truncation = Truncation(self.temperature)
-        return SamplingMethod(
-            truncation,
-            self.num_return_sequences,
-            self._controls(),
-            hook=self.get_next_token,
-        )
+        arguments = self._config_arguments(self.num_return_sequences)
+        config = SamplingConfig(**arguments, hook=self.get_next_token)
+        params = truncation_params(self.temperature)
+        return Strategy(config, params, self._settings, self._mode)

@@ -4,19 +4,21 @@ from typing import Any
 
 from keras.saving import register_keras_serializable
 
-from keras_samplers.decoding.speculation import DraftSpeculation
-from keras_samplers.samplers.guessing import GuessingSampler
+from keras_samplers.decoding.search.speculation import DraftModelConfig
+from keras_samplers.decoding.strategy import Strategy
+from keras_samplers.samplers.drafting import DraftingSampler
 
 
 @register_keras_serializable(package="keras_samplers")
-class SpeculativeSampler(GuessingSampler):
-    """Lets a small model guess several tokens, which the model checks in one call.
+class SpeculativeSampler(DraftingSampler):
+    """A small model drafts several tokens, which the model verifies in one call.
 
     The output has exactly the distribution of `base_sampler`. Give the small model to
-    `Generator.compile` as `draft_model`, or to a direct call as `draft_next`.
+    `Generator.compile` as `draft_model`, or to a direct call as `draft_next`. From
+    Leviathan et al. 2023, "Fast Inference from Transformers via Speculative Decoding".
 
     Args:
-        num_speculative_tokens: Integer of at least 1, the guesses in a round.
+        num_speculative_tokens: Integer of at least 1, the draft tokens in a round.
         base_sampler: Greedy or a random sampler, as anything that `get` takes. It
             holds the temperature, penalties and bans. `None` is greedy.
         seed: Optional integer, for repeatable draws. By default the base sampler's.
@@ -42,5 +44,5 @@ class SpeculativeSampler(GuessingSampler):
     ) -> None:
         super().__init__(num_speculative_tokens, base_sampler, seed, **kwargs)
 
-    def _make_method(self) -> DraftSpeculation:
-        return DraftSpeculation(**self._method_arguments())
+    def _make_strategy(self) -> Strategy:
+        return self._speculate(DraftModelConfig)

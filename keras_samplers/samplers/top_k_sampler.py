@@ -5,7 +5,6 @@ from typing import Any
 from keras.saving import register_keras_serializable
 
 from keras_samplers import _checks
-from keras_samplers.logits.truncation import Truncation
 from keras_samplers.samplers.truncated import TruncatedSampler
 
 
@@ -13,7 +12,8 @@ from keras_samplers.samplers.truncated import TruncatedSampler
 class TopKSampler(TruncatedSampler):
     """Samples among the `k` likeliest tokens.
 
-    Exactly `k` are kept: among equals, those with the lower ids.
+    Exactly `k` are kept: among equals, those with the lower ids. From Fan et al.
+    2018, "Hierarchical Neural Story Generation".
 
     Args:
         k: Integer of at least 1. Typical values are 5 to 50.
@@ -35,5 +35,5 @@ class TopKSampler(TruncatedSampler):
         self._set(k=_checks.integer("k", k, 1))
         self._set_seed(seed)
 
-    def _truncation(self) -> Truncation:
-        return Truncation(self.temperature, top_k=self.k)
+    def _cuts(self) -> dict[str, Any]:
+        return {"top_k": self.k}

@@ -5,7 +5,6 @@ from typing import Any
 from keras.saving import register_keras_serializable
 
 from keras_samplers import _checks
-from keras_samplers.logits.truncation import Truncation
 from keras_samplers.samplers.truncated import TruncatedSampler
 
 
@@ -13,6 +12,7 @@ from keras_samplers.samplers.truncated import TruncatedSampler
 class TopPSampler(TruncatedSampler):
     """Samples among the fewest likeliest tokens whose probabilities add up to `p`.
 
+    From Holtzman et al. 2020, "The Curious Case of Neural Text Degeneration".
     KerasHub's sampler of this name defaults to `p=0.1`, and does not renormalise
     after `k`.
 
@@ -48,5 +48,5 @@ class TopPSampler(TruncatedSampler):
         )
         self._set_seed(seed)
 
-    def _truncation(self) -> Truncation:
-        return Truncation(self.temperature, top_k=self.k, top_p=self.p)
+    def _cuts(self) -> dict[str, Any]:
+        return {"top_k": self.k, "top_p": self.p}

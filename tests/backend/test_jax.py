@@ -57,11 +57,14 @@ def test_variables_that_share_a_value_stay_apart():
         keras.Variable(np.zeros(2, "float32")),
     )
     second.assign(first.value)
-    compiled = jax_control.Compiled(lambda x: x + first.value - second.value)
+    compiled, function = (
+        jax_control.Compiled(),
+        lambda x: x + first.value - second.value,
+    )
     x, mode = keras.ops.zeros(2), jax_control.Mode.XLA
-    compiled(mode, x)
+    compiled(mode, function, x)
     first.assign([1, 2])
-    assert array(compiled(mode, x)).tolist() == [1, 2]
+    assert array(compiled(mode, function, x)).tolist() == [1, 2]
 
 
 def test_a_subclasss_seed_advances_at_every_step():

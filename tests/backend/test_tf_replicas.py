@@ -89,7 +89,7 @@ def work(role, index):
         if role == "mortal" and index == 1 and ran:
             os._exit(9)
         ran.extend(part.numbers.tolist())
-        devices.add(tf.identity(part.batch.limits).device)
+        devices.add(tf.identity(part.batch.max_new_tokens).device)
         return stages(runner, part, *args)
 
     Runner.stages = watched

@@ -32,5 +32,5 @@ def test_top_k_equals_a_stable_sort(size, k):
 @pytest.mark.parametrize("size", [7, 64, 1000, 50257])
 def test_best_is_the_first_maximum(size):
     rows = awkward_rows(size)
-    found = blocks.best(ops.convert_to_tensor(rows))
+    found = blocks.Blocks(ops.convert_to_tensor(rows)).argmax()
     np.testing.assert_array_equal(array(found), np.nanargmax(rows, axis=-1))

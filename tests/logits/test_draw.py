@@ -53,4 +53,11 @@ def test_extreme_random_numbers_never_reach_a_banned_token(uniform, settings):
     for size, only in [(3, 1), (SIZE, 0), (SIZE, 333), (SIZE, SIZE - 1)]:
         logits = np.where(np.arange(size) == only, 0.0, -np.inf).astype("float32")
         logits = ops.convert_to_tensor(logits[None])
-        assert array(Truncation(**settings).sample(logits, FixedNoise(uniform))) == only
+        assert (
+            array(
+                Truncation(ks.RandomSampler(**settings)._strategy.tensors()).sample(
+                    logits, FixedNoise(uniform)
+                )
+            )
+            == only
+        )

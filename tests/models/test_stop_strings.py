@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import keras_samplers as ks
-from keras_samplers.models.stop_strings import StopStrings
+from keras_samplers.models.text.stop_strings import StopAutomaton
 from tests.support import array, new_tokens, oracle
 from tests.support.models import generator, pretrained, table_model, text_gpt2
 
@@ -73,7 +73,7 @@ def test_enough_beams_equal_brute_force():
 
 def test_the_table_finds_what_a_search_of_the_text_finds():
     pieces, strings = [b"a", b"b", b"ab", b"aab", b"", b"bab"], ["aabab", "bba", "abaa"]
-    table = StopStrings(strings, pieces).table
+    table = StopAutomaton(strings, pieces).transitions
     for tokens in itertools.product(range(6), repeat=4):
         state, text = 0, ""
         for token in tokens:

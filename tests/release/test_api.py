@@ -12,9 +12,9 @@ from pathlib import Path
 import keras
 
 import keras_samplers as ks
-from keras_samplers import cli
-from keras_samplers.decoding.calls import Calls
-from keras_samplers.logits.processor import Context
+from keras_samplers.cli.command import make_parser
+from keras_samplers.decoding.calls import in_loop
+from keras_samplers.logits.logits_processor import Context
 from tests.support.models import alphabet
 
 
@@ -69,8 +69,8 @@ def flags(name, parser):
 def api():
     for name in ks.__all__:
         yield from describe(name, getattr(ks, name))
-    yield f"sampler{signature(Calls.with_next, 2)}"
-    yield f"sampler{signature(Calls.short, 1)}"
+    yield f"sampler{signature(in_loop.with_next, 2)}"
+    yield f"sampler{signature(in_loop.short, 1)}"
     wrapper = ks.Generator(alphabet())
     own = vars(wrapper).keys() - vars(keras.Model()).keys()
     yield from (f"generator.{x}" for x in sorted(own) if not x.startswith("_"))
@@ -78,7 +78,7 @@ def api():
     yield from members("search", type(search))
     yield from (f"search.{x}" for x in vars(search) if not x.startswith("_"))
     yield from (f"context.{name}" for name in Context._fields)
-    yield from flags("keras-samplers", cli._parser())
+    yield from flags("keras-samplers", make_parser())
 
 
 def test_the_api_is_the_pinned_one():

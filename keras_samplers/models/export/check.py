@@ -44,7 +44,7 @@ def verify(
 def _probe(signatures: Signatures, length: int, seed: int) -> Arrays:
     """Rows that repeat a few low ids, of which a model is surer than of random ones."""
     rng, inputs = np.random.default_rng(seed), {}
-    vocab_size = min(signatures.engine.adapters[0].vocab_size, 1000)
+    vocab_size = min(signatures.adapter.vocab_size, 1000)
     for name, shape in signatures.input_shapes().items():
         few = rng.integers(vocab_size, size=2)
         values: Any = length if name in ("prompt_lengths", SOURCE_LENGTHS) else few

@@ -9,11 +9,12 @@ from keras import ops
 
 from keras_samplers import backend
 from keras_samplers._typing import Tensor, Tree
-from keras_samplers.decoding import arguments
-from keras_samplers.decoding.loop import Carry
-from keras_samplers.decoding.result import NO_TOKEN
-from keras_samplers.decoding.task import positions
-from keras_samplers.models.engine import Batch, Engine
+from keras_samplers.decoding.batch import Batch, positions
+from keras_samplers.decoding.engine import Engine
+from keras_samplers.decoding.result import NO_TOKEN, Result
+from keras_samplers.decoding.search.base import DecodeState
+from keras_samplers.decoding.strategy import Strategy
+from keras_samplers.models.adapters.model_set import ModelSet
 from keras_samplers.models.prompts import SOURCE_IDS, SOURCE_MASK
 
 Tensors = dict[str, Tensor]
@@ -28,12 +29,14 @@ class Signatures:
 
     def __init__(
         self,
-        engine: Engine,
+        models: ModelSet,
+        strategy: Strategy,
         length: int,
         batch_size: int | None,
         stop_ids: Tensor | None,
     ) -> None:
-        self.engine, self.length, self.batch_size = engine, length, batch_size
+        self._models, self.adapter, self.strategy = models, models.adapters[0], strategy
+        self.length, self.batch_size = length, batch_size
         self.functions: dict[str, Any] = {}
         self._stop_ids = stop_ids
         self._state: Tree = None  # Its structure, once `prefill` is traced.
@@ -42,7 +45,7 @@ class Signatures:
         rows: tuple[Any, ...] = (self.batch_size,)
         buffers = (*rows, self.length)
         shapes = {"token_ids": buffers, "prompt_lengths": rows, "seed": rows}
-        if self.engine.adapters[0].seq2seq:
+        if self.adapter.seq2seq:
             shapes |= {SOURCE_IDS: buffers, SOURCE_LENGTHS: rows}
         return shapes
 
@@ -68,63 +71,69 @@ class Signatures:
 
     def batch(self, inputs: Tensors) -> tuple[Batch, Tensor]:
         """The batch, and which of its rows are valid."""
-        ids, kept, valid = self._read(inputs["token_ids"], inputs["prompt_lengths"])
-        extras = {}
+        ids, mask, valid = self._read(inputs["token_ids"], inputs["prompt_lengths"])
+        model_inputs = {}
         if SOURCE_IDS in inputs:
             *source, good = self._read(inputs[SOURCE_IDS], inputs[SOURCE_LENGTHS])
-            extras = dict(zip((SOURCE_IDS, SOURCE_MASK), source, strict=True))
+            model_inputs = dict(zip((SOURCE_IDS, SOURCE_MASK), source, strict=True))
             valid = ops.logical_and(valid, good)
-        words = self.engine.method.seed_words(backend.split_words(inputs["seed"]))
-        limits = ops.cast(valid, "int32") * self.length
-        seeds = arguments.row_seeds(words, ids)
-        return Batch(ids, kept, limits, self._stop_ids, None, seeds, extras), valid
+        batch = Batch(
+            ids,
+            mask,
+            self.strategy.tensors(),
+            tables={},
+            model_inputs=model_inputs,
+            max_new_tokens=ops.cast(valid, "int32") * self.length,
+            stop_ids=self._stop_ids,
+            seeds=backend.split_words(inputs["seed"]),
+        )
+        return batch.completed(), valid
 
     def _read(self, ids: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Ids that are safe to look up, their mask, and whether each row was valid."""
-        kept = positions(ids) < ops.maximum(lengths, 1)[:, None]
-        known = ops.logical_and(ids >= 0, ids < self.engine.adapters[0].vocab_size)
-        sound = ops.all(ops.logical_or(known, ops.logical_not(kept)), axis=-1)
-        safe = ops.where(ops.logical_and(known, kept), ids, 0)
-        return safe, kept, ops.logical_and(sound, lengths > 0)
+        mask = positions(ids) < ops.maximum(lengths, 1)[:, None]
+        known = ops.logical_and(ids >= 0, ids < self.adapter.vocab_size)
+        sound = ops.all(ops.logical_or(known, ops.logical_not(mask)), axis=-1)
+        safe = ops.where(ops.logical_and(known, mask), ids, 0)
+        return safe, mask, ops.logical_and(sound, lengths > 0)
+
+    def _engine(self, inputs: Tensors) -> tuple[Engine, Tensor]:
+        """The engine, and which of its rows are valid."""
+        (batch, valid), config = self.batch(inputs), self.strategy.config
+        return Engine(
+            config, batch, *self._models.bind(batch, self.length, config)
+        ), valid
 
     def _generate(self, inputs: Tensors) -> Tensors:
-        engine, (batch, _) = self.engine, self.batch(inputs)
-        bindings = engine.bind(batch, self.length)
-        carry = engine.prefill(batch, bindings, True)
-        return self._report(
-            inputs, engine.advance(batch, bindings, carry, self.length, True)
-        )[0]
+        engine, valid = self._engine(inputs)
+        return self._fields(
+            inputs, valid, engine.result(engine.decode(engine.prefill()))
+        )
 
     def _prefill(self, inputs: Tensors) -> Tensors:
-        engine, (batch, _) = self.engine, self.batch(inputs)
-        self._state = (
-            inputs,
-            engine.prefill(batch, engine.bind(batch, self.length), True),
-        )
-        return self._with_state(*self._state)
+        engine, valid = self._engine(inputs)
+        self._state = inputs, engine.prefill()
+        return self._with_state(engine, valid, *self._state)
 
-    def _step(self, state: Tensors) -> Tensors:
+    def _step(self, named: Tensors) -> Tensors:
         leaves = tf.nest.flatten(self._state)
-        filled = [None if x is None else state[_name(i)] for i, x in enumerate(leaves)]
-        inputs, carry = tf.nest.pack_sequence_as(self._state, filled)
-        engine, (batch, _) = self.engine, self.batch(inputs)
-        bindings, once = engine.bind(batch, self.length), ops.ones((), "int32")
-        return self._with_state(
-            inputs, engine.advance(batch, bindings, carry, self.length, True, once)
-        )
+        filled = [None if x is None else named[_name(i)] for i, x in enumerate(leaves)]
+        inputs, state = tf.nest.pack_sequence_as(self._state, filled)
+        engine, valid = self._engine(inputs)
+        return self._with_state(engine, valid, inputs, engine.decode(state, 1))
 
-    def _with_state(self, inputs: Tensors, carry: Carry) -> Tensors:
-        fields, running = self._report(inputs, carry)
-        leaves = enumerate(tf.nest.flatten((inputs, carry)))
-        state = {_name(i): x for i, x in leaves if x is not None}
-        return fields | state | {"done": ops.logical_not(running)}
+    def _with_state(
+        self, engine: Engine, valid: Tensor, inputs: Tensors, state: DecodeState
+    ) -> Tensors:
+        fields = self._fields(inputs, valid, engine.result(state))
+        leaves = enumerate(tf.nest.flatten((inputs, state)))
+        named = {_name(i): x for i, x in leaves if x is not None}
+        return fields | named | {"done": ops.logical_not(engine.running(state))}
 
-    def _report(self, inputs: Tensors, carry: Carry) -> tuple[Tensors, Tensor]:
-        batch, valid = self.batch(inputs)
-        result, running = self.engine.report(batch, carry, True)
+    def _fields(self, inputs: Tensors, valid: Tensor, result: Result) -> Tensors:
         given = ops.clip(inputs["prompt_lengths"], 0, self.length)[:, None]
         lengths = ops.where(valid[:, None], result.lengths, given)
-        places = positions(batch.kept)[None]
+        places = positions(inputs["token_ids"])[None]
         new = ops.logical_and(places >= given[..., None], places < lengths[..., None])
         return vars(result) | {
             "token_ids": ops.where(new, result.token_ids, inputs["token_ids"][:, None]),
@@ -132,7 +141,7 @@ class Signatures:
             "finish_reasons": ops.where(
                 valid[:, None], result.finish_reasons, NO_TOKEN
             ),
-        }, running
+        }
 
 
 def _name(leaf: int) -> str:

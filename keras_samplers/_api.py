@@ -1,0 +1,19 @@
+"""Where each public name lives. Importing this starts Keras."""
+
+from keras_samplers.decoding.ensemble import ensemble
+from keras_samplers.decoding.result import FinishReason, Result
+from keras_samplers.logits.logits_processor import LogitsProcessor
+from keras_samplers.models.generator import Generator
+from keras_samplers.samplers.beam_sampler import BeamSampler
+from keras_samplers.samplers.contrastive_sampler import ContrastiveSampler
+from keras_samplers.samplers.generation_config import from_generation_config
+from keras_samplers.samplers.greedy_sampler import GreedySampler
+from keras_samplers.samplers.group_beam_sampler import GroupBeamSampler
+from keras_samplers.samplers.min_p_sampler import MinPSampler
+from keras_samplers.samplers.prompt_lookup_sampler import PromptLookupSampler
+from keras_samplers.samplers.random_sampler import RandomSampler
+from keras_samplers.samplers.registry import deserialize, get, serialize
+from keras_samplers.samplers.sampler import Sampler
+from keras_samplers.samplers.speculative_sampler import SpeculativeSampler
+from keras_samplers.samplers.top_k_sampler import TopKSampler
+from keras_samplers.samplers.top_p_sampler import TopPSampler

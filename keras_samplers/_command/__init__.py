@@ -1,1 +1,0 @@
-"""The parts of the command line. None imports Keras before it is called."""

@@ -1,0 +1,219 @@
+"""Answers a file of prompts, a batch at a time. Importing this starts Keras."""
+
+import argparse
+import collections
+import hashlib
+import itertools
+import json
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+import keras_samplers as ks
+from keras_samplers import _answers
+from keras_samplers.cli import records, sampler_choice
+from keras_samplers.cli.line_settings import Line
+from keras_samplers.cli.loading import Loaded
+from keras_samplers.cli.output_file import Output
+from keras_samplers.cli.progress import Progress
+from keras_samplers.cli.prompt_file import Prompt, Prompts
+
+_MOST_NAMED = 6  # Of the prompts that are refused.
+_PROMPTS, _ROWS = 32, 64  # The most in a batch, by default.
+_NEW_TOKENS = 256  # What `generate` adds when it has no limit.
+
+Numbered = list[tuple[int, Prompt]]
+
+
+class Job:
+    """A prompt's answer depends on its number, its settings and nothing else.
+
+    Batches always begin at the same prompts, so that a resumed run also rounds its
+    numbers as an unbroken one does.
+    """
+
+    def __init__(self, loaded: Loaded, args: argparse.Namespace) -> None:
+        self._generator, self._draft, self._lines = loaded
+        fit = _ROWS // sampler_choice.rows_per_prompt(self._generator.sampler)
+        self._size = args.batch_size or max(min(_PROMPTS, fit), 1)
+        self._scores = args.scores
+        self._seed = (
+            args.seed if args.seed is not None else _seed(self._generator.sampler)
+        )
+
+    def run(self, prompts: Prompts, output: Output, progress: bool) -> None:
+        settings, done = self._settings(), output.done
+        output.check(settings)
+        default = self._lines.default
+        self._generator.stream([], **default.options)  # A fault here is no line's.
+        self._check(prompts, done)
+        bar = Progress(len(prompts), done, progress)
+        for batch in self._batches(prompts, done):
+            answers: dict[int, Any] = {}
+            for part in self._calls(batch):
+                answers |= dict(zip(dict(part), self._answers(part), strict=True))
+            lines = [
+                records.line(prompt, answers[number], {} if number else settings)
+                for number, prompt in batch
+                if number >= done
+            ]
+            output.write(b"".join(lines))
+            bar.add(len(lines))
+
+    def _settings(self) -> dict[str, Any]:
+        sampler, options = self._lines.default.sampler, self._lines.default.options
+        seeded = sampler_choice.draws(sampler) or (self._seed and self._lines.any_draws)
+        settings = {
+            "model": _digest(self._generator.model),
+            "draft_model": _digest(self._draft and self._draft.model),
+            **sampler_choice.describe(sampler),
+            "seed": self._seed if seeded else None,
+            **options,
+            "scores": self._scores,
+        }
+        given = {k: x for k, x in settings.items() if x is not None and x is not False}
+        return json.loads(json.dumps(given), parse_constant=str)  # A bias may be -inf.
+
+    def _batches(self, prompts: Prompts, done: int) -> Iterator[Numbered]:
+        """Those that hold a prompt after the first `done`."""
+        remaining = enumerate(prompts)
+        while batch := list(itertools.islice(remaining, self._size)):
+            if batch[-1][0] >= done:
+                yield batch
+
+    def _calls(self, batch: Numbered) -> list[Numbered]:
+        """Splits a batch by the settings that a call cannot take for each prompt."""
+        parts = collections.defaultdict(list)
+        for number, prompt in batch:
+            line = self._lines.of(prompt)
+            shared = line.options | {"max_new_tokens": None}
+            count = sampler_choice.sequences_per_prompt(line.sampler)
+            parts[json.dumps([shared, count])].append((number, prompt))
+        return list(parts.values())
+
+    def _arguments(self, part: Numbered) -> dict[str, Any]:
+        """Those of `Generator.decode`."""
+        lines = [self._lines.of(prompt) for _, prompt in part]
+        return lines[0].options | {
+            "inputs": [prompt.fields["prompt"] for _, prompt in part],
+            "sampler": [line.sampler for line in lines],
+            "max_new_tokens": [_new_tokens(line) for line in lines],
+            "seed": [
+                self._seed + (number << 32) if line.seed is None else line.seed
+                for (number, _), line in zip(part, lines, strict=True)
+            ],
+            "batch_size": self._size,
+            "verbose": False,
+        }
+
+    def _check(self, prompts: Prompts, done: int) -> None:
+        """So that a prompt which the model refuses does not end a job hours later."""
+        parts = (
+            x for batch in self._batches(prompts, done) for x in self._calls(batch)
+        )
+        found = (fault for part in parts for fault in self._faults(part))
+        if not (faults := list(itertools.islice(found, _MOST_NAMED + 1))):
+            return
+        message = ": ".join(faults[0])
+        if others := [place for place, _ in faults[1:_MOST_NAMED]]:
+            more = ["and more"] * (len(faults) > _MOST_NAMED)
+            message += f". Also refused: {'; '.join(others + more)}"
+        raise ValueError(message)
+
+    def _faults(self, part: Numbered) -> Iterator[tuple[str, str]]:
+        """The place of each prompt that is refused, and why."""
+        try:  # A stream checks its arguments at once, and this one is never read.
+            self._generator.stream(**self._arguments(part))
+        except (TypeError, ValueError) as error:
+            place = part[0][1].place
+            if len(part) == 1:
+                yield place, str(error).replace("prompt 0", "this prompt")
+            elif own := [x for one in part for x in self._faults([one])]:
+                yield from own
+            else:
+                yield f"{place}, and the rest of its batch", str(error)
+
+    def _answers(self, part: Numbered) -> list[dict[str, Any]]:
+        arguments, generator = self._arguments(part), self._generator
+        inputs, strip = arguments["inputs"], arguments["strip_prompt"]
+        result = _arrays(generator.decode(**arguments | {"strip_prompt": False}))
+        # For a seq2seq model, the answer follows the decoder's start and not the input.
+        starts = _arrays(
+            generator.decode(inputs, max_new_tokens=0, sampler="greedy", verbose=False)
+        ).lengths[:, 0]
+        places = list(np.ndindex(result.lengths.shape))
+        spans = [slice(starts[i[0]], result.lengths[i]) for i in places]
+        reasons = [ks.FinishReason(result.finish_reasons[i]) for i in places]
+        answers = [
+            _answers.Answer(
+                result.token_ids[i][: span.start].tolist(),
+                result.token_ids[i][span].tolist(),
+                reason is ks.FinishReason.STOP,
+            )
+            for i, span, reason in zip(places, spans, reasons, strict=True)
+        ]
+        columns: dict[str, list[Any]] = {}
+        if isinstance(inputs[0], str):
+            stops = arguments["stop_strings"] or ()
+            columns["text"] = _answers.texts(
+                answers, generator.detokenize, stops, strip
+            )
+        else:
+            columns["token_ids"] = [
+                (x.prompt * (not strip)) + x.generated for x in answers
+            ]
+        columns["finish_reason"] = [reason.name.lower() for reason in reasons]
+        if self._scores:
+            columns["score"] = [_number(x) for x in result.scores.flat]
+            columns["token_log_probs"] = [
+                [_number(x) for x in result.token_log_probs[i][span]]
+                for i, span in zip(places, spans, strict=True)
+            ]
+        dead = (result.finish_reasons == ks.FinishReason.NO_TOKEN).any(axis=1)
+        for _, prompt in itertools.compress(part, dead):
+            message = f"{prompt.place}: A sequence ended with no usable token."
+            warnings.warn(message, stacklevel=1)
+        count = result.lengths.shape[1]
+        return [
+            {
+                k: x[row] if count == 1 else x[row : row + count]
+                for k, x in columns.items()
+            }
+            for row in range(0, len(places), count)
+        ]
+
+
+def _new_tokens(line: Line) -> int:
+    given = line.options["max_new_tokens"]
+    return (line.options["max_length"] or _NEW_TOKENS) if given is None else given
+
+
+def _arrays(result: ks.Result) -> ks.Result:
+    fields = {k: keras.ops.convert_to_numpy(x) for k, x in vars(result).items()}
+    return ks.Result(**fields)
+
+
+def _number(x: float) -> float | None:
+    return round(float(x), 5) if math.isfinite(x) else None  # JSON has no infinity.
+
+
+def _seed(sampler: ks.Sampler | None) -> int:
+    """That of a saved sampler, or else 0: a job must be able to repeat itself."""
+    if (seed := getattr(sampler, "seed", None)) is not None:
+        return seed
+    return _seed(base) if (base := getattr(sampler, "base_sampler", None)) else 0
+
+
+def _digest(model: keras.Model | None) -> str | None:
+    """Knows a model by its weights, wherever it is stored, in whichever order."""
+    if model is None:
+        return None
+    digests = sorted(
+        hashlib.sha256(np.ascontiguousarray(weight.numpy()).view("uint8").data).digest()
+        for weight in model.weights
+    )
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]

@@ -1,0 +1,105 @@
+"""The settings of each line: the flags, amended by its `settings_override`."""
+
+import argparse
+import functools
+import json
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import keras_samplers as ks
+from keras_samplers import _checks
+from keras_samplers._checks import complaint
+from keras_samplers.cli import flags, sampler_choice
+from keras_samplers.cli.prompt_file import Prompt
+
+FIELD = "settings_override"
+_OPTIONS = ("max_length", "max_new_tokens", "stop_strings", "strip_prompt")
+# The mode belongs to the whole run.
+_SETTINGS = [x for x in flags.SETTINGS if x not in ("jit_compile", "run_eagerly")]
+_KEYS = ("sampler", *_OPTIONS, *_SETTINGS)
+
+
+class Line(NamedTuple):
+    sampler: Any
+    options: dict[str, Any]  # Arguments of `Generator.generate`.
+    seed: int | None  # The line's own.
+
+
+class LineSettings:
+    """An override acts as if its settings had been given as flags, in their place.
+
+    Attributes:
+        default: For a line without an override.
+        any_draws: Whether the sampler of any line that was checked depends on a seed.
+    """
+
+    def __init__(self, args: argparse.Namespace, saved: Any) -> None:
+        self._name, self._saved = args.sampler, saved
+        self._given, self._has_draft = (
+            flags.given_settings(args),
+            bool(args.draft_model),
+        )
+        options = {name: getattr(args, name, None) for name in _OPTIONS}
+        self.default = Line(self._sampler(self._name, self._given), options, None)
+        self.any_draws = False
+        self._amended = functools.lru_cache(maxsize=1024)(self._amend)
+
+    def check(self, prompts: Iterable[Prompt]) -> None:
+        for prompt in prompts:
+            self.any_draws |= sampler_choice.draws(self.of(prompt).sampler)
+
+    def of(self, prompt: Prompt) -> Line:
+        if (override := prompt.fields.get(FIELD)) is None:
+            return self.default
+        try:
+            return self._amended(json.dumps(override))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{prompt.place}: In `{FIELD}`: {error}") from None
+
+    def _amend(self, text: str) -> Line:
+        if not isinstance(override := json.loads(text), dict):
+            raise TypeError(complaint(FIELD, "a JSON object of settings", override))
+        # A table with empty cells gives nulls.
+        override = {k: x for k, x in override.items() if x is not None}
+        if "stop" in override and "stop_strings" not in override:
+            override["stop_strings"] = override.pop("stop")
+        unknown = {k: x for k, x in override.items() if k not in _KEYS}
+        _checks.no_extras("A line", unknown, _KEYS)
+        own = {name: override.pop(name) for name in _OPTIONS if name in override}
+        options = _checked(self.default.options | own)
+        seed = _checks.seed(override.pop("seed", None))
+        name, given = override.pop("sampler", None), self._given
+        if name is None and not override:
+            return Line(self.default.sampler, options, seed)
+        if name is not None:
+            if not isinstance(name, str):
+                raise TypeError(complaint("sampler", "a sampler's name", name))
+            given = {k: x for k, x in given.items() if sampler_choice.takes(name, k)}
+        name = name or self._name
+        given = _without_synonyms(given, override, self.default.sampler)
+        return Line(self._sampler(name, given | override), options, seed)
+
+    def _sampler(self, name: str | None, given: dict[str, Any]) -> Any:
+        sampler = sampler_choice.choose(name, given, self._saved, self._has_draft)
+        if isinstance(sampler, ks.SpeculativeSampler) and not self._has_draft:
+            raise ValueError("The speculative sampler needs a `--draft-model`.")
+        return sampler
+
+
+def _without_synonyms(
+    given: dict[str, Any], override: dict[str, Any], sampler: Any
+) -> dict[str, Any]:
+    """`given`, less what `override` sets under another name, as `p` and `top_p`."""
+    sampler = getattr(sampler, "base_sampler", None) or sampler
+    aliases = sampler_choice.ALIASES.get(type(sampler).__name__, {})
+    synonyms = aliases | {own: alias for alias, own in aliases.items()}
+    return {k: x for k, x in given.items() if synonyms.get(k) not in override}
+
+
+def _checked(options: dict[str, Any]) -> dict[str, Any]:
+    for name, least in (("max_length", 1), ("max_new_tokens", 0)):
+        _checks.optional_integer(name, options[name], least)
+    _checks.flag("strip_prompt", options["strip_prompt"])
+    return options | {
+        "stop_strings": _checks.stop_strings(options["stop_strings"]) or None
+    }

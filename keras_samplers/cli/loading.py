@@ -1,0 +1,80 @@
+"""Makes the `Generator` that the flags describe, without TensorFlow's chatter."""
+
+import argparse
+import contextlib
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import keras_samplers as ks
+from keras_samplers.cli.line_settings import LineSettings
+from keras_samplers.cli.prompt_file import Prompt
+
+
+class Loaded(NamedTuple):
+    generator: Any
+    draft: Any  # A `Generator`, or `None`.
+    lines: LineSettings
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Hides what TensorFlow's native code prints when it starts or converts.
+
+    Some of it ignores every setting, so the file descriptor itself is redirected.
+    Python's warnings are held back until the end.
+    """
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    sys.stderr.flush()
+    terminal = os.dup(2)
+    with tempfile.TemporaryFile() as sink, warnings.catch_warnings(record=True) as held:
+        os.dup2(sink.fileno(), 2)
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(terminal, 2)
+            os.close(terminal)
+    for x in held:
+        warnings.showwarning(x.message, x.category, x.filename, x.lineno)
+
+
+def load(args: argparse.Namespace) -> "ks.Generator":
+    return load_for(args, []).generator
+
+
+def load_for(args: argparse.Namespace, prompts: Iterable[Prompt]) -> Loaded:
+    """Bad settings, in the flags or a line, fail before a model is downloaded."""
+    with quiet():
+        _start_the_backend()
+    saved = _open(args.model) if _is_saved(args.model) else None
+    lines = LineSettings(args, saved and saved.sampler)
+    lines.check(prompts)
+    generator, mode = saved or _open(args.model), {}
+    if saved and args.jit_compile is None and args.run_eagerly is None:
+        stored = saved.get_config()["decoding"]
+        mode = {name: stored[name] for name in ("jit_compile", "run_eagerly")}
+    draft = args.draft_model and _open(args.draft_model)
+    generator.compile(sampler=lines.default.sampler, draft_model=draft, **mode)
+    return Loaded(generator, draft, lines)
+
+
+def _start_the_backend() -> None:
+    """TensorFlow logs what it finds when it first compiles, so that is done here."""
+    ks.GreedySampler(jit_compile=True).sample([0.0])
+
+
+def _is_saved(name: str) -> bool:
+    return name.endswith(".keras")
+
+
+def _open(name: str) -> Any:
+    import keras
+
+    if not _is_saved(name):
+        return ks.Generator.from_preset(name)
+    model = keras.saving.load_model(name, compile=False)
+    return model if isinstance(model, ks.Generator) else ks.Generator(model)

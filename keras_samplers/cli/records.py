@@ -1,0 +1,73 @@
+"""The lines of an output file. They are a stored format: see `docs/command-line.md`."""
+
+import json
+import reprlib
+from typing import Any
+
+from keras_samplers.cli.prompt_file import Prompt, set_aside
+
+FORMAT = 1
+_OWN = ("text", "token_ids", "finish_reason", "score", "token_log_probs", "settings")
+
+
+def _given(prompt: Prompt) -> dict[str, Any]:
+    return set_aside(prompt.fields, _OWN)
+
+
+def _encode(record: dict[str, Any]) -> bytes:
+    text = json.dumps(record, ensure_ascii=False)
+    for mark in "\x85\u2028\u2029":  # Some readers end a line at these.
+        text = text.replace(mark, f"\\u{ord(mark):04x}")
+    return text.encode()
+
+
+def line(prompt: Prompt, answer: dict[str, Any], settings: dict[str, Any]) -> bytes:
+    """Only a file's first line has any `settings`."""
+    own = {"settings": {"format": FORMAT} | settings} if settings else {}
+    return _encode(_given(prompt) | answer | own) + b"\n"
+
+
+def may_begin(torn: bytes, prompt: Prompt) -> bool:
+    """Whether `torn` may be what a kill left of the line of `prompt`."""
+    start = _encode(_given(prompt)).removesuffix(b"}") + b", "
+    # A machine that loses power may leave zeros where the last write was going.
+    return start.startswith(torn.rstrip(b"\0")[: len(start)])
+
+
+def parse(stored: bytes, prompt: Prompt) -> dict[str, Any]:
+    """A whole line, which must be the answer to `prompt`."""
+    try:
+        record = json.loads(stored)
+    except (RecursionError, ValueError):
+        record = None
+    if not isinstance(record, dict) or "finish_reason" not in record:
+        raise ValueError("It is not an output of this command.")
+    given = {name: x for name, x in record.items() if name not in _OWN}
+    if _encode(given) != _encode(_given(prompt)):
+        raise ValueError(f"It answers another input than {prompt.place}.")
+    return record
+
+
+def settings_of(record: dict[str, Any]) -> dict[str, Any]:
+    """Those that a file's first `record` holds."""
+    settings = record.get("settings")
+    if not isinstance(settings, dict):
+        raise ValueError("It does not say which settings it was made with.")
+    if (format := settings.pop("format", None)) != FORMAT:
+        raise ValueError(f"It needs a newer release. Received: format={format!r}")
+    return settings
+
+
+def check_same(stored: dict[str, Any], settings: dict[str, Any]) -> None:
+    """Settings leave out what is at its default, so later releases can add more."""
+    changes = [
+        f"{name} was {_show(stored.get(name))} and is {_show(settings.get(name))}"
+        for name in stored | settings
+        if json.dumps(stored.get(name)) != json.dumps(settings.get(name))
+    ]
+    if changes:
+        raise ValueError(f"It was made with other settings: {'; '.join(changes)}.")
+
+
+def _show(value: Any) -> str:
+    return "unset" if value is None else "set" if value is True else reprlib.repr(value)

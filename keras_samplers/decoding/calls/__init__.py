@@ -1,0 +1,1 @@
+"""The ways to call a sampler directly, without a `Generator`."""

@@ -1,0 +1,1 @@
+"""The search algorithms, each as pure functions of a named state."""

@@ -1,0 +1,174 @@
+"""The protocol of a search: a config, and its form that is bound to a batch."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from keras import ops
+
+from keras_samplers import backend
+from keras_samplers._typing import Tensor, Tree
+from keras_samplers.decoding import footprint, rows
+from keras_samplers.decoding.batch import Batch, positions
+from keras_samplers.decoding.language_model import LanguageModel
+from keras_samplers.decoding.result import STOP, Result
+from keras_samplers.logits.chain import Chain
+from keras_samplers.logits.logits_processor import LogitsProcessor
+from keras_samplers.logits.scores import log_softmax, sanitize
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SearchConfig(abc.ABC):
+    """The settings that shape an algorithm's program. Its numbers are `Batch.params`.
+
+    Attributes:
+        rows_per_prompt: How many rows the model sees for each prompt.
+        num_return_sequences: How many sequences a result has for each.
+        batch_beams: Whether one call of the model may take all of a prompt's rows.
+        processors: The user's own.
+        hook: The user's `get_next_token`.
+    """
+
+    rows_per_prompt: int
+    num_return_sequences: int
+    batch_beams: bool | str = "auto"
+    processors: tuple[LogitsProcessor, ...] = ()
+    hook: Callable[[Tensor], Tensor] | None = None
+
+    name: ClassVar[str]
+    """What error messages call it."""
+    needs_hidden: ClassVar[bool] = False
+    """Whether it compares the model's hidden states."""
+    needs_draft: ClassVar[bool] = False
+    """Whether it needs a second, smaller model."""
+    speculates: ClassVar[bool] = False
+    """Whether it may feed the model a position again, with another token."""
+    reorders: ClassVar[bool] = False
+    """Whether a prompt's rows take each other's place."""
+    revises: ClassVar[bool] = False
+    """Whether a later step may take back tokens of the result so far."""
+
+    @abc.abstractmethod
+    def bind(
+        self, batch: Batch, vocab_size: int | None, with_log_probs: bool
+    ) -> "Search":
+        """Does, outside the loop, all the work that no step changes."""
+
+    @property
+    def runs_user_code(self) -> bool:
+        """Whether a step calls a function that XLA may be unable to compile."""
+        return bool(self.hook or self.processors)
+
+    def chain(self, batch: Batch, vocab_size: int | None) -> Chain:
+        """The processors, for the rows of `batch`."""
+        inputs = batch.params | batch.tables
+        return Chain(inputs, self.processors, batch.stop_ids, vocab_size)
+
+    def step_bytes(self, vocab_size: int) -> int:
+        """About how much memory a turn of the loop takes for each row."""
+        return vocab_size * footprint.LOGIT_BYTES
+
+
+class DecodeState(NamedTuple):
+    """All that changes while the loop runs."""
+
+    search: Any
+    cache: Tree
+    draft_cache: Tree = None
+    draft_index: Tensor = None  # The first position that the draft has not been fed.
+
+
+class Sequences(NamedTuple):
+    """Sequences in their buffers. The leading axes are rows, or prompts and beams."""
+
+    token_ids: Tensor  # int32 [..., T]
+    log_probs: Tensor | None  # [..., T]; `None` unless they are asked for.
+    counts: Tensor  # int32 [...]: tokens generated.
+
+    @classmethod
+    def of_prompts(cls, batch: Batch, with_log_probs: bool) -> "Sequences":
+        ids = batch.token_ids
+        zeros = ops.zeros_like(ids, dtype="float32") if with_log_probs else None
+        return cls(ids, zeros, ops.zeros_like(batch.max_new_tokens))
+
+    def extend(
+        self, index: Tensor, where: Tensor, tokens: Tensor, log_probs: Tensor | None
+    ) -> "Sequences":
+        """Writes `tokens` `[...]` at `index` in the sequences marked by `where`."""
+        slot = ops.logical_and(where[..., None], positions(self.token_ids) == index)
+        if log_probs is not None:
+            log_probs = ops.where(slot, log_probs[..., None], self.log_probs)
+        token_ids = ops.where(slot, tokens[..., None], self.token_ids)
+        return Sequences(token_ids, log_probs, self.counts + ops.cast(where, "int32"))
+
+
+class Hypotheses(NamedTuple):
+    """Sequences with their finish reasons: N for each prompt, as rows `b * N + n`."""
+
+    sequences: Sequences
+    reasons: Tensor  # int32 [B * N]
+    scores: Tensor | None = None  # Beams only: what they are ranked by,
+    sums: Tensor | None = None  # and the same before the length penalty.
+
+    def to_result(self, batch: Batch, count: int) -> Result:
+        token_ids, log_probs, counts = self.sequences
+        if log_probs is None:
+            log_probs = ops.zeros_like(token_ids, dtype="float32")
+        lengths = batch.repeat(count).lengths(counts, self.reasons == STOP)
+        scores = ops.sum(log_probs, axis=-1) if self.scores is None else self.scores
+        fields = (token_ids, lengths, log_probs, scores, self.reasons)
+        return Result(*rows.group(fields, count))
+
+
+class Search(abc.ABC):
+    """A decoding algorithm, bound to a batch, as pure functions of its state.
+
+    The state is a named tuple of tensors whose shapes never change. It has the field
+    `index`, the position that the model is to predict next.
+    """
+
+    @abc.abstractmethod
+    def init(self, hidden: Tensor | None) -> Any:
+        """The first state. `hidden` is the prompts' hidden states `[B, T, size]`."""
+
+    @abc.abstractmethod
+    def buffer(self, state: Any) -> Tensor:
+        """The tokens `[B * rows_per_prompt, T]` to show to the model."""
+
+    @abc.abstractmethod
+    def running(self, state: Any) -> Tensor:
+        """A scalar: whether another step is needed."""
+
+    @abc.abstractmethod
+    def step(
+        self, state: Any, logits: Tensor, hidden: Tensor | None
+    ) -> tuple[Any, Tensor | None]:
+        """The next state, and the row that each row continues (`None`: itself)."""
+
+    @abc.abstractmethod
+    def finalize(self, state: Any, count: int) -> Hypotheses:
+        """`count` sequences for each prompt."""
+
+    def can_step(self, state: Any, model: LanguageModel) -> Tensor:
+        """Whether another step is needed, and within what `model` sees."""
+        if model.length is None:
+            return self.running(state)
+        return ops.logical_and(self.running(state), state.index <= model.length)
+
+    def advance(
+        self, models: Sequence[LanguageModel], state: DecodeState
+    ) -> DecodeState:
+        """One turn of the loop: a call of the model, and a step."""
+        model, own = models[0], state.search
+        logits, hidden, cache = model.forward(self.buffer(own), state.cache, own.index)
+        own, parents = self.step(own, logits, hidden)
+        cache = cache if parents is None else model.reorder(cache, parents)
+        return state._replace(search=own, cache=cache)
+
+
+def model_log_probs(logits: Tensor, tokens: Tensor) -> Tensor:
+    """The log-probabilities `[R, n]` that unprocessed `logits` give to `tokens`."""
+    scores = sanitize(logits)
+    known = ops.clip(tokens, 0, logits.shape[1] - 1)
+    return log_softmax(scores, of=backend.gather_each(scores, known))

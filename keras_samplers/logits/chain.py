@@ -1,0 +1,158 @@
+"""Runs the processors that a batch has params for, in order.
+
+The params and tables of a processor are named `ClassName.name`, so those names alone
+say which processors a program has.
+"""
+
+import importlib
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from keras import ops, tree
+
+from keras_samplers._keywords import KEYWORDS
+from keras_samplers._typing import Tensor, Tree
+from keras_samplers.logits.blocks import scatter
+from keras_samplers.logits.logits_processor import Context, LogitsProcessor
+from keras_samplers.logits.params import Params
+from keras_samplers.logits.processors.base import Processor, Stage, Step
+from keras_samplers.logits.processors.user import UserProcessor
+from keras_samplers.logits.scores import BANNED
+
+# Bans and token counts are summed into one `[R, V]` tensor, with these weights.
+_IN_PROMPT, _GENERATED, _BAN = 2.0**-40, 1.0, -(2.0**40)
+
+
+def _processor_class(name: str) -> type[Processor]:
+    module = re.sub(r"\B([A-Z])", r"_\1", name).lower()
+    return getattr(importlib.import_module(f"{__package__}.processors.{module}"), name)
+
+
+def processor_params(settings: Mapping[str, Any]) -> Params:
+    """The params for those of `KEYWORDS` that are on in a sampler's `settings`."""
+    on: dict[str, dict[str, Any]] = defaultdict(dict)
+    for name, keyword in KEYWORDS.items():
+        if settings[name] not in (keyword.default, [], {}):
+            on[keyword.processor][name] = settings[name]
+    return {
+        f"{owner}.{name}": param
+        for owner, keywords in on.items()
+        for name, param in _processor_class(owner).params_for(**keywords).items()
+    }
+
+
+class Chain:
+    """Several processors as one. Its state is a tuple of theirs.
+
+    Args:
+        params: The batch's params for R rows, and its tables.
+        user_processors: The sampler's `processors`.
+        stop_ids: int32 `[1, S]`, the ids that end a row, or `None`.
+        vocab_size: `None` if only the first logits will tell.
+
+    Attributes:
+        changes_logits: Whether `apply` does anything.
+        max_stops: The most tokens that can end a row at one step; `None` if any number.
+    """
+
+    def __init__(
+        self,
+        params: dict[str, Any],
+        user_processors: Sequence[LogitsProcessor],
+        stop_ids: Tensor | None,
+        vocab_size: int | None,
+    ) -> None:
+        by_owner: dict[str, dict[str, Any]] = defaultdict(dict)
+        for key in sorted(params):
+            owner, dot, name = key.partition(".")
+            if dot:
+                by_owner[owner][name] = params[key]
+        processors = [
+            *(
+                _processor_class(k)(x, stop_ids, vocab_size)
+                for k, x in by_owner.items()
+            ),
+            *map(UserProcessor, user_processors),
+        ]
+        self._processors = sorted(processors, key=lambda processor: processor.stage)
+        self._stop_ids = stop_ids
+        self.changes_logits = any(
+            getattr(type(processor), method) is not getattr(Processor, method)
+            for processor in processors
+            for method in ("apply", "banned_ids")
+        )
+        counts: list[Any] = [processor.max_stops for processor in processors]
+        counts += [] if stop_ids is None else [stop_ids.shape[1]]
+        self.max_stops: int | None = None if None in counts else sum(counts)
+
+    def __bool__(self) -> bool:
+        return bool(self._processors)
+
+    def init(self, context: Context) -> Tree:
+        return tuple(processor.init(context) for processor in self._processors)
+
+    def update(self, state: Tree, tokens: Tensor, written: Tensor) -> Tree:
+        """The state after `tokens` `[R]`, in the rows where one was `written`."""
+
+        def keep(old: Tensor | None, new: Tensor | None) -> Tensor | None:
+            if old is None:
+                return None
+            mask = ops.reshape(written, (-1, *[1] * (len(old.shape) - 1)))
+            return ops.where(mask, new, old)
+
+        return tuple(
+            None
+            if own is None
+            else tree.map_structure(keep, own, x.update(own, tokens))
+            for x, own in zip(self._processors, state, strict=True)
+        )
+
+    def apply(self, logits: Tensor, state: Tree, context: Context) -> Tensor:
+        """Logits `[R, V]` after all the processors."""
+        steps = self._steps(state, context)
+        bans = [ids for x, step in steps if (ids := x.banned_ids(step)) is not None]
+        counts = self._counts_and_bans(context, bans, logits.shape[-1])
+        for processor, step in steps:
+            if bans and processor.stage >= Stage.BAN:
+                logits, bans = ops.where(counts < 0.0, BANNED, logits), []
+            logits = processor.apply(logits, step._replace(token_counts=counts))
+        return ops.where(counts < 0.0, BANNED, logits) if bans else logits
+
+    def stops(self, tokens: Tensor, state: Tree, context: Context) -> Tensor:
+        """bool `[R, n]`: whether each of the candidates `tokens` would end its row."""
+        stops, steps = is_among(tokens, self._stop_ids), self._steps(state, context)
+        found = [own for x, step in steps if (own := x.stops(tokens, step)) is not None]
+        for processor, step in steps if found else ():
+            if (allowed := processor.may_stop(step)) is not None:
+                found = [ops.logical_and(own, allowed) for own in found]
+        for own in found:
+            stops = ops.logical_or(stops, own)
+        return stops
+
+    def _steps(self, state: Tree, context: Context) -> list[tuple[Processor, Step]]:
+        pairs = zip(self._processors, state, strict=True)
+        return [(processor, Step(context, own)) for processor, own in pairs]
+
+    def _counts_and_bans(
+        self, context: Context, bans: list[Tensor], vocab_size: int
+    ) -> Tensor:
+        """`Step.token_counts`, but negative where banned; `None` if none is needed."""
+        ids = list(bans)
+        values = [ops.zeros_like(x, dtype="float32") + _BAN for x in bans]
+        if any(processor.counts_tokens for processor in self._processors):
+            ids.append(ops.where(context.history_mask, context.token_ids, -1))
+            generated = ops.cast(context.generated_mask, "float32")
+            values.append(generated * _GENERATED + _IN_PROMPT)
+        if not ids:
+            return None
+        all_ids, all_values = (ops.concatenate(x, axis=1) for x in (ids, values))
+        return scatter(all_ids, all_values, vocab_size)
+
+
+def is_among(tokens: Tensor, ids: Tensor | None) -> Tensor:
+    """Whether each of `tokens`, of any shape, is one of `ids` `[1, S]`."""
+    if ids is None:
+        return ops.zeros_like(tokens, dtype="bool")
+    return ops.any(tokens[..., None] == ids[0], axis=-1)

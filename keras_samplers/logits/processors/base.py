@@ -1,0 +1,90 @@
+"""The protocol of all that changes logits, or ends a row, inside the loop."""
+
+import enum
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from keras_samplers._typing import Tensor, Tree
+from keras_samplers.logits.logits_processor import Context
+from keras_samplers.logits.params import Params
+
+
+class Stage(enum.IntEnum):
+    """The order in which processors change the logits."""
+
+    BIAS = enum.auto()
+    PENALTY = enum.auto()
+    BAN = enum.auto()
+    USER = enum.auto()
+
+
+class Step(NamedTuple):
+    """What a processor sees of R rows at one position."""
+
+    context: Context
+    state: Tree  # The processor's own, with the rows on axis 0.
+    # float32 `[R, V]`, in `apply` if the processor `counts_tokens`: how often a token
+    # was generated. It is between 0 and 1 for a token that is only in the prompt.
+    token_counts: Tensor | None = None
+
+
+class Processor:
+    """A penalty, ban or stop, bound to R rows. Override the methods that it needs.
+
+    An instance is made once for each trace, outside the loop, so the constructor is
+    the place for work that no step changes. Every method is a pure function of
+    tensors, and must leave alone a row whose params are off.
+
+    Args:
+        params: What `params_for` named, each with a value for every row on axis 0;
+            and the tables that all rows share.
+        stop_ids: int32 `[1, S]`, the ids that end a row, or `None`.
+        vocab_size: `None` if only the first logits will tell.
+    """
+
+    stage = Stage.BAN
+    counts_tokens = False
+    """Whether `apply` reads `Step.token_counts`."""
+    max_stops: int | None = 0
+    """The most tokens for which `stops` is true in a row; `None` if any number."""
+
+    def __init__(
+        self, params: dict[str, Any], stop_ids: Tensor | None, vocab_size: int | None
+    ) -> None:
+        self.params, self.stop_ids, self._vocab_size = params, stop_ids, vocab_size
+
+    @staticmethod
+    def params_for(*args: Any, **keywords: Any) -> Params:
+        """The params for a sampler, from the keywords of this class that are on."""
+        raise NotImplementedError
+
+    def init(self, context: Context) -> Tree:
+        """The state before the first token. It follows beams, and speculation."""
+        return None
+
+    def update(self, state: Tree, tokens: Tensor) -> Tree:
+        """The state after each row has generated its one of `tokens` `[R]`."""
+        return state
+
+    def apply(self, logits: Tensor, step: Step) -> Tensor:
+        """New logits `[R, V]`."""
+        return logits
+
+    def banned_ids(self, step: Step) -> Tensor | None:
+        """Ids `[R, n]` to ban, padded with -1. All processors share one scatter."""
+        return None
+
+    def stops(self, tokens: Tensor, step: Step) -> Tensor | None:
+        """bool `[R, n]`: whether each of the candidates `tokens` would end its row."""
+        return None
+
+    def may_stop(self, step: Step) -> Tensor | None:
+        """bool `[R, 1]`: false overrules the `stops` of other processors."""
+        return None
+
+    def hoist(self, build: Callable[[int], Tensor]) -> Callable[[int], Tensor]:
+        """`build(vocab_size)`, run now and not at each step if that size is known."""
+        if (known := self._vocab_size) is None:
+            return build
+        built = build(known)
+        return lambda vocab_size: built if vocab_size == known else build(vocab_size)

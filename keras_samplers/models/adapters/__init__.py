@@ -1,0 +1,1 @@
+"""An `Adapter` for each kind of model, which makes a `LanguageModel` of it."""

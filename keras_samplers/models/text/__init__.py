@@ -1,0 +1,1 @@
+"""Text in and out: tokenizers, inputs, outputs, stop strings and streaming."""

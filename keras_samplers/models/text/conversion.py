@@ -1,0 +1,35 @@
+"""`Generator.tokenize` and `Generator.detokenize`."""
+
+from typing import Any
+
+from keras_samplers import _checks
+from keras_samplers.models import lengths
+from keras_samplers.models.prompts import SOURCE_IDS, SOURCE_MASK
+from keras_samplers.models.request import Setup
+from keras_samplers.models.text import inputs
+from keras_samplers.models.text.tokenizers import Tokenizer, to_python
+
+
+def tokenize(value: Any, setup: Setup) -> Any:
+    adapter = setup.models.adapters[0]
+    length_for = lengths.for_dicts(adapter, None, None)
+    given = inputs.read(value, adapter, setup.tokenizer, length_for)
+    prompts = given.prompts
+    ids, mask = prompts.token_ids, prompts.mask
+    if SOURCE_IDS in prompts.model_inputs:
+        ids, mask = (prompts.model_inputs[key] for key in (SOURCE_IDS, SOURCE_MASK))
+    rows = [row[real > 0].tolist() for row, real in zip(ids, mask, strict=True)]
+    return rows[0] if given.single else rows
+
+
+def detokenize(value: Any, tokenizer: Tokenizer | None) -> Any:
+    if tokenizer is None:
+        raise TypeError(
+            "`detokenize` needs a tokenizer, and this `Generator` has none. "
+            "Received: tokenizer=None"
+        )
+    items = to_python(value)
+    several = isinstance(items, list) and any(isinstance(x, list) for x in items)
+    rows = [list(_checks.token_ids("ids", x)) for x in (items if several else [items])]
+    texts = tokenizer.decode(rows)
+    return texts if several else texts[0]

@@ -1,0 +1,67 @@
+"""Puts a result into the form that the inputs had."""
+
+from typing import Any
+
+import numpy as np
+
+from keras_samplers import _answers
+from keras_samplers._answers import Answer
+from keras_samplers.decoding.result import STOP, Result
+from keras_samplers.models import results
+from keras_samplers.models.prompts import resize
+from keras_samplers.models.request import Request
+
+
+def write(request: Request, result: Result) -> Any:
+    """What `generate` returns."""
+    if request.inputs.form == "dict":
+        return _as_dict(request, result)
+    numbers = np.arange(len(request.prompts))
+    return nest(request, sequences(request, answers(request, numbers, result)))
+
+
+def answers(request: Request, numbers: np.ndarray, result: Result) -> list[Answer]:
+    """Each sequence of the prompts `numbers`, whose rows `result` has."""
+    prompts, found = request.prompts, []
+    starts = prompts.lengths
+    for row, number in enumerate(numbers):
+        prompt = prompts.token_ids[number][prompts.mask[number]].tolist()
+        for n in range(request.counts[number]):
+            new = result.token_ids[row, n, starts[number] : result.lengths[row, n]]
+            found.append(
+                Answer(prompt, new.tolist(), result.finish_reasons[row, n] == STOP)
+            )
+    return found
+
+
+def sequences(request: Request, found: list[Answer]) -> list[Any]:
+    """The text or the ids of each answer."""
+    tokenizer, strip = request.setup.tokenizer, request.strip_prompt
+    if request.inputs.form != "text" or tokenizer is None:
+        return [x.generated if strip else x.prompt + x.generated for x in found]
+    return _answers.texts(found, tokenizer.decode, request.stop_strings, strip)
+
+
+def nest(request: Request, flat: list[Any]) -> Any:
+    """An item for each prompt: its sequence, or a list if it has several."""
+    ends = np.cumsum(request.counts)
+    items = [
+        flat[end - 1] if count == 1 else flat[end - count : end]
+        for end, count in zip(ends, request.counts, strict=True)
+    ]
+    return items[0] if request.inputs.single else items
+
+
+def _as_dict(request: Request, result: Result) -> dict[str, np.ndarray]:
+    prompts, places = request.prompts, np.arange(result.token_ids.shape[-1])
+    if request.strip_prompt:
+        result, real = results.without_prompts(result, prompts), np.array(True)
+    else:
+        real = (places >= prompts.lengths[:, None]) | resize(prompts.mask, len(places))
+        real = real[:, None]
+    arrays = request.adapter.write_dict(
+        result.token_ids,
+        real & (places < result.lengths[..., None]),
+        None if request.strip_prompt else prompts,
+    )
+    return {k: x[:, 0] if x.shape[1] == 1 else x for k, x in arrays.items()}

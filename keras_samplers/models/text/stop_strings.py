@@ -1,0 +1,92 @@
+"""Stop strings, as an automaton over tokens that the compiled loop can run."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_samplers import _checks
+from keras_samplers.models.text.token_bytes import token_bytes
+from keras_samplers.models.text.tokenizers import Tokenizer
+
+
+class StopAutomaton:
+    """Finds `strings` in generated text, however they fall across its tokens.
+
+    Attributes:
+        transitions: int32 `[states, V]`, for the processor `StopStrings`. A state is
+            the longest end of the text that begins one of the strings.
+    """
+
+    def __init__(self, strings: Sequence[str], by_token: Sequence[bytes]) -> None:
+        self.strings = tuple(strings)
+        self._targets = [string.encode() for string in strings]
+        self._token_bytes = by_token
+        self.transitions = self._by_token(*self._by_byte())
+
+    def _by_byte(self) -> tuple[np.ndarray, np.ndarray]:
+        """The next state `[states, 256]`, and whether a state ends with a string."""
+        starts = {t[:n] for t in self._targets for n in range(len(t) + 1)}
+        states = {
+            start: i
+            for i, start in enumerate(sorted(starts, key=lambda s: (len(s), s)))
+        }
+        # Rounded up, so that other strings rarely need another compilation.
+        moves = np.zeros((-(-len(states) // 16) * 16, 256), "int32")
+        hits = np.zeros(len(moves), bool)
+        for start, state in states.items():
+            if start:  # It moves as its longest proper end does, but for its own bytes.
+                end = next(
+                    start[n:] for n in range(1, len(start) + 1) if start[n:] in states
+                )
+                moves[state] = moves[states[end]]
+            for byte in range(256):
+                moves[state, byte] = states.get(
+                    start + bytes([byte]), moves[state, byte]
+                )
+            hits[state] = start.endswith(tuple(self._targets))
+        return moves, hits
+
+    def _by_token(self, moves: np.ndarray, hits: np.ndarray) -> np.ndarray:
+        sizes = np.array([len(x) for x in self._token_bytes])
+        offsets = np.cumsum(sizes) - sizes
+        data = np.frombuffer(b"".join(self._token_bytes), "uint8")
+        states = np.arange(len(moves), dtype="int32")[:, None].repeat(
+            len(sizes), axis=1
+        )
+        found = np.zeros(states.shape, bool)
+        for place in range(sizes.max()):
+            tokens = np.flatnonzero(sizes > place)
+            states[:, tokens] = moves[states[:, tokens], data[offsets[tokens] + place]]
+            found[:, tokens] |= hits[states[:, tokens]]
+        return 2 * states + found
+
+
+class AutomatonCache:
+    """Keeps the last automaton, and the bytes of the last tokenizer's tokens."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._token_bytes: tuple[Any, list[bytes]] = None, []
+        self._last: StopAutomaton | None = None
+
+    def get(
+        self, value: Any, tokenizer: Tokenizer | None, vocab_size: int
+    ) -> StopAutomaton | None:
+        """For the argument `stop_strings`."""
+        if not (strings := _checks.stop_strings(value)):
+            return None
+        if tokenizer is None:
+            raise ValueError(
+                "`stop_strings` need a tokenizer, and this `Generator` has none; a "
+                f"sampler's `stop_sequences` take ids. Received: stop_strings={value!r}"
+            )
+        with self._lock:
+            owner, known = self._token_bytes
+            if owner is not tokenizer.wrapped or len(known) != vocab_size:
+                known, self._last = token_bytes(tokenizer, vocab_size), None
+                self._token_bytes = tokenizer.wrapped, known
+            if self._last is None or self._last.strings != strings:
+                self._last = StopAutomaton(strings, known)
+            return self._last

@@ -1,0 +1,1 @@
+"""The fast path: KerasHub's layers around our own attention and KV cache."""

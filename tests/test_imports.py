@@ -1,0 +1,67 @@
+"""What importing costs, and which part of the package may import which."""
+
+import ast
+import subprocess
+import sys
+
+import pytest
+
+from tests import ROOT
+
+PACKAGE = ROOT / "keras_samplers"
+LAYERS = ["cli", "models", "samplers", "decoding", "logits", "backend"]
+STORED = ROOT / "tests/release/stored/1"
+
+
+def python(script):
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_importing_starts_no_framework_until_a_name_is_used():
+    python(
+        "import sys; sys.argv[0] = 'keras-samplers'; import keras_samplers as ks;"
+        "assert not {'keras', 'tensorflow', 'numpy'} & set(sys.modules);"
+        "assert 'Generator' in dir(ks) and ks.get('beam').num_beams == 5"
+    )
+
+
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "keras_samplers, keras",
+        "keras, keras_samplers",
+        "keras_samplers, tensorflow, keras",
+    ],
+)
+def test_importing_is_enough_for_load_model(imports):
+    path = str(STORED / "ensemble.keras")
+    python(f"import {imports}; assert keras.saving.load_model({path!r}).model.members")
+
+
+def parts_imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            names = [f"{node.module}.{alias.name}" for alias in node.names]
+        else:
+            names = [x.name for x in node.names] if isinstance(node, ast.Import) else []
+        yield from (x.split(".")[1] for x in names if x.startswith("keras_samplers."))
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_go_only_down(layer):
+    files = (PACKAGE / layer).rglob("*.py")
+    used = {part for path in files for part in parts_imported_by(path)} & set(LAYERS)
+    assert used <= ({"cli"} if layer == "cli" else set(LAYERS[LAYERS.index(layer) :]))
+
+
+def test_the_command_line_reads_no_private_attribute():
+    private = [
+        ast.unparse(node)
+        for path in (PACKAGE / "cli").glob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Attribute)
+        and node.attr.startswith("_")
+        and not node.attr.startswith("__")
+        and ast.unparse(node.value) != "self"
+    ]
+    assert not private
