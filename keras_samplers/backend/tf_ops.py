@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 from keras import ops
+from tensorflow.compiler.tf2xla.python import xla
 
 from keras_samplers._typing import Tensor
 from keras_samplers.backend.tf_control import in_xla
@@ -52,7 +53,10 @@ def dense(x: Tensor, kernel: Tensor, transposed: bool = False) -> Tensor:
     TFLite wants the plain product instead, which it packs and quantizes.
     """
     if transposed:  # With the weights on the left, they are not repacked at each call.
-        return tf.transpose(tf.matmul(kernel[None], tf.transpose(x)[None])[0])
+        product = tf.matmul(kernel[None], tf.transpose(x)[None])[0]
+        if in_xla():  # Else it may fold the transpose, and so swap the sides back.
+            (product,) = xla.optimization_barrier(product)
+        return tf.transpose(product)
     size = kernel.shape[0]
     if x.shape[0] == 1 and size % 64 == 0 and in_xla():  # Else it takes one thread.
         parts = tf.reshape(x, (-1, 1, 64)), tf.reshape(kernel, (size // 64, 64, -1))
