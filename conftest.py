@@ -27,6 +27,7 @@ EXTRAS = {
     "hub": ["keras_hub"],
     "jax": ["jax"],
     "notebooks": ["ipykernel", "matplotlib", "nbclient"],
+    "templates": ["trl"],
     "peers": ["torch", "transformers", "openvino"],
 }
 MODES = {

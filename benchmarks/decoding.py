@@ -38,9 +38,7 @@ def compare(
     assert rivals["plain"]() == rivals["other"]()
     t = take_turns(rivals, rounds, turn=0)
     # A speculating stream of ids has a piece for each call of the model.
-    inputs = plain.model.preprocessor.generate_preprocess([prompt], 256)
-    ids = inputs["token_ids"][0][: int(sum(map(int, inputs["padding_mask"][0])))]
-    calls = len(list(other.stream(ids, **CALL)))
+    calls = len(list(other.stream(plain.tokenize(prompt), **CALL)))
     times = (f"{t[side] / NEW * 1e3:.1f}" for side in rivals)
     return [name, *times, f"{t['plain'] / t['other']:.2f}", f"{NEW / calls:.2f}"]
 

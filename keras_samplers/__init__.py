@@ -23,6 +23,7 @@ __all__ = [  # noqa: F405
     "GroupBeamSampler",
     "LogitsProcessor",
     "MinPSampler",
+    "PromptCache",
     "PromptLookupSampler",
     "RandomSampler",
     "Result",

@@ -2,47 +2,47 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Answer(NamedTuple):
-    prompt: list[int]
+    prompt: list[int]  # The ids that the answer continues; none for a reply in a chat.
     generated: list[int]
     stopped: bool  # Whether its finish reason is `STOP`.
+    stop_strings: Sequence[str] = ()
+    prompt_text: str | None = None  # As the user gave it; by default, that of its ids.
 
 
 def texts(
     answers: Sequence[Answer],
     detokenize: Callable[[list[list[int]]], list[str]],
-    stop_strings: Sequence[str],
     strip_prompt: bool,
 ) -> list[str]:
     """The text of each answer, which ends before a stop string that ended it.
 
     An answer is decoded after its prompt, since a tokenizer may drop a leading space.
     """
-    whole = detokenize([x.prompt + x.generated for x in answers])
-    if not (stop_strings or strip_prompt):
-        return whole
-    starts = _shared(whole, detokenize([x.prompt for x in answers]))
-    ends = [len(text) for text in whole]
-    if stop_strings:
-        lasts = _shared(
-            whole, detokenize([x.prompt + x.generated[:-1] for x in answers])
-        )
-        for i in (i for i, answer in enumerate(answers) if answer.stopped):
-            # Only a string that the last token completed has stopped the row.
-            found = (
-                whole[i].find(x, max(lasts[i] - len(x) + 1, starts[i]))
-                for x in stop_strings
+    wholes = detokenize([x.prompt + x.generated for x in answers])
+    heads = detokenize([x.prompt for x in answers])
+    cut = [i for i, x in enumerate(answers) if x.stopped and x.stop_strings]
+    shorter = [answers[i].prompt + answers[i].generated[:-1] for i in cut]
+    before_last = dict(zip(cut, detokenize(shorter) if cut else [], strict=True))
+    found = []
+    for i, (answer, whole, head) in enumerate(zip(answers, wholes, heads, strict=True)):
+        start, end = shared_length(whole, head), len(whole)
+        if i in before_last:  # Only a string that the last token completed stopped it.
+            last = shared_length(whole, before_last[i])
+            places = (
+                whole.find(x, max(last - len(x) + 1, start))
+                for x in answer.stop_strings
+                if x
             )
-            ends[i] = min((place for place in found if place >= 0), default=ends[i])
-    return [
-        text[start if strip_prompt else 0 : end]
-        for text, start, end in zip(whole, starts, ends, strict=True)
-    ]
+            end = min((place for place in places if place >= 0), default=end)
+        head = head if answer.prompt_text is None else answer.prompt_text
+        found.append(("" if strip_prompt else head) + whole[start:end])
+    return found
 
 
-def _shared(texts: list[str], beginnings: list[str]) -> list[int]:
-    pairs = zip(texts, beginnings, strict=True)
-    return [len(os.path.commonprefix(pair)) for pair in pairs]  # noqa: RUF071
+def shared_length(*sequences: Any) -> int:
+    """That of the beginning which all have in common."""
+    return len(os.path.commonprefix(sequences))  # noqa: RUF071

@@ -23,6 +23,7 @@ class Kind(NamedTuple):
 NUMBER = Kind("number", _checks.number)
 POSITIVE = Kind("number", partial(_checks.number, low=0.0, above=True))
 COUNT = Kind("integer", partial(_checks.integer, minimum=0))
+ID = Kind("integer", partial(_checks.optional_integer, minimum=0), lambda x: [x])
 IDS = Kind("ids", _checks.id_list, list)
 ID_LISTS = Kind("id lists", _checks.id_lists, lambda x: [i for ids in x for i in ids])
 BIASES = Kind("biases", _checks.id_to_bias, list)
@@ -41,10 +42,14 @@ KEYWORDS = {
     "presence_penalty": Keyword(0.0, NUMBER, "Penalties", "subtracted once from a generated token"),
     "frequency_penalty": Keyword(0.0, NUMBER, "Penalties", "subtracted for each time it was generated"),
     "no_repeat_ngram_size": Keyword(0, COUNT, "NoRepeatNgram", "no n-gram of this size repeats"),
-    "min_new_tokens": Keyword(0, COUNT, "MinNewTokens", "no stop before this many tokens"),
+    "min_new_tokens": Keyword(0, COUNT, "MinLength", "no stop before this many tokens"),
     "logit_bias": Keyword(None, BIASES, "LogitBias", "added to these tokens' logits"),
     "banned_token_ids": Keyword(None, IDS, "BannedTokens", "never generated"),
     "banned_sequences": Keyword(None, ID_LISTS, "BannedSequences", "never completed"),
     "stop_sequences": Keyword(None, ID_LISTS, "StopSequences", "end the text"),
+    "min_length": Keyword(0, COUNT, "MinLength", "no stop before this length, prompt included"),
+    "forced_first_token_id": Keyword(None, ID, "FirstAndLastTokens", "follows a prompt of one token"),
+    "forced_last_token_id": Keyword(None, ID, "FirstAndLastTokens", "the token at the length limit"),
+    "begin_banned_token_ids": Keyword(None, IDS, "FirstAndLastTokens", "never the first token"),
 }
 # fmt: on

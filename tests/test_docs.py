@@ -1,12 +1,14 @@
 """Runs the examples of each page of the manual, in order.
 
-For speed, each pretrained model is replaced by a tiny random GPT-2 with the real
+For speed, each pretrained model is replaced by a tiny corner of distilgpt2, with its
 tokenizer. The notebooks and the README's first command run on real weights.
 """
 
+import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,8 +17,8 @@ import pytest
 
 from keras_samplers import cli
 from tests import ROOT
-from tests.support.models import pretrained
 
+MODEL = "distilbert/distilgpt2"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These install, or run the tests, the benchmarks or Sphinx.
 NOT_EXAMPLES = re.compile(r"pip |pytest|\.ci/run|-m benchmarks|sphinx-build")
@@ -47,11 +49,25 @@ def cases():
 
 @pytest.fixture(scope="session")
 def tiny_preset(tmp_path_factory):
-    from keras_hub import models
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file, save_file
 
-    backbone = models.GPT2Backbone(50257, 1, 2, 8, 8)
-    folder = tmp_path_factory.mktemp("preset")
-    models.GPT2CausalLM(backbone, pretrained().preprocessor).save_to_preset(folder)
+    folder = tmp_path_factory.mktemp("checkpoint")
+    for name in ("config.json", "tokenizer.json", "vocab.json", "merges.txt"):
+        shutil.copy(hf_hub_download(MODEL, name), folder)
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"n_layer": 1, "n_head": 2, "n_embd": 8}
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "chat_template.jinja").write_text(
+        "{{ messages | map(attribute='content') | join }}"
+    )
+    real = load_file(hf_hub_download(MODEL, "model.safetensors"))
+    corner = {768: slice(8), 3 * 768: slice(24), 4 * 768: slice(32)}
+    cut = {
+        k: x[tuple(corner.get(n, slice(n)) for n in x.shape)].copy()
+        for k, x in real.items()
+    }
+    save_file(cut, folder / "model.safetensors")
     return str(folder)
 
 

@@ -15,7 +15,7 @@ tokenizer = Tokenizer.from_pretrained("distilbert/distilgpt2")
 model = Interpreter(model_path=path, num_threads=2)
 prefill, step = map(model.get_signature_runner, ("prefill", "step"))
 
-ids = [50256, *tokenizer.encode(prompt).ids]  # KerasHub's GPT-2 has a start token.
+ids = tokenizer.encode(prompt).ids
 token_ids = np.zeros(prefill.get_input_details()["token_ids"]["shape"], "int32")
 token_ids[0, : len(ids)] = ids
 out = prefill(

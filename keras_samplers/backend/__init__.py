@@ -13,6 +13,7 @@ from keras_samplers.backend.containers import (  # noqa: F401
     is_dataset,
     is_ragged,
     map_dataset,
+    map_dataset_in_python,
     pad_ragged,
 )
 from keras_samplers.backend.mode import Mode  # noqa: F401

@@ -38,3 +38,23 @@ def dataset_batches(dataset: Any) -> Iterator[Tree]:
 def map_dataset(dataset: Any, function: Callable[..., Tree]) -> Any:
     automatic = _tf().data.AUTOTUNE
     return dataset.map(function, num_parallel_calls=automatic).prefetch(automatic)
+
+
+def map_dataset_in_python(dataset: Any, function: Callable[[Tree], Tree]) -> Any:
+    """For a `function` of arrays whose results keep their structure, but not sizes."""
+    tf = _tf()
+    first = function(next(dataset.as_numpy_iterator()))
+    specs = [tf.TensorSpec([None] * x.ndim, x.dtype) for x in tf.nest.flatten(first)]
+
+    def flat(*leaves: Any) -> list[Any]:
+        element = tf.nest.pack_sequence_as(dataset.element_spec, leaves)
+        return tf.nest.flatten(function(element))
+
+    @tf.autograph.experimental.do_not_convert
+    def mapped(*element: Tree) -> Tree:
+        leaves = tf.nest.flatten(element)
+        found = tf.numpy_function(flat, leaves, [spec.dtype for spec in specs])
+        shaped = map(tf.ensure_shape, found, [spec.shape for spec in specs])
+        return tf.nest.pack_sequence_as(first, list(shaped))
+
+    return dataset.map(mapped).prefetch(tf.data.AUTOTUNE)

@@ -9,11 +9,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from keras_samplers import __version__, _checks
-from keras_samplers.cli import loading, output_file, prompt_file
+from keras_samplers.cli import chat, loading, output_file, prompt_file
 from keras_samplers.cli.flags import add_sampler_flags, several
 from keras_samplers.cli.prompt_file import Prompt
 
 DEFAULT_MODEL = "hf://distilbert/distilgpt2"
+CHAT_MODEL = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
 _EXPECTED = (ImportError, MemoryError, OSError, RuntimeError, TypeError, ValueError)
 
 
@@ -25,6 +26,7 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, usage, add_flags, run in (
         ("generate", "(PROMPT | --input FILE)", _add_generate_flags, _generate),
+        ("chat", "[--system TEXT]", _add_chat_flags, _chat),
         ("export", "PATH --max-length N", _add_export_flags, _export),
     ):
         # An abbreviation would break as soon as another flag began the same way.
@@ -38,7 +40,7 @@ def make_parser() -> argparse.ArgumentParser:
         command.set_defaults(run=run)
         command.add_argument(
             "--model",
-            default=DEFAULT_MODEL,
+            default=CHAT_MODEL if name == "chat" else DEFAULT_MODEL,
             help="hf://owner/model, a KerasHub preset, a folder, or a .keras file "
             "(default: %(default)s)",
         )
@@ -52,10 +54,8 @@ def _add_generate_flags(parser: argparse.ArgumentParser) -> None:
     add("prompt", metavar="PROMPT", nargs="?", help="the text to continue")
     add("--input", "-i", metavar="FILE", help="a prompt on each line; - is stdin")
 
+    _add_limit_flags(parser)
     add = parser.add_argument
-    add("--max-new-tokens", type=int, metavar="N", help="tokens to add (default: 256)")
-    add("--max-length", type=int, metavar="N", help="the most tokens, prompt included")
-    add("--stop-strings", "--stop", **several(str, "TEXT", "end the text before these"))
     add("--stream", action="store_true", help="print the text as it is generated")
     add("--strip-prompt", action="store_true", help="print only what is generated")
 
@@ -65,7 +65,11 @@ def _add_generate_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--input-format", choices=("text", "jsonl"), help="default: by name, or content"
     )
-    add("--prompt-key", metavar="KEY", help="a JSON field (default: prompt, or text)")
+    add(
+        "--prompt-key",
+        metavar="KEY",
+        help="a JSON field (default: prompt, text, messages)",
+    )
     add("--scores", action="store_true", help="add scores and log-probabilities")
     add("--batch-size", type=int, metavar="N", help="prompts at once (default: 32)")
     add("--progress", action=argparse.BooleanOptionalAction, help="shown on stderr")
@@ -73,6 +77,18 @@ def _add_generate_flags(parser: argparse.ArgumentParser) -> None:
     add = files.add_mutually_exclusive_group().add_argument
     add("--resume", action="store_true", help="go on with an unfinished output")
     add("--overwrite", action="store_true", help="replace an existing output")
+
+
+def _add_limit_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--max-new-tokens", type=int, metavar="N", help="tokens to add (default: 256)")
+    add("--max-length", type=int, metavar="N", help="the most tokens, prompt included")
+    add("--stop-strings", "--stop", **several(str, "TEXT", "end the text before these"))
+
+
+def _add_chat_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--system", metavar="TEXT", help="the system message")
+    _add_limit_flags(parser)
 
 
 def _add_export_flags(parser: argparse.ArgumentParser) -> None:
@@ -115,9 +131,25 @@ def _generate(args: argparse.Namespace, output: TextIO) -> None:
     output.write("\n")
 
 
-def _check_generate(args: argparse.Namespace) -> None:
+def _chat(args: argparse.Namespace, output: TextIO) -> None:
+    """Hold a conversation. Ctrl-C ends a reply, and Ctrl-D the conversation."""
+    _check_limits(args)
+    if (args.num_return_sequences or 1) > 1:
+        raise ValueError(
+            "`chat` shows one reply. "
+            f"Received: --num-return-sequences {args.num_return_sequences}"
+        )
+    chat.converse(loading.load(args), args, output)
+
+
+def _check_limits(args: argparse.Namespace) -> None:
     for flag, least in (("max_new_tokens", 0), ("max_length", 1), ("batch_size", 1)):
-        _checks.optional_integer(flag, getattr(args, flag), least)
+        _checks.optional_integer(flag, getattr(args, flag, None), least)
+    _checks.stop_strings(args.stop_strings)
+
+
+def _check_generate(args: argparse.Namespace) -> None:
+    _check_limits(args)
     if args.stream and (args.num_return_sequences or 1) > 1:
         raise ValueError(
             "`--stream` shows one sequence. "

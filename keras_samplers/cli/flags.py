@@ -69,6 +69,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "length_penalty": _value(float, "X", "beams: higher favours longer sequences"),
     "length_normalization": _value(_word, "{power,gnmt}", "beams: how length counts"),
     "early_stopping": _switch("true,false,never", "beams: when a search ends"),
+    "renormalize": _switch("true,false", "beams: log-softmax again after penalties"),
     "num_groups": _value(int, "N", "group_beam: groups, which must divide the beams"),
     "diversity_penalty": _value(float, "X", "group_beam: the cost of another's token"),
     "alpha": _value(float, "X", "contrastive: the weight of similarity, 0 to 1"),
@@ -97,7 +98,8 @@ def add_sampler_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--sampler",
         metavar="NAME",
-        help=f"{', '.join(NAMES)} (default: top_k, or the first that takes the flags)",
+        help=f"{', '.join(NAMES)}, or model for the checkpoint's own (default: "
+        "top_k, or the first that takes the flags)",
     )
     group.add_argument(
         "--draft-model", metavar="MODEL", help="for the speculative sampler; as --model"

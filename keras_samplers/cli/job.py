@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import json
 import math
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -24,7 +25,6 @@ from keras_samplers.cli.prompt_file import Prompt, Prompts
 
 _MOST_NAMED = 6  # Of the prompts that are refused.
 _PROMPTS, _ROWS = 32, 64  # The most in a batch, by default.
-_NEW_TOKENS = 256  # What `generate` adds when it has no limit.
 
 Numbered = list[tuple[int, Prompt]]
 
@@ -55,7 +55,7 @@ class Job:
         for batch in self._batches(prompts, done):
             answers: dict[int, Any] = {}
             for part in self._calls(batch):
-                answers |= dict(zip(dict(part), self._answers(part), strict=True))
+                answers |= dict(zip(dict(part), self._answer(part), strict=True))
             lines = [
                 records.line(prompt, answers[number], {} if number else settings)
                 for number, prompt in batch
@@ -86,22 +86,23 @@ class Job:
                 yield batch
 
     def _calls(self, batch: Numbered) -> list[Numbered]:
-        """Splits a batch by the settings that a call cannot take for each prompt."""
+        """Splits a batch by what a call cannot take for each prompt."""
         parts = collections.defaultdict(list)
         for number, prompt in batch:
             line = self._lines.of(prompt)
-            shared = line.options | {"max_new_tokens": None}
+            shared = line.options | {"max_new_tokens": _new_tokens(line) is None}
             count = sampler_choice.sequences_per_prompt(line.sampler)
-            parts[json.dumps([shared, count])].append((number, prompt))
+            parts[json.dumps([shared, count, prompt.kind])].append((number, prompt))
         return list(parts.values())
 
     def _arguments(self, part: Numbered) -> dict[str, Any]:
         """Those of `Generator.decode`."""
         lines = [self._lines.of(prompt) for _, prompt in part]
+        limits = [_new_tokens(line) for line in lines]
         return lines[0].options | {
-            "inputs": [prompt.fields["prompt"] for _, prompt in part],
+            "inputs": [prompt.value for _, prompt in part],
             "sampler": [line.sampler for line in lines],
-            "max_new_tokens": [_new_tokens(line) for line in lines],
+            "max_new_tokens": None if None in limits else limits,
             "seed": [
                 self._seed + (number << 32) if line.seed is None else line.seed
                 for (number, _), line in zip(part, lines, strict=True)
@@ -131,13 +132,13 @@ class Job:
         except (TypeError, ValueError) as error:
             place = part[0][1].place
             if len(part) == 1:
-                yield place, str(error).replace("prompt 0", "this prompt")
+                yield place, re.sub("(prompt|conversation) 0", r"this \1", str(error))
             elif own := [x for one in part for x in self._faults([one])]:
                 yield from own
             else:
                 yield f"{place}, and the rest of its batch", str(error)
 
-    def _answers(self, part: Numbered) -> list[dict[str, Any]]:
+    def _answer(self, part: Numbered) -> list[dict[str, Any]]:
         arguments, generator = self._arguments(part), self._generator
         inputs, strip = arguments["inputs"], arguments["strip_prompt"]
         result = _arrays(generator.decode(**arguments | {"strip_prompt": False}))
@@ -157,15 +158,14 @@ class Job:
             for i, span, reason in zip(places, spans, reasons, strict=True)
         ]
         columns: dict[str, list[Any]] = {}
-        if isinstance(inputs[0], str):
-            stops = arguments["stop_strings"] or ()
-            columns["text"] = _answers.texts(
-                answers, generator.detokenize, stops, strip
-            )
-        else:
+        if part[0][1].kind == "ids":
             columns["token_ids"] = [
-                (x.prompt * (not strip)) + x.generated for x in answers
+                x.prompt * (not strip) + x.generated for x in answers
             ]
+        else:
+            columns["text"] = self._texts(
+                answers, [inputs[i[0]] for i in places], arguments
+            )
         columns["finish_reason"] = [reason.name.lower() for reason in reasons]
         if self._scores:
             columns["score"] = [_number(x) for x in result.scores.flat]
@@ -186,10 +186,32 @@ class Job:
             for row in range(0, len(places), count)
         ]
 
+    def _texts(
+        self,
+        answers: list[_answers.Answer],
+        inputs: list[Any],
+        arguments: dict[str, Any],
+    ) -> list[str]:
+        """What `generate` would return."""
+        generator, stops = self._generator, list(arguments["stop_strings"] or ())
+        # A text does not show the special tokens in a stop string.
+        stops += generator.detokenize(generator.tokenize(stops)) if stops else []
+        if isinstance(inputs[0], str):
+            # An answer continues the input, unless that went to an encoder.
+            own = zip(answers, inputs, generator.tokenize(inputs), strict=True)
+            answers = [
+                x._replace(prompt_text=text) if ids == x.prompt else x
+                for x, text, ids in own
+            ]
+        else:
+            answers = [x._replace(prompt=[]) for x in answers]
+        answers = [x._replace(stop_strings=stops) for x in answers]
+        return _answers.texts(answers, generator.detokenize, arguments["strip_prompt"])
 
-def _new_tokens(line: Line) -> int:
+
+def _new_tokens(line: Line) -> int | None:
     given = line.options["max_new_tokens"]
-    return (line.options["max_length"] or _NEW_TOKENS) if given is None else given
+    return line.options["max_length"] if given is None else given
 
 
 def _arrays(result: ks.Result) -> ks.Result:

@@ -3,7 +3,7 @@
 import argparse
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import keras_samplers as ks
@@ -19,6 +19,13 @@ _SETTINGS = [x for x in flags.SETTINGS if x not in ("jit_compile", "run_eagerly"
 _KEYS = ("sampler", *_OPTIONS, *_SETTINGS)
 
 
+class Stored(NamedTuple):
+    """A sampler that came with a model."""
+
+    sampler: Any
+    stop_strings: list[str] | None  # Those of the checkpoint's config.
+
+
 class Line(NamedTuple):
     sampler: Any
     options: dict[str, Any]  # Arguments of `Generator.generate`.
@@ -28,19 +35,26 @@ class Line(NamedTuple):
 class LineSettings:
     """An override acts as if its settings had been given as flags, in their place.
 
+    Args:
+        args: The flags.
+        saved: The `Stored` sampler of a `.keras` file, or `None`.
+        own: Loads the model, and gives the `Stored` sampler of its checkpoint.
+
     Attributes:
         default: For a line without an override.
         any_draws: Whether the sampler of any line that was checked depends on a seed.
     """
 
-    def __init__(self, args: argparse.Namespace, saved: Any) -> None:
-        self._name, self._saved = args.sampler, saved
+    def __init__(
+        self, args: argparse.Namespace, saved: Any, own: Callable[[], Any]
+    ) -> None:
+        self._name, self._saved, self._own = args.sampler, saved, own
         self._given, self._has_draft = (
             flags.given_settings(args),
             bool(args.draft_model),
         )
-        options = {name: getattr(args, name, None) for name in _OPTIONS}
-        self.default = Line(self._sampler(self._name, self._given), options, None)
+        self._options = {name: getattr(args, name, None) for name in _OPTIONS}
+        self.default = self._line(self._name, self._given, self._options, None)
         self.any_draws = False
         self._amended = functools.lru_cache(maxsize=1024)(self._amend)
 
@@ -66,24 +80,46 @@ class LineSettings:
         unknown = {k: x for k, x in override.items() if k not in _KEYS}
         _checks.no_extras("A line", unknown, _KEYS)
         own = {name: override.pop(name) for name in _OPTIONS if name in override}
-        options = _checked(self.default.options | own)
+        options = _checked(self._options | own)
         seed = _checks.seed(override.pop("seed", None))
         name, given = override.pop("sampler", None), self._given
-        if name is None and not override:
-            return Line(self.default.sampler, options, seed)
         if name is not None:
             if not isinstance(name, str):
                 raise TypeError(complaint("sampler", "a sampler's name", name))
-            given = {k: x for k, x in given.items() if sampler_choice.takes(name, k)}
-        name = name or self._name
+            sampler = self._own().sampler if _is_model(name) else ks.get(name)
+            given = {k: x for k, x in given.items() if sampler_choice.takes(sampler, k)}
         given = _without_synonyms(given, override, self.default.sampler)
-        return Line(self._sampler(name, given | override), options, seed)
+        return self._line(name or self._name, given | override, options, seed)
 
-    def _sampler(self, name: str | None, given: dict[str, Any]) -> Any:
-        sampler = sampler_choice.choose(name, given, self._saved, self._has_draft)
+    def _line(
+        self,
+        name: str | None,
+        given: dict[str, Any],
+        options: dict[str, Any],
+        seed: Any,
+    ) -> Line:
+        start: Any = (
+            self._own() if _is_model(name) else self._saved if name is None else None
+        )
+        if _is_model(name):
+            sampler = sampler_choice.amend_own(start.sampler, given)
+        else:
+            sampler = sampler_choice.choose(
+                name, given, start and start.sampler, self._has_draft
+            )
         if isinstance(sampler, ks.SpeculativeSampler) and not self._has_draft:
             raise ValueError("The speculative sampler needs a `--draft-model`.")
-        return sampler
+        if (
+            start
+            and type(sampler) is type(start.sampler)
+            and options["stop_strings"] is None
+        ):
+            options = options | {"stop_strings": start.stop_strings}
+        return Line(sampler, options, seed)
+
+
+def _is_model(name: str | None) -> bool:
+    return name is not None and name.lower() == "model"
 
 
 def _without_synonyms(

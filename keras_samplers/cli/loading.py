@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import os
 import sys
 import tempfile
@@ -10,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import keras_samplers as ks
-from keras_samplers.cli.line_settings import LineSettings
+from keras_samplers.cli.line_settings import LineSettings, Stored
 from keras_samplers.cli.prompt_file import Prompt
 
 
@@ -50,16 +51,28 @@ def load_for(args: argparse.Namespace, prompts: Iterable[Prompt]) -> Loaded:
     """Bad settings, in the flags or a line, fail before a model is downloaded."""
     with quiet():
         _start_the_backend()
-    saved = _open(args.model) if _is_saved(args.model) else None
-    lines = LineSettings(args, saved and saved.sampler)
+    model = functools.cache(lambda: _open(args.model))
+
+    @functools.cache
+    def own() -> Stored:
+        model().sampler = "model"
+        return _stored(model())
+
+    saved = _stored(model()) if _is_saved(args.model) else None
+    lines = LineSettings(args, saved, own)
     lines.check(prompts)
-    generator, mode = saved or _open(args.model), {}
+    generator, mode = model(), {}
     if saved and args.jit_compile is None and args.run_eagerly is None:
-        stored = saved.get_config()["decoding"]
+        stored = generator.get_config()["decoding"]
         mode = {name: stored[name] for name in ("jit_compile", "run_eagerly")}
     draft = args.draft_model and _open(args.draft_model)
     generator.compile(sampler=lines.default.sampler, draft_model=draft, **mode)
     return Loaded(generator, draft, lines)
+
+
+def _stored(generator: Any) -> Stored:
+    defaults = generator.get_config()["decoding"]["call_defaults"]
+    return Stored(generator.sampler, defaults.get("stop_strings"))
 
 
 def _start_the_backend() -> None:

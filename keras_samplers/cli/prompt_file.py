@@ -15,14 +15,25 @@ from typing import Any, NamedTuple
 from keras_samplers import _limits
 
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".txt": "text"}
-_KEYS = ("prompt", "text")
+_KEYS = ("prompt", "text", "messages")
 _OBJECT = re.compile(r'\s*\{\s*"')
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 class Prompt(NamedTuple):
     place: str  # The file and the line, for messages.
-    fields: dict[str, Any]  # "prompt", a text or ids, and whatever came with it.
+    fields: dict[str, Any]  # First "prompt" or "messages", then whatever came with it.
+
+    @property
+    def value(self) -> Any:
+        """A text, ids or a conversation."""
+        return next(iter(self.fields.values()))
+
+    @property
+    def kind(self) -> str:
+        if isinstance(self.value, str):
+            return "text"
+        return "messages" if isinstance(self.value[0], dict) else "ids"
 
 
 class Prompts:
@@ -56,18 +67,19 @@ def read(path: str, format: str | None, key: str | None) -> Iterator[Prompt]:
     """
     name = "standard input" if path == "-" else path
     format = format or ("jsonl" if key else _FORMATS.get(Path(path).suffix.lower()))
-    kind = None
+    of_ids = None
     for place, line in _lines(path, name):
         format = format or ("jsonl" if _OBJECT.match(line) else "text")
         try:
             fields = _fields(line, key) if format == "jsonl" else {"prompt": line}
         except ValueError as error:
             raise ValueError(f"{place}: {error}") from None
-        kind = kind or type(fields["prompt"])
-        if not isinstance(fields["prompt"], kind):
+        prompt = Prompt(place, fields)
+        of_ids = prompt.kind == "ids" if of_ids is None else of_ids
+        if of_ids != (prompt.kind == "ids"):
             raise ValueError(f"{place}: The prompts must be all texts, or all ids.")
-        yield Prompt(place, fields)
-    if kind is None:
+        yield prompt
+    if of_ids is None:
         raise ValueError(f"There is no prompt in {name}.")
 
 
@@ -124,9 +136,12 @@ def _fields(line: str, key: str | None) -> dict[str, Any]:
         )
     prompt = fields.pop(key)
     ids = isinstance(prompt, list) and all(type(x) is int and x >= 0 for x in prompt)
+    chat = isinstance(prompt, list) and all(isinstance(x, dict) for x in prompt)
+    if chat and prompt:
+        return {"messages": prompt} | set_aside(fields, ["messages"])
     if not (isinstance(prompt, str) or (ids and prompt)):
         raise ValueError(
-            "A prompt must be a text, or a list of token ids. "
+            "A prompt must be a text, a list of token ids or a list of messages. "
             f"Received: {key}={reprlib.repr(prompt)}"
         )
     return {"prompt": prompt} | set_aside(fields, ["prompt"])

@@ -23,11 +23,20 @@ def _default(name: str) -> Any:
     return ks.get(name)
 
 
-def takes(name: str, setting: str) -> bool:
-    """Whether the sampler `name`, or its base sampler, may take `setting`."""
-    sampler = _default(name)
+def takes(sampler: Any, setting: str) -> bool:
+    """Whether a sampler of this class, or its base sampler, may take `setting`."""
     own = _own_settings(sampler, {setting: None})
     return hasattr(sampler, "base_sampler") or own.keys() <= sampler.get_config().keys()
+
+
+def amend_own(sampler: Any, given: dict[str, Any]) -> Any:
+    """A checkpoint's own `sampler`, with the `given` settings changed."""
+    if refused := [name for name in given if not takes(sampler, name)]:
+        raise ValueError(
+            f"The model's own sampler, a {type(sampler).__name__}, does not take these "
+            f"flags. Received: {' '.join(map(flag_name, refused))}"
+        )
+    return _amended(sampler, _own_settings(sampler, given))
 
 
 def choose(name: str | None, given: dict[str, Any], saved: Any, has_draft: bool) -> Any:

@@ -7,7 +7,7 @@ from keras import ops
 from keras_samplers import backend
 from keras_samplers._typing import Tensor
 from keras_samplers.decoding.batch import Batch
-from keras_samplers.decoding.language_model import LanguageModel
+from keras_samplers.decoding.language_model import LanguageModel, Prefix
 from keras_samplers.decoding.result import Result
 from keras_samplers.decoding.search.base import DecodeState, Hypotheses, SearchConfig
 
@@ -37,9 +37,12 @@ class Engine:
         vocab_size = models[0].vocab_size if models else None
         self._search = config.bind(batch, vocab_size, with_log_probs)
 
-    def prefill(self) -> DecodeState:
-        """Reads the prompts."""
-        prefilled = [model.prefill() for model in self._models]
+    def prefill(self, prefix: Prefix | None = None) -> DecodeState:
+        """Reads the prompts. The target model starts after any `prefix`."""
+        prefilled = [
+            model.prefill() if i or prefix is None else model.prefill_after(prefix)
+            for i, model in enumerate(self._models)
+        ]
         (cache, hidden), *drafts = prefilled or [(None, None)]
         if self._config.needs_hidden and hidden is not None and self._models[0].length:
             spare = self._batch.token_ids.shape[1] - hidden.shape[1]

@@ -1,11 +1,19 @@
 """The protocol through which the engine runs any model."""
 
 import abc
+from typing import NamedTuple
 
 from keras_samplers._typing import Tensor, Tree
 from keras_samplers.decoding import rows
 
 Prediction = tuple[Tensor, Tensor | None, Tree]  # Logits, hidden state and cache.
+
+
+class Prefix(NamedTuple):
+    """The first tokens of every prompt in a batch, which the model has already read."""
+
+    cache: Tree  # Of one row without padding, with room for the model's `length`.
+    length: Tensor  # int32 []
 
 
 class LanguageModel(abc.ABC):
@@ -24,6 +32,10 @@ class LanguageModel(abc.ABC):
     @abc.abstractmethod
     def prefill(self) -> tuple[Tree, Tensor | None]:
         """The cache for R rows, and the prompts' hidden states `[B, length, size]`."""
+
+    def prefill_after(self, prefix: Prefix) -> tuple[Tree, Tensor | None]:
+        """As `prefill`, for a model that can skip a prefix. No hidden states."""
+        raise NotImplementedError
 
     def prepare(self) -> None:  # noqa: B027
         """Does, before the loop, what all calls of `forward` and `verify` share."""

@@ -51,6 +51,7 @@ class Chain:
         user_processors: The sampler's `processors`.
         stop_ids: int32 `[1, S]`, the ids that end a row, or `None`.
         vocab_size: `None` if only the first logits will tell.
+        max_new_tokens: int32 `[R]`, or `None`.
 
     Attributes:
         changes_logits: Whether `apply` does anything.
@@ -63,6 +64,7 @@ class Chain:
         user_processors: Sequence[LogitsProcessor],
         stop_ids: Tensor | None,
         vocab_size: int | None,
+        max_new_tokens: Tensor | None = None,
     ) -> None:
         by_owner: dict[str, dict[str, Any]] = defaultdict(dict)
         for key in sorted(params):
@@ -71,7 +73,7 @@ class Chain:
                 by_owner[owner][name] = params[key]
         processors = [
             *(
-                _processor_class(k)(x, stop_ids, vocab_size)
+                _processor_class(k)(x, stop_ids, vocab_size, max_new_tokens)
                 for k, x in by_owner.items()
             ),
             *map(UserProcessor, user_processors),

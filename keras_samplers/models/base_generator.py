@@ -13,7 +13,8 @@ from keras_samplers.models import hub
 from keras_samplers.models.adapters import choice, keras_model
 from keras_samplers.models.adapters.ensemble import check_same_tokens
 from keras_samplers.models.adapters.model_set import ModelCache
-from keras_samplers.models.request import Setup, sampler_of
+from keras_samplers.models.checkpoints.own_sampler import sampler_of
+from keras_samplers.models.request import Setup
 from keras_samplers.models.text.stop_strings import AutomatonCache
 from keras_samplers.models.training import Trainable
 from keras_samplers.samplers import registry
@@ -40,7 +41,7 @@ class BaseGenerator(Trainable):
         self, model: keras.Model, tokenizer: Any = None, **kwargs: Any
     ) -> None:
         super().__init__(model, tokenizer, **kwargs)
-        self._decoding = _Decoding(sampler_of("top_k"))
+        self._decoding = _Decoding(sampler_of("top_k", None))
 
     @property
     def sampler(self) -> Sampler:
@@ -49,7 +50,8 @@ class BaseGenerator(Trainable):
 
     @sampler.setter
     def sampler(self, value: Any) -> None:
-        self._decoding = dataclasses.replace(self._decoding, sampler=sampler_of(value))
+        sampler = sampler_of(value, self._checkpoint())
+        self._decoding = dataclasses.replace(self._decoding, sampler=sampler)
 
     def compile(
         self,
@@ -68,7 +70,8 @@ class BaseGenerator(Trainable):
             optimizer: As in Keras. `"auto"` is Adam, at a learning rate of 2e-5 for a
                 KerasHub model.
             loss: As in Keras. `"auto"` is cross-entropy on the next token.
-            sampler: Anything that `get` takes.
+            sampler: Anything that `get` takes, or `"model"` for that of a Hugging Face
+                checkpoint's config, with its length limit and stop strings.
             jit_compile: Whether to compile with XLA. `"auto"` leaves it to the sampler.
             run_eagerly: Whether to run in Python, for debugging.
             draft_model: For `SpeculativeSampler`, a smaller model or `Generator` with
@@ -76,7 +79,7 @@ class BaseGenerator(Trainable):
             **kwargs: For `keras.Model.compile`.
         """
         jit_compile, run_eagerly = _checks.mode_flags(jit_compile, run_eagerly)
-        sampler = sampler_of(sampler)
+        sampler = sampler_of(sampler, self._checkpoint())
         draft = None if draft_model is None else self._draft(draft_model, sampler)
         decoding = dataclasses.replace(
             self._decoding, sampler=sampler, jit_compile=jit_compile, draft=draft
@@ -114,6 +117,8 @@ class BaseGenerator(Trainable):
             decoding.models.alone(self.model),
             None if decoding.draft is None else with_draft,
             self._text(),
+            self.chat_template,
+            self._checkpoint(),
             decoding.sampler,
             backend.Mode.from_flags(**self._mode_flags()),
             backend.Replicas(self),
@@ -133,23 +138,31 @@ class BaseGenerator(Trainable):
             "tokenizer": serialize_keras_object(self.tokenizer),
             # Also here, since `load_model(compile=False)` skips the compile config.
             "decoding": self._decoding_config(),
+            "chat_template": self.chat_template,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         config = dict(config)
-        decoding = config.pop("decoding")
-        for key in ("model", "tokenizer"):
-            config[key] = deserialize_keras_object(config[key])
+        decoding = dict(config.pop("decoding"))
+        template = config.pop("chat_template", None)
+        config["model"] = hub.deserialize_model(config["model"])
+        config["tokenizer"] = deserialize_keras_object(config["tokenizer"])
         generator = cls(**config)
+        generator._chat_template = template
         # Not `compile`, whose optimizer would not match the one in a trained file.
-        sampler = sampler_of(decoding["sampler"])
-        generator._decoding = _Decoding(sampler, decoding["jit_compile"])
+        generator._decoding = _Decoding(
+            _stored_sampler(decoding), decoding["jit_compile"]
+        )
         generator.run_eagerly = decoding["run_eagerly"]
         return generator
 
     def _decoding_config(self) -> dict[str, Any]:
-        return {"sampler": registry.serialize(self.sampler), **self._mode_flags()}
+        return {
+            "sampler": registry.serialize(self.sampler),
+            "call_defaults": dict(self.sampler._call_defaults),
+            **self._mode_flags(),
+        }
 
     def _mode_flags(self) -> dict[str, Any]:
         return {
@@ -165,10 +178,17 @@ class BaseGenerator(Trainable):
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         config = dict(config)
-        built, sampler = config.pop("built"), config.pop("sampler")
+        built, sampler = config.pop("built"), _stored_sampler(config)
         self.compile(sampler=sampler, **deserialize_keras_object(config))
         if built:  # Otherwise its slots would triple the memory of the weights.
             self.optimizer.build(self.trainable_variables)
+
+
+def _stored_sampler(config: dict[str, Any]) -> Sampler:
+    """Takes its keys out of `config`."""
+    sampler = sampler_of(config.pop("sampler"), None)
+    sampler._call_defaults = dict(config.pop("call_defaults", {}))
+    return sampler
 
 
 def _cross_entropy(model: keras.Model) -> Any:

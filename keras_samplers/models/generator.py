@@ -14,6 +14,7 @@ from keras_samplers.models import request, results, scheduler
 from keras_samplers.models.adapters.ensemble import Ensemble, check_same_tokens
 from keras_samplers.models.base_generator import BaseGenerator
 from keras_samplers.models.checkpoints import loading
+from keras_samplers.models.prompt_cache import PromptCache
 from keras_samplers.models.request import Options
 from keras_samplers.models.text import conversion, outputs, streaming
 
@@ -45,6 +46,9 @@ class Generator(BaseGenerator):
     def from_preset(cls, name: str | os.PathLike[str], **kwargs: Any) -> Self:
         """Loads a pretrained model with KerasHub, which the `hub` extra installs.
 
+        A Hugging Face checkpoint brings its own tokenizer, end tokens, context,
+        generation config and chat template, and answers as it does in Transformers.
+
         Args:
             name: `"hf://owner/model"`, the name of a KerasHub preset, or a folder.
             **kwargs: For KerasHub's `from_preset`, such as `dtype`.
@@ -72,6 +76,7 @@ class Generator(BaseGenerator):
         )
         model = Ensemble([member.model for member in members], weights)
         generator = cls(model, members[0].tokenizer)
+        generator.chat_template = members[0].chat_template
         generator._setup()  # Checks that the members fit together.
         return generator
 
@@ -88,18 +93,21 @@ class Generator(BaseGenerator):
         batch_size: int | None = None,
         verbose: Any = "auto",
         sampler: Any = None,
+        cache: PromptCache | None = None,
     ) -> Any:
         """Continues each prompt, and answers in the form that it was given.
 
         Args:
-            inputs: A text, a list of token ids, a list of either, one of KerasHub's
-                input dicts, or a `tf.data.Dataset` of those. Ids are used as given.
+            inputs: A text, a list of token ids, a conversation, a list of one of these,
+                one of KerasHub's input dicts, or a `tf.data.Dataset`. Ids are used as
+                given. A conversation is a list of dicts with a `role` and a `content`,
+                and its answer is the reply alone.
             max_length: The most tokens in a sequence, prompt included.
             max_new_tokens: The most tokens to generate: an integer, or one for each
                 prompt. The tighter limit wins. With neither, 256 within the model's
                 context, or as many as fit the buffer of an input dict.
             stop_token_ids: Ids that end a sequence, or `None`. `"auto"` takes the
-                tokenizer's end tokens.
+                tokens with which the model ends a text or a turn.
             stop_strings: Texts that end a sequence when it generates one. The text
                 that is returned ends before it.
             seed: An integer, or one for each prompt. It leaves the sampler's own seed
@@ -108,8 +116,9 @@ class Generator(BaseGenerator):
             batch_size: The most prompts to run at once. It changes only rounding.
             verbose: Whether to show a progress bar. `"auto"` shows one if there are
                 several batches.
-            sampler: For this call only: anything that `get` takes, or a list with one
-                for each prompt. Other numbers in it compile nothing.
+            sampler: For this call only: anything that `compile` takes, or a list with
+                one for each prompt. Other numbers in it compile nothing.
+            cache: Lets this call skip what the last one with it has read.
 
         Returns:
             A sequence for each prompt, or with `num_return_sequences` above 1 a list
@@ -125,6 +134,7 @@ class Generator(BaseGenerator):
             batch_size,
             verbose,
             sampler,
+            cache,
         )
         call = request.read(self._setup(), inputs, options)
         result = scheduler.run(call, with_log_probs=False)
@@ -144,6 +154,7 @@ class Generator(BaseGenerator):
         batch_size: int | None = None,
         verbose: Any = "auto",
         sampler: Any = None,
+        cache: PromptCache | None = None,
     ) -> Result:
         """As `generate`, but returns ids, lengths, scores and finish reasons.
 
@@ -160,6 +171,7 @@ class Generator(BaseGenerator):
             batch_size,
             verbose,
             sampler,
+            cache,
         )
         call = request.read(self._setup(), inputs, options)
         call.require_one_count("`decode`")
@@ -182,6 +194,7 @@ class Generator(BaseGenerator):
         batch_size: int | None = None,
         verbose: Any = "auto",
         sampler: Any = None,
+        cache: PromptCache | None = None,
     ) -> Iterator[Any]:
         """As `generate`, but yields the answer in pieces, as it is generated.
 
@@ -208,6 +221,7 @@ class Generator(BaseGenerator):
             batch_size,
             verbose,
             sampler,
+            cache,
         )
         call = request.read(self._setup(), inputs, options)
         return streaming.stream(call)

@@ -30,13 +30,16 @@ class Limits(NamedTuple):
     unexpected: dict[str, np.ndarray]
 
 
-def check_prompts(prompts: Prompts, adapter: Adapter, max_length: int | None) -> None:
-    _check_tokens("prompt", prompts.token_ids, prompts.mask, adapter)
+def check_prompts(
+    prompts: Prompts, adapter: Adapter, max_length: int | None, name: str
+) -> None:
+    """`name` is what an error calls a prompt."""
+    _check_tokens(name, prompts.token_ids, prompts.mask, adapter)
     if {SOURCE_IDS, SOURCE_MASK} <= set(prompts.model_inputs):
         mask = prompts.model_inputs[SOURCE_MASK].astype(bool)
         _check_tokens("source", prompts.model_inputs[SOURCE_IDS], mask, adapter)
     if max_length is not None:
-        _check_length("prompt", prompts.lengths, max_length, "`max_length`")
+        _check_length(name, prompts.lengths, max_length, "`max_length`")
 
 
 def _check_tokens(
@@ -98,6 +101,22 @@ def plan(
         buffer or longest,
         {name: met & (ends < asked) for name, met in unexpected.items()},
     )
+
+
+def from_defaults(prompts: Prompts, defaults: list[Any]) -> np.ndarray:
+    """`max_new_tokens`, by the limits that came with each prompt's sampler."""
+    usual = prompts.token_ids.shape[1] if prompts.fixed else DEFAULT_NEW_TOKENS
+    limits = []
+    for i, (length, own) in enumerate(zip(prompts.lengths, defaults, strict=True)):
+        if length >= own.get("max_length", np.inf):
+            raise ValueError(
+                f"The checkpoint's `max_length`, {own['max_length']} tokens, leaves no "
+                f"room; pass `max_new_tokens`. Received: prompt {i} has {length} tokens"
+            )
+        limits.append(
+            own.get("max_new_tokens") or own.get("max_length", length + usual) - length
+        )
+    return np.array(limits)
 
 
 def for_dicts(

@@ -18,11 +18,13 @@ from keras_samplers.logits.params import capacity
 from keras_samplers.models import lengths
 from keras_samplers.models.adapters.base import Adapter
 from keras_samplers.models.adapters.model_set import ModelSet
+from keras_samplers.models.checkpoints.checkpoint import Checkpoint
+from keras_samplers.models.checkpoints.own_sampler import sampler_of
+from keras_samplers.models.prompt_cache import PromptCache
 from keras_samplers.models.prompts import Prompts
 from keras_samplers.models.text import inputs as text_inputs
 from keras_samplers.models.text import stop_strings
 from keras_samplers.models.text.tokenizers import Tokenizer
-from keras_samplers.samplers import registry
 from keras_samplers.samplers.sampler import Sampler
 
 
@@ -38,6 +40,7 @@ class Options(NamedTuple):
     batch_size: Any
     verbose: Any
     sampler: Any
+    cache: Any
 
 
 class Setup(NamedTuple):
@@ -46,6 +49,8 @@ class Setup(NamedTuple):
     models: ModelSet
     with_draft: Callable[[], ModelSet] | None
     tokenizer: Tokenizer | None
+    chat_template: str | None
+    checkpoint: Checkpoint | None
     sampler: Sampler
     mode: backend.Mode | None  # `None` leaves it to each sampler.
     replicas: backend.Replicas
@@ -58,6 +63,7 @@ class Request:
 
     Attributes:
         strategies: That of each prompt's sampler.
+        stop_automata: That of each prompt's stop strings.
         with_draft: The models for those that need a draft.
         seeds: int32 `[B, 3]`, as in `Batch`. They are drawn once for all prompts, so
             that batching changes no token.
@@ -69,11 +75,12 @@ class Request:
     with_draft: ModelSet | None
     limits: lengths.Limits
     stop_ids: Tensor | None
-    stop_automaton: stop_strings.StopAutomaton | None
+    stop_automata: list[stop_strings.StopAutomaton | None]
     seeds: np.ndarray
     strip_prompt: bool
     batch_size: int | None
     verbose: bool | str
+    cache: PromptCache | None
 
     @property
     def prompts(self) -> Prompts:
@@ -82,10 +89,6 @@ class Request:
     @property
     def adapter(self) -> Adapter:
         return self.setup.models.adapters[0]
-
-    @property
-    def stop_strings(self) -> tuple[str, ...]:
-        return self.stop_automaton.strings if self.stop_automaton else ()
 
     @functools.cached_property
     def counts(self) -> np.ndarray:
@@ -111,12 +114,17 @@ def read(setup: Setup, inputs: Any, options: Options) -> Request:
     batch_size = _checks.optional_integer("batch_size", options.batch_size, 1)
     verbose = _checks.choice("verbose", options.verbose, ("auto", False, True, 0, 1, 2))
     strip_prompt = _checks.flag("strip_prompt", options.strip_prompt)
-    samplers = _samplers(setup.sampler if options.sampler is None else options.sampler)
+    if not isinstance(options.cache, PromptCache | None):
+        raise TypeError(complaint("cache", "a `PromptCache` or None", options.cache))
+    chosen = setup.sampler if options.sampler is None else options.sampler
+    samplers = _samplers(chosen, setup.checkpoint)
     distinct = list({id(x): x._strategy for x in samplers}.values())
     with_draft = _check_strategies(distinct, setup, options.seed)
     ids = stop_ids(options.stop_token_ids, adapter, tokenizer)
     length_for = lengths.for_dicts(adapter, max_length, options.max_new_tokens)
-    given = text_inputs.read(inputs, adapter, tokenizer, length_for)
+    given = text_inputs.read(
+        inputs, adapter, tokenizer, length_for, setup.chat_template
+    )
     count = len(given.prompts)
     if not isinstance(options.sampler, list | tuple):
         samplers *= count
@@ -125,8 +133,15 @@ def read(setup: Setup, inputs: Any, options: Options) -> Request:
             "A list of samplers must have one for each prompt. "
             f"Received: {len(samplers)} samplers for {count} prompts"
         )
-    lengths.check_prompts(given.prompts, adapter, max_length)
-    limits = lengths.plan(given.prompts, adapter, max_length, options.max_new_tokens)
+    name = "conversation" if given.chat else "prompt"
+    lengths.check_prompts(given.prompts, adapter, max_length, name)
+    max_new_tokens, defaults = (
+        options.max_new_tokens,
+        [x._call_defaults for x in samplers],
+    )
+    if max_length is None and max_new_tokens is None and any(defaults):
+        max_new_tokens = lengths.from_defaults(given.prompts, defaults)
+    limits = lengths.plan(given.prompts, adapter, max_length, max_new_tokens)
     strategies = [x._strategy for x in samplers]
     most = max((x.config.num_return_sequences for x in distinct), default=1)
     footprint.check_result(count * most, limits.length)
@@ -137,29 +152,24 @@ def read(setup: Setup, inputs: Any, options: Options) -> Request:
         with_draft=with_draft,
         limits=limits,
         stop_ids=_rounded_up(ids),
-        stop_automaton=setup.stop_automata.get(
-            options.stop_strings, tokenizer, adapter.vocab_size
-        ),
+        stop_automata=_stop_automata(setup, options.stop_strings, defaults),
         seeds=_seeds(strategies, options.seed),
         strip_prompt=strip_prompt,
         batch_size=batch_size,
         verbose="auto" if verbose == "auto" else bool(verbose),
+        cache=options.cache,
     )
     if given.form == "dict":
         request.require_one_count("an input dict")
     return request
 
 
-def sampler_of(identifier: Any) -> Sampler:
-    if (sampler := registry.get(identifier)) is None:
-        raise TypeError(complaint("sampler", "a sampler, or its name or config", None))
-    return sampler
-
-
-def _samplers(value: Any) -> list[Sampler]:
+def _samplers(value: Any, checkpoint: Checkpoint | None) -> list[Sampler]:
     """One, or a list's. An item that is repeated becomes one sampler."""
     items = value if isinstance(value, list | tuple) else [value]
-    made = {key: sampler_of(x) for key, x in {id(x): x for x in items}.items()}
+    made = {
+        key: sampler_of(x, checkpoint) for key, x in {id(x): x for x in items}.items()
+    }
     return [made[id(x)] for x in items]
 
 
@@ -177,6 +187,20 @@ def _check_strategies(
         models.check(strategy.config)
         strategy.check_ids(models.adapters[0].vocab_size)
     return with_draft
+
+
+def _stop_automata(
+    setup: Setup, value: Any, defaults: list[Any]
+) -> list[stop_strings.StopAutomaton | None]:
+    given, vocab_size = _checks.stop_strings(value), setup.models.adapters[0].vocab_size
+    own = [
+        tuple(x.get("stop_strings", ())) if value is None else given for x in defaults
+    ]
+    made = {
+        x: setup.stop_automata.get(x, setup.tokenizer, vocab_size)
+        for x in {given, *own}
+    }
+    return [made[strings] for strings in own]
 
 
 def _seeds(strategies: list[Strategy], seed: Any) -> np.ndarray:
@@ -200,7 +224,7 @@ def stop_ids(
 ) -> Tensor | None:
     if isinstance(value, str):
         _checks.choice("stop_token_ids", value, ("auto",))
-        return arguments.stop_ids(tokenizer.stop_ids() if tokenizer else None)
+        return arguments.stop_ids(tokenizer.stop_ids if tokenizer else None)
     ids = arguments.stop_ids(value)
     if ids is not None and int(ops.max(ids)) >= adapter.vocab_size:
         expected = f"below the vocabulary size, {adapter.vocab_size}"

@@ -21,11 +21,13 @@ from keras_samplers.decoding import alignment, rows
 from keras_samplers.decoding.batch import Batch
 from keras_samplers.decoding.calls.arguments import bucket, tensors
 from keras_samplers.decoding.engine import Engine
+from keras_samplers.decoding.language_model import Prefix
 from keras_samplers.decoding.programs import Program
 from keras_samplers.decoding.result import Result, map_fields
 from keras_samplers.decoding.search.base import DecodeState, SearchConfig
 from keras_samplers.logits.params import Layout, Params, stack
 from keras_samplers.models.adapters.model_set import ModelSet
+from keras_samplers.models.prompt_cache import Reuse
 
 _PREFILL_LENGTHS = (32, 128, 512, *(2**n for n in range(11, 18)))
 _HEADROOM = 32  # A stage with less room than this is not worth compiling.
@@ -70,6 +72,7 @@ class Runner:
         layout: Likewise of their `Strategy.layout`,
         shared_layout: and of their `Strategy.shared_layout`.
         mode: `None` for "auto".
+        reuse: The call's prompt cache, if it has one that serves.
     """
 
     models: ModelSet
@@ -80,6 +83,7 @@ class Runner:
     mode: Mode | None
     replicas: backend.Replicas
     with_log_probs: bool
+    reuse: Reuse | None
 
     def plan(self, scheduled: ScheduledBatch) -> Plan:
         """Raises if the first stage cannot fit in memory."""
@@ -103,7 +107,8 @@ class Runner:
         """The result as arrays after each stage, or if `live`, every few tokens."""
         plan = self.plan(scheduled)
         program = self.models.programs.get(self.config, self.structure)
-        if not (scheduled.batch.max_new_tokens.any() or self.config.needs_hidden):
+        idle = not (scheduled.batch.max_new_tokens.any() or self.reuse)
+        if idle and not self.config.needs_hidden:
             engine = Engine(self.config, self._batch(scheduled, self.layout))
             yield scheduled.realign(engine.result(engine.prefill()))
             return
@@ -113,9 +118,9 @@ class Runner:
         engines: dict[int, Engine] | None = {} if mode is Mode.EAGER else None
         prefill = functools.partial(self._prefill, engines)
         decode = functools.partial(self._decode, engines)
-        state = program.run(
-            ("prefill", self.with_log_probs), mode, prefill, batch, length
-        )
+        prefix = self.reuse and self.reuse.prefix(scheduled.batch, mode, length)
+        form = "prefill", self.with_log_probs
+        state = program.run(form, mode, prefill, batch, length, prefix)
         steps = 1 if live else _ALL_STEPS
         paced = live and mode is not Mode.EAGER and not self.config.speculates
         index, needed, running = scheduled.longest, 0, True
@@ -133,11 +138,15 @@ class Runner:
             if paced:
                 fit = int(steps * _BURST_SECONDS / (time.perf_counter() - began))
                 steps = min(max(fit, 1), _BURST_STEPS)
+            if self.reuse is not None:
+                self.reuse.keep(scheduled.batch, state, result, self.config)
             yield scheduled.realign(result)
 
-    def _prefill(self, engines: Any, batch: Batch, length: int) -> DecodeState:
+    def _prefill(
+        self, engines: Any, batch: Batch, length: int, prefix: Prefix | None
+    ) -> DecodeState:
         with self.models.running():
-            return self._engine(engines, batch, length).prefill()
+            return self._engine(engines, batch, length).prefill(prefix)
 
     def _decode(
         self, engines: Any, batch: Batch, length: int, state: DecodeState, steps: Tensor

@@ -20,6 +20,7 @@ from keras_samplers.decoding.result import Result
 from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.logits.params import union
 from keras_samplers.models import results
+from keras_samplers.models.prompt_cache import Reuse
 from keras_samplers.models.prompts import SOURCE_MASK, Prompts, mask_ends, resize
 from keras_samplers.models.request import Request
 from keras_samplers.models.runner import Runner, ScheduledBatch
@@ -85,7 +86,7 @@ class Group:
                 longest = int(mask_ends(model_inputs[SOURCE_MASK]).max())
                 size = bucket(max(longest, _SHORTEST_SOURCE), context)
                 model_inputs = {k: resize(x, size) for k, x in model_inputs.items()}
-        automaton, starts = request.stop_automaton, padding + lengths
+        automaton, starts = request.stop_automata[numbers[0]], padding + lengths
         batch = Batch(
             ids,
             mask,
@@ -112,7 +113,7 @@ def _row_bucket(count: int) -> int:
 
 
 def groups(request: Request, with_log_probs: bool) -> list[Group]:
-    """Prompts go together if their samplers have one config and one mode."""
+    """Prompts go together if their samplers have one config, mode and stop strings."""
     setup, too_long = request.setup, _too_long_for_the_draft(request)
     members: dict[Any, list[int]] = collections.defaultdict(list)
     searches: dict[Any, tuple[SearchConfig, Mode | None]] = {}
@@ -121,14 +122,18 @@ def groups(request: Request, with_log_probs: bool) -> list[Group]:
         if too_long[number]:
             config = config.without_speculation()
         mode = setup.mode or strategy.mode
-        members[key := (config_key(config), mode)].append(number)
+        members[
+            key := (config_key(config), mode, request.stop_automata[number])
+        ].append(number)
         searches[key] = config, mode
     if len(members) > 1 and not request.prompts.divisible:
         raise ValueError(
             "These inputs cannot be split by prompt, so all their samplers must share "
             f"a batch. Received: samplers that need {len(members)} batches"
         )
-    found = []
+    found, reuse = [], None
+    if request.cache is not None:
+        reuse = Reuse(request.cache, setup.models, setup.replicas)
     for key, numbers in members.items():
         config, mode = searches[key]
         strategies = list(dict.fromkeys(request.strategies[i] for i in numbers))
@@ -143,6 +148,7 @@ def groups(request: Request, with_log_probs: bool) -> list[Group]:
             mode,
             setup.replicas,
             with_log_probs,
+            reuse and reuse.for_search(config),
         )
         found.append(Group(request, np.array(numbers), runner))
     return found

@@ -1,16 +1,21 @@
 """Training and inference through a wrapped language model."""
 
+import functools
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops, tree
 
 from keras_samplers import backend
+from keras_samplers._checks import complaint
 from keras_samplers._typing import Tensor, Tree
+from keras_samplers.models import hub
 from keras_samplers.models.adapters import choice, keras_model
+from keras_samplers.models.checkpoints.checkpoint import Checkpoint, checkpoint_of
+from keras_samplers.models.text import chat, samples
+from keras_samplers.models.text.checkpoint_tokenizer import CheckpointTokenizer
 from keras_samplers.models.text.inputs import has_text, need_tokenizer
-from keras_samplers.models.text.tokenizers import Tokenizer, to_python
+from keras_samplers.models.text.tokenizers import Tokenizer
 
 
 class Trainable(keras.Model):
@@ -26,6 +31,21 @@ class Trainable(keras.Model):
         self.model = model
         self.tokenizer = tokenizer
         self.built = model.built
+        checkpoint = self._checkpoint()
+        self._chat_template = None if checkpoint is None else checkpoint.chat_template
+
+    @property
+    def chat_template(self) -> str | None:
+        """The Jinja template that renders a conversation; at first the checkpoint's."""
+        return self._chat_template
+
+    @chat_template.setter
+    def chat_template(self, value: str | None) -> None:
+        if not isinstance(value, str | None):
+            raise TypeError(complaint("chat_template", "Jinja's source or None", value))
+        if value is not None:
+            chat.compiled(value)
+        self._chat_template = value
 
     def build(self, input_shape: Tree) -> None:
         """The wrapped model builds itself when it is first called."""
@@ -53,7 +73,7 @@ class Trainable(keras.Model):
         return super().evaluate(x, y, *args, **kwargs | _weighted(weights))
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().predict(self._samples(x)[0], *args, **kwargs)
+        return super().predict(self._samples(x, targets=False)[0], *args, **kwargs)
 
     def _compile_for_training(self) -> None:
         """Compiles with defaults, unless the user has compiled."""
@@ -62,38 +82,36 @@ class Trainable(keras.Model):
     def _text(self) -> Tokenizer | None:
         return choice.tokenizer_for(self.model, self.tokenizer)
 
-    def _samples(self, x: Any, y: Any = None, weights: Any = None) -> tuple[Any, ...]:
+    def _checkpoint(self) -> Checkpoint | None:
+        return checkpoint_of(choice.lead(self.model))
+
+    def _samples(
+        self, x: Any, y: Any = None, weights: Any = None, targets: bool = True
+    ) -> tuple[Any, ...]:
         """Text as inputs, targets and weights. Other data passes through."""
-        if not has_text(x.element_spec if backend.is_dataset(x) else x):
+        dataset = backend.is_dataset(x)
+        if not has_text(element := x.element_spec if dataset else x):
             return x, y, weights
-        tokenizer = need_tokenizer(self._text(), x)
-        if self.tokenizer is None:
-            preprocess = choice.lead(self.model).preprocess_samples
-            if backend.is_dataset(x):
-                return backend.map_dataset(x, preprocess), y, weights
-            samples = preprocess(x, y, weights)
-            return tree.map_structure(ops.convert_to_numpy, samples)
-        if backend.is_dataset(x):
-            raise TypeError(
-                "A dataset must hold token ids unless the model has a KerasHub "
-                "preprocessor; a list of texts works too. Received: x=a dataset of text"
-            )
-        texts = tokenizer.encode(to_python(x))
-        context = choice.adapter_for(self.model).context
-        return _shifted(texts.token_ids, texts.mask, context)
+        tokenizer, lead = need_tokenizer(self._text(), x), choice.lead(self.model)
+        multimodal = isinstance(element, dict) and "encoder_text" not in element
+        own = isinstance(tokenizer, CheckpointTokenizer) and not multimodal
+        if self.tokenizer is None and not own:
+            if dataset:
+                return backend.map_dataset(x, lead.preprocess_samples), y, weights
+            found = lead.preprocess_samples(x, y, weights)
+            return tree.map_structure(ops.convert_to_numpy, found)
+        make = functools.partial(
+            samples.from_text,
+            tokenizer=tokenizer,
+            adapter=choice.adapter_for(self.model),
+            chat_template=self.chat_template,
+            as_dict=hub.is_hub(lead, "CausalLM"),
+            targets=targets,
+        )
+        return (
+            (backend.map_dataset_in_python(x, make), y, weights) if dataset else make(x)
+        )
 
 
 def _weighted(weights: Any) -> dict[str, Any]:
     return {} if weights is None else {"sample_weight": weights}
-
-
-def _shifted(ids: np.ndarray, real: np.ndarray, context: int | None) -> tuple[Any, ...]:
-    """Each token as the target of those before it, in windows that fit `context`."""
-    size = context or ids.shape[1] - 1
-    padding = [(0, 0), (0, -(ids.shape[1] - 1) % size)]
-    x, y, weights = (
-        np.pad(part, padding).reshape(-1, size)
-        for part in (ids[:, :-1], ids[:, 1:], real[:, 1:])
-    )
-    used = weights.any(axis=1)
-    return x[used], y[used], weights[used].astype("float32")

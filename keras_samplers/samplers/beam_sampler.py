@@ -34,6 +34,8 @@ class BeamSampler(Sampler):
         batch_beams: `True` calls the model once for all beams. `False` calls it once
             for each beam, for models that are tied to their batch size. `"auto"`
             makes one call where that looks safe.
+        renormalize: Whether scores become log-probabilities again after the
+            penalties and bans.
         **kwargs: The keywords of `Sampler`. The temperature must be above 0.
 
     Example:
@@ -55,6 +57,7 @@ class BeamSampler(Sampler):
     length_normalization: str
     early_stopping: bool | str
     batch_beams: bool | str
+    renormalize: bool
 
     def __init__(
         self,
@@ -65,6 +68,7 @@ class BeamSampler(Sampler):
         length_normalization: str = "power",
         early_stopping: bool | str = False,
         batch_beams: bool | str = "auto",
+        renormalize: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -81,6 +85,7 @@ class BeamSampler(Sampler):
             batch_beams=_checks.choice(
                 "batch_beams", batch_beams, ("auto", True, False)
             ),
+            renormalize=_checks.flag("renormalize", renormalize),
         )
         _checks.number("temperature", self.temperature, 0, above=True)
         if self.num_return_sequences > self.num_beams:
@@ -101,6 +106,7 @@ class BeamSampler(Sampler):
             length_normalization=self.length_normalization,
             early_stopping=self.early_stopping,
             return_all_beams=self.return_all_beams,
+            renormalize=self.renormalize,
             num_groups=num_groups,
         )
         params["length_penalty"] = Param(self.length_penalty, 0.0)

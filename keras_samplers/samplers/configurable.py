@@ -138,7 +138,11 @@ class Configurable:
                 config[name] = self._own_argument(name)
         if all(p.kind is not p.VAR_KEYWORD for p in own):
             config = {name: x for name, x in config.items() if name in signature}
-        return cls.from_config(config | settings)
+        copy = cls.from_config(config | settings)
+        vars(copy).update(
+            {k: x for k, x in vars(self).items() if k == "_call_defaults"}
+        )
+        return copy
 
     def _own_argument(self, name: str) -> Any:
         if not hasattr(self, name):

@@ -36,7 +36,7 @@ class DraftingSampler(TruncatedSampler):
         super().__init__(**kwargs)
         for name, neutral in _NEUTRAL.items():
             value = getattr(self, name)
-            if value != neutral and (neutral is not None or value):
+            if value not in (neutral, [], {}):
                 raise ValueError(
                     f"{type(self).__name__} draws as its `base_sampler` does, "
                     f"so give `{name}` to that. Received: {name}={value!r}"

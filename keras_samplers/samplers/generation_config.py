@@ -1,13 +1,12 @@
 """Reads the `generation_config.json` of a Hugging Face model."""
 
-import json
 import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from keras_samplers import _checks
+from keras_samplers import _checkpoint_files, _checks
 from keras_samplers._checks import complaint
 from keras_samplers.samplers.registry import CLASSES
 from keras_samplers.samplers.sampler import Sampler
@@ -19,8 +18,13 @@ _SHARED = {
     "min_new_tokens": "min_new_tokens",
     "suppress_tokens": "banned_token_ids",
     "num_return_sequences": "num_return_sequences",
+    "min_length": "min_length",
+    "forced_bos_token_id": "forced_first_token_id",
+    "forced_eos_token_id": "forced_last_token_id",
+    "begin_suppress_tokens": "begin_banned_token_ids",
 }
 _BEAM = {key: key for key in ("num_beams", "length_penalty", "early_stopping")}
+_BEAM |= {"renormalize_logits": "renormalize"}
 _OWN = {
     "greedy": {},
     "random": {k: k for k in ("temperature", "top_k", "top_p", "min_p", "typical_p")},
@@ -32,27 +36,22 @@ _OWN = {
 
 # What we cannot do: each key with the value at which it does nothing.
 _ALWAYS_LACKING: dict[str, Any] = {
-    "begin_suppress_tokens": [],
     "constraints": [],
     "dola_layers": None,
     "encoder_no_repeat_ngram_size": 0,
     "encoder_repetition_penalty": 1.0,
     "exponential_decay_length_penalty": None,
     "force_words_ids": [],
-    "forced_bos_token_id": None,
     "forced_decoder_ids": [],
-    "forced_eos_token_id": None,
     "guidance_scale": 1.0,
     "max_time": None,
-    "min_length": 0,
-    "stop_strings": [],
     "token_healing": False,
     "watermarking_config": None,
 }
 _LACKING: dict[str, dict[str, Any]] = {
     "random": {"epsilon_cutoff": 0.0, "eta_cutoff": 0.0, "top_h": None},
-    "beam": {"do_sample": False, "renormalize_logits": False},
-    "group_beam": {"do_sample": False, "renormalize_logits": False},
+    "beam": {"do_sample": False},
+    "group_beam": {"do_sample": False},
 }
 
 # Keys that describe the model, the call or the runtime, and so no sampler.
@@ -61,6 +60,7 @@ _UNRELATED = (
     *("bos_", "decoder_start_", "eos_", "pad_", "max_length", "max_new_", "max_cache_"),
     *("low_memory", "max_matching_", "num_assistant_", "prefill_", "prompt_lookup_"),
     *("output_", "remove_invalid_", "return_", "target_", "transformers_", "use_"),
+    "stop_strings",
 )
 _KNOWN = {"bad_words_ids", "sequence_bias", *_SHARED, *_ALWAYS_LACKING}.union(
     *_OWN.values(), *_LACKING.values()
@@ -73,11 +73,13 @@ def from_generation_config(
     """Makes the sampler that a Hugging Face `generation_config.json` describes.
 
     As in Transformers, sampling settings count only with `do_sample`, and `top_k` is
-    then 50 unless it is given. Length limits and `eos_token_id` belong to a call, not
-    to a sampler: pass them to `generate`.
+    then 50 unless it is given. Upper limits on length, `eos_token_id` and
+    `stop_strings` belong to a call, not to a sampler: pass them to `generate`, or give
+    it `sampler="model"`.
 
     Args:
-        dict_or_path: The config, its file, or the folder that holds it.
+        dict_or_path: The config, its file, the folder that holds it, or
+            `"hf://owner/model"`.
         strict: What to do about keys that change the output and that no sampler here
             can honour. `True` names them in an error, and `False` in a warning.
 
@@ -107,7 +109,10 @@ def from_generation_config(
         if config.get(key, neutral) != neutral
     }
     if "min_new_tokens" in config:  # It overrides `min_length`.
-        lacking.pop("min_length", None)
+        settings.pop("min_length", None)
+    if isinstance(forced := settings.get("forced_last_token_id"), list):
+        settings["forced_last_token_id"] = forced[0] if len(forced) == 1 else None
+        lacking |= {"forced_eos_token_id": forced} if len(forced) > 1 else {}
     settings |= _bans_and_bias(config, lacking)
     _report(config, lacking, _checks.flag("strict", strict))
     return CLASSES[name](**settings)
@@ -118,15 +123,14 @@ def _read(source: Any) -> dict[str, Any]:
         return dict(source)
     if not isinstance(source, str | os.PathLike):
         raise TypeError(complaint("dict_or_path", "a dict or a path", source))
-    path = Path(source).expanduser()
-    path = path / "generation_config.json" if path.is_dir() else path
-    try:
-        config = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"Not valid JSON: {error}. Received: path='{path}'") from None
-    if not isinstance(config, dict):
-        raise ValueError(f"The file must hold a JSON object. Received: path='{path}'")
-    return config
+    path: Path | None = Path(source).expanduser()
+    if os.fspath(source).startswith(_checkpoint_files.HUB) or os.path.isdir(path or ""):
+        path = _checkpoint_files.find(source, "generation_config.json")
+    if path is None:
+        raise FileNotFoundError(
+            f"There is no generation_config.json. Received: dict_or_path='{source}'"
+        )
+    return _checkpoint_files.read_object(path)
 
 
 def _is_recent(config: dict[str, Any]) -> bool:

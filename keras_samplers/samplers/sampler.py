@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 from keras_samplers import _checks, _limits, backend
@@ -72,6 +73,11 @@ class Sampler(Configurable):
         banned_sequences: Lists of ids that are never completed.
         stop_sequences: Lists of ids that end a row when it generates one. They stay in
             the output.
+        min_length: No stop comes before a sequence, prompt included, is this long.
+        forced_first_token_id: Follows a prompt of one token, such as the start token
+            of a seq2seq model's decoder. Longer prompts are left alone.
+        forced_last_token_id: The token at a sequence's length limit.
+        begin_banned_token_ids: Ids that are never the first token to be chosen.
         processors: A list of `LogitsProcessor` objects, which run after all of the
             above but the temperature.
         num_return_sequences: How many sequences `decode` returns for each prompt.
@@ -105,6 +111,8 @@ class Sampler(Configurable):
     num_return_sequences: int
     jit_compile: bool | str
     run_eagerly: bool
+    # For `sampler="model"`: the checkpoint's own length limits and stop strings.
+    _call_defaults: Mapping[str, Any] = MappingProxyType({})
 
     @_with_keywords
     def __init__(

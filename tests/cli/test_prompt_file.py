@@ -79,7 +79,7 @@ def test_where_the_prompt_is(read, line, options, fields):
         (b"plain words", "--input-format text"),
         (b'{"question": "a"}', r"--prompt-key.*fields=\['question'\]"),
         (b'{"prompt": null}', "Received: prompt=None"),
-        (b'{"prompt": ["a"]}', "a text, or a list of token ids"),
+        (b'{"prompt": ["a"]}', "a text, a list of token ids or a list of messages"),
         (b'{"prompt": [1]}', "all texts, or all ids"),
         (b'"\\ud83d"', "half a character"),
         (b"[" * 100_000, "too deep"),

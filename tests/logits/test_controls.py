@@ -165,3 +165,28 @@ def test_an_id_outside_the_vocabulary_is_named(cls, settings):
         ValueError, match=f"size, 16. Received: {next(iter(settings))}="
     ):
         decode(cls(**settings), toys.count_up(), [[2]], 2)
+
+
+FIRST_AND_LAST = [
+    ({"forced_first_token_id": 0}, [[0, 1], [1]]),
+    ({"forced_last_token_id": 0, "min_length": 9}, [[4, 4, 0], [4, 0]]),
+    ({"forced_last_token_id": 1, "min_new_tokens": 9}, [[4, 4, 1], [4, 1]]),
+    ({"min_length": 3}, [[4, 4, 1], [4, 1]]),
+    ({"begin_banned_token_ids": [1, 4]}, [[2, 1], [2, 1]]),
+    ({"begin_banned_token_ids": [1], "forced_first_token_id": 3}, [[3, 4, 1], [4, 1]]),
+]
+
+
+@pytest.mark.parametrize(("settings", "expected"), FIRST_AND_LAST, ids=str)
+def test_first_and_last_tokens_go_by_each_rows_own_length(settings, expected, mode):
+    """The model always prefers the stop, id 1, and then id 4."""
+    sampler, next = ks.GreedySampler(**settings, **mode), toys.constant([0, 3, 1, 0, 2])
+    found, _ = decode(sampler, next, [[2], [2, 3]], [3, 2], stop_token_ids=[1])
+    assert [tokens for (tokens,) in found] == expected
+
+
+@pytest.mark.parametrize(("renormalize", "probability"), [(False, 0.3), (True, 0.6)])
+def test_beams_may_renormalize_after_a_ban(renormalize, probability):
+    sampler = ks.BeamSampler(2, banned_token_ids=[0], renormalize=renormalize)
+    _, result = decode(sampler, toys.constant(np.log([0.5, 0.3, 0.2])), [[2]], 1)
+    np.testing.assert_allclose(np.exp(array(result.scores)), probability, 1e-5)

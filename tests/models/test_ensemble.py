@@ -78,5 +78,5 @@ def test_gpt2_with_distilgpt2():
     made.compile(sampler=ks.BeamSampler(2, length_penalty=0))
     result = made.decode("The capital of France is", max_new_tokens=4)
     ids = array(result.token_ids)[0, 0].tolist()
-    expected = oracle.log_probs(Mixed(members, [0.7, 0.3], with_mask), ids[:6], ids[6:])
+    expected = oracle.log_probs(Mixed(members, [0.7, 0.3], with_mask), ids[:5], ids[5:])
     assert array(result.scores)[0, 0] == pytest.approx(sum(expected), abs=1e-3)

@@ -66,3 +66,10 @@ def test_export_to_tflite(source, tmp_path):
     assert printed[3].startswith("Once upon a time")
     assert printed[2].startswith(printed[3])
     assert printed[2].count(printed[3]) == 1  # The other seed wrote another text.
+
+
+def test_chat_and_translation(source, tmp_path):
+    printed, _ = execute("5_chat_and_translation", str(source), tmp_path)
+    assert printed[1] == "My cat is called Miso.\n"
+    assert int(re.findall(r"(\d+) of \d+ tokens were reused", printed[2])[0]) > 60
+    assert printed[3].startswith("Das Haus ist klein.\nNous avons manqué le dernier")

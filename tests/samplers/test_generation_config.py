@@ -40,6 +40,37 @@ NOISE = {
             {"num_beams": 4, "num_beam_groups": 2, "diversity_penalty": 0.5},
             ks.GroupBeamSampler(4, 2, 0.5),
         ),
+        (
+            {"num_beams": 4, "min_length": 56, "no_repeat_ngram_size": 3}
+            | {"forced_bos_token_id": 0, "forced_eos_token_id": 2},  # As BART's.
+            ks.BeamSampler(
+                4,
+                min_length=56,
+                no_repeat_ngram_size=3,
+                forced_first_token_id=0,
+                forced_last_token_id=2,
+            ),
+        ),
+        (
+            {"num_beams": 4, "bad_words_ids": [[58100]], "renormalize_logits": True}
+            | {"forced_eos_token_id": 0},  # As Marian's.
+            ks.BeamSampler(
+                4, banned_sequences=[[58100]], renormalize=True, forced_last_token_id=0
+            ),
+        ),
+        (
+            {
+                "num_beams": 8,
+                "length_penalty": 0.6,
+                "forced_eos_token_id": [1],
+            },  # Pegasus.
+            ks.BeamSampler(8, length_penalty=0.6, forced_last_token_id=1),
+        ),
+        (
+            {"min_length": 1, "stop_strings": ["\n"], "begin_suppress_tokens": [220]},
+            ks.GreedySampler(min_length=1, begin_banned_token_ids=[220]),
+        ),
+        ({"min_length": 9, "min_new_tokens": 2}, ks.GreedySampler(min_new_tokens=2)),
         ({"penalty_alpha": 0.6, "top_k": 4}, ks.ContrastiveSampler(4, 0.6)),
         (
             {
@@ -67,9 +98,8 @@ def test_the_sampler_that_transformers_would_use(config, expected):
 @pytest.mark.parametrize(
     "config",
     [
-        {"forced_bos_token_id": 0},
-        {"min_length": 56},
-        {"begin_suppress_tokens": [220]},
+        {"forced_eos_token_id": [1, 2]},
+        {"encoder_no_repeat_ngram_size": 3},
         {"sequence_bias": [[[1, 2], 1.0]]},
         {"do_sample": True, "epsilon_cutoff": 3e-4},
         {"num_beams": 2, "do_sample": True},
@@ -102,3 +132,10 @@ def test_a_bad_file_is_named(text, tmp_path):
     (tmp_path / "bad.json").write_text(text)
     with pytest.raises(ValueError, match=r"bad\.json"):
         ks.from_generation_config(tmp_path / "bad.json")
+
+
+@pytest.mark.hub
+@pytest.mark.slow
+def test_a_checkpoint_on_the_hub():
+    sampler = ks.from_generation_config("hf://facebook/bart-large-cnn")
+    assert (sampler.num_beams, sampler.min_length, sampler.length_penalty) == (4, 56, 2)

@@ -63,7 +63,9 @@ class SearchConfig(abc.ABC):
     def chain(self, batch: Batch, vocab_size: int | None) -> Chain:
         """The processors, for the rows of `batch`."""
         inputs = batch.params | batch.tables
-        return Chain(inputs, self.processors, batch.stop_ids, vocab_size)
+        return Chain(
+            inputs, self.processors, batch.stop_ids, vocab_size, batch.max_new_tokens
+        )
 
     def step_bytes(self, vocab_size: int) -> int:
         """About how much memory a turn of the loop takes for each row."""

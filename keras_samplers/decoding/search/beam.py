@@ -39,6 +39,7 @@ class BeamConfig(SearchConfig):
     length_normalization: str
     early_stopping: bool | str
     return_all_beams: bool
+    renormalize: bool
     num_groups: int = 1
 
     name = "beam search"
@@ -102,7 +103,7 @@ class BeamSearch(Search):
             one_group = batch.repeat(size)
             chain = config.chain(one_group, vocab_size)
         scale = column(one_group.params, "inverse_temperature")
-        self._expander = Expander(chain, scale, size)
+        self._expander = Expander(chain, scale, size, config.renormalize)
         self._diversity_penalty = column(one_group.params, "diversity_penalty")
         self._length_penalty = column(self._batch.params, "length_penalty")
 

@@ -50,10 +50,14 @@ class Expander:
         chain: The processors, for the rows of one group of each prompt.
         scale: `[rows, 1]`, their inverse temperature.
         size: The beams in a group.
+        renormalize: Whether to take the log-softmax again after the processors.
     """
 
-    def __init__(self, chain: Chain, scale: Tensor | None, size: int) -> None:
+    def __init__(
+        self, chain: Chain, scale: Tensor | None, size: int, renormalize: bool
+    ) -> None:
         self._chain, self._scale, self._size = chain, scale, size
+        self._renormalize = renormalize
 
     def expand(self, beams: Beams, costs: Tensor | None = None) -> Candidates:
         """For one group of each prompt, whose tokens cost `costs` `[R, V]` more."""
@@ -63,6 +67,8 @@ class Expander:
             scores = scores if costs is None else scores - costs
             scores = chain.apply(scores, beams.processors, beams.context)
             steps, tokens = self._top(scores, beams)
+            if self._renormalize:
+                steps = log_softmax(sanitize(scores), of=steps, has_best=True)
         else:  # Only the few chosen logits need to become log-probabilities.
             top, tokens = self._top(beams.logits, beams)
             steps = log_softmax(sanitize(beams.logits), self._scale, top, has_best=True)

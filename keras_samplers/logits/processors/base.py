@@ -4,6 +4,8 @@ import enum
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from keras import ops
+
 from keras_samplers._typing import Tensor, Tree
 from keras_samplers.logits.logits_processor import Context
 from keras_samplers.logits.params import Params
@@ -15,6 +17,7 @@ class Stage(enum.IntEnum):
     BIAS = enum.auto()
     PENALTY = enum.auto()
     BAN = enum.auto()
+    FORCE = enum.auto()
     USER = enum.auto()
 
 
@@ -26,6 +29,20 @@ class Step(NamedTuple):
     # float32 `[R, V]`, in `apply` if the processor `counts_tokens`: how often a token
     # was generated. It is between 0 and 1 for a token that is only in the prompt.
     token_counts: Tensor | None = None
+
+    @property
+    def history_length(self) -> Tensor:
+        """int32 `[R, 1]`: the tokens so far, the prompt's included."""
+        return _count(self.context.history_mask)
+
+    @property
+    def generated_length(self) -> Tensor:
+        """int32 `[R, 1]`."""
+        return _count(self.context.generated_mask)
+
+
+def _count(mask: Tensor) -> Tensor:
+    return ops.sum(ops.cast(mask, "int32"), axis=-1, keepdims=True)
 
 
 class Processor:
@@ -40,6 +57,7 @@ class Processor:
             and the tables that all rows share.
         stop_ids: int32 `[1, S]`, the ids that end a row, or `None`.
         vocab_size: `None` if only the first logits will tell.
+        max_new_tokens: int32 `[R]`; `None` in `sample`, which has no limit.
     """
 
     stage = Stage.BAN
@@ -49,9 +67,14 @@ class Processor:
     """The most tokens for which `stops` is true in a row; `None` if any number."""
 
     def __init__(
-        self, params: dict[str, Any], stop_ids: Tensor | None, vocab_size: int | None
+        self,
+        params: dict[str, Any],
+        stop_ids: Tensor | None,
+        vocab_size: int | None,
+        max_new_tokens: Tensor | None,
     ) -> None:
         self.params, self.stop_ids, self._vocab_size = params, stop_ids, vocab_size
+        self.max_new_tokens = max_new_tokens
 
     @staticmethod
     def params_for(*args: Any, **keywords: Any) -> Params:

@@ -13,7 +13,7 @@ class UserProcessor(Processor):
     stage = Stage.USER
 
     def __init__(self, processor: LogitsProcessor) -> None:
-        super().__init__({}, None, None)
+        super().__init__({}, None, None, None)
         self._processor = processor
 
     def apply(self, logits: Tensor, step: Step) -> Tensor:

@@ -11,13 +11,16 @@ from keras_samplers.models.adapters.fast_path import FastAdapter
 from keras_samplers.models.adapters.keras_hub import HubAdapter
 from keras_samplers.models.adapters.keras_model import KerasModelAdapter
 from keras_samplers.models.adapters.rwkv import RwkvAdapter
+from keras_samplers.models.checkpoints.checkpoint import checkpoint_of
 from keras_samplers.models.hub import is_hub
+from keras_samplers.models.text.checkpoint_tokenizer import CheckpointTokenizer
 from keras_samplers.models.text.hub_tokenizers import (
     CausalPreprocessor,
     RwkvPreprocessor,
     Seq2SeqPreprocessor,
 )
-from keras_samplers.models.text.tokenizers import PlainTokenizer, Tokenizer
+from keras_samplers.models.text.plain_tokenizer import PlainTokenizer
+from keras_samplers.models.text.tokenizers import Tokenizer
 from keras_samplers.models.transformer.families import decoder_for
 from keras_samplers.models.transformer.layers import Target
 
@@ -40,6 +43,13 @@ def lead(model: keras.Model) -> keras.Model:
 
 
 def adapter_for(model: keras.Model, target: Target = Target.LIVE) -> Adapter:
+    adapter = _adapter(model, target)
+    if (checkpoint := checkpoint_of(model)) is not None:
+        adapter.context = adapter.context or checkpoint.context
+    return adapter
+
+
+def _adapter(model: keras.Model, target: Target) -> Adapter:
     if isinstance(model, Ensemble):
         return EnsembleAdapter(
             [adapter_for(x, target) for x in model.members], model.proportions
@@ -55,6 +65,15 @@ def tokenizer_for(model: keras.Model, tokenizer: Any) -> Tokenizer | None:
     if tokenizer is not None:
         return PlainTokenizer(tokenizer)
     model = lead(model)
+    checkpoint = checkpoint_of(model)
+    if checkpoint is None or checkpoint.tokenizer is None:
+        return _preprocessor(model)
+    return CheckpointTokenizer(
+        checkpoint, is_hub(model, "Seq2SeqLM"), _preprocessor(model)
+    )
+
+
+def _preprocessor(model: keras.Model) -> Tokenizer | None:
     if not is_hub(model, "CausalLM") or model.preprocessor is None:
         return None
     if is_hub(model, "RWKV7CausalLM"):

@@ -46,7 +46,7 @@ class Ensemble(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        members = keras.saving.deserialize_keras_object(config["members"])
+        members = [hub.deserialize_model(member) for member in config["members"]]
         return cls(**config | {"members": members})
 
 

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 from keras import ops
 
 from keras_samplers import backend
 from keras_samplers._typing import Tensor
 from keras_samplers.decoding import rows
 from keras_samplers.decoding.batch import Batch
-from keras_samplers.decoding.language_model import LanguageModel, Prediction
+from keras_samplers.decoding.language_model import LanguageModel, Prediction, Prefix
 from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.models.adapters.keras_hub import HubAdapter
 from keras_samplers.models.transformer.attention import Attention
@@ -34,6 +35,22 @@ class FastAdapter(HubAdapter):
     def prefill_bytes(self, length: int) -> int:
         return 0  # It reads in chunks.
 
+    def empty_cache(self, length: int) -> KVCache:
+        """For one row."""
+        return _empty_cache(self._decoder, 1, length)
+
+    def first_row(self, cache: KVCache, places: np.ndarray) -> KVCache:
+        """A cache of one row that begins with the first prompt's `places`."""
+        return cache.first_row(places, self._decoder.head_size)
+
+
+def _empty_cache(decoder: Decoder, count: Tensor, length: int) -> KVCache:
+    backbone = decoder.backbone
+    empty = ops.zeros(
+        (count, decoder.heads, length, decoder.head_size), backbone.compute_dtype
+    )
+    return KVCache(((empty, empty),) * backbone.num_layers, None)
+
 
 class FastModel(LanguageModel):
     """A `Decoder` with our attention, which can read any run of positions."""
@@ -50,13 +67,22 @@ class FastModel(LanguageModel):
         self._slots = copies if config.reorders and copies <= _MAX_SLOTS else 1
 
     def prefill(self) -> tuple[KVCache, Tensor]:
-        """Reads the prompts in chunks, so that its cost follows their length."""
-        decoder, length, batch = self._decoder, self.length, self._batch
-        backbone, reader = decoder.backbone, self._reader(copies=1, slots=1)
-        chunk = min(16 if length < 256 else 64, length)
-        count, dtype = ops.shape(batch.token_ids)[0], backbone.compute_dtype
-        empty = ops.zeros((count, decoder.heads, length, decoder.head_size), dtype)
-        cache = KVCache(((empty, empty),) * backbone.num_layers, None)
+        count = ops.shape(self._batch.token_ids)[0]
+        empty = _empty_cache(self._decoder, count, self.length)
+        return self._read_prompts(empty, ops.zeros((), "int32"))
+
+    def prefill_after(self, prefix: Prefix) -> tuple[KVCache, None]:
+        # Each row has the prefix after its own padding. Keys hold wherever they lie.
+        cache = prefix.cache.spread(self._position_ids())
+        return self._read_prompts(cache, prefix.length)[0], None
+
+    def _read_prompts(self, cache: KVCache, offset: Tensor) -> tuple[KVCache, Tensor]:
+        """From `offset` on, in chunks, so that the cost follows the prompts' length."""
+        length, batch, backbone = self.length, self._batch, self._decoder.backbone
+        reader, chunk = (
+            self._reader(copies=1, slots=1),
+            min(16 if length < 256 else 64, length),
+        )
 
         def read(
             loop: tuple[Tensor, KVCache, Tensor],
@@ -66,12 +92,15 @@ class FastModel(LanguageModel):
             hidden, cache = reader.read(batch.token_ids, cache, start, chunk)
             return offset + chunk, cache, backend.update(states, hidden, start, axis=1)
 
-        states = ops.zeros((count, length, backbone.hidden_dim), dtype)
-        first = ops.zeros((), "int32"), cache, states
+        shape = ops.shape(batch.token_ids)[0], length, backbone.hidden_dim
+        first = offset, cache, ops.zeros(shape, backbone.compute_dtype)
         _, cache, states = backend.while_loop(lambda x: x[0] < batch.start, read, first)
         if self._slots > 1:
             return cache.with_slots(self._slots), states
         return rows.repeat(cache, self._copies), states
+
+    def _position_ids(self) -> Tensor:
+        return ops.maximum(self._batch.position_ids()[:, : self.length], 0)
 
     def prepare(self) -> None:
         self._read = self._reader(self._copies, self._slots).read
@@ -98,7 +127,7 @@ class FastModel(LanguageModel):
     def _reader(self, copies: int, slots: int) -> "_Reader":
         batch, length = self._batch, self.length
         token_mask = rows.repeat(batch.token_mask[:, :length], copies // slots)
-        position_ids = ops.maximum(batch.position_ids()[:, :length], 0)
+        position_ids = self._position_ids()
         return _Reader(
             self._decoder, token_mask, rows.repeat(position_ids, copies), slots
         )

@@ -32,12 +32,14 @@ class ModelSet:
     """The models that one search runs: the target, and then any draft.
 
     Attributes:
+        target: The first of the Keras models.
         programs: What has been compiled for them.
     """
 
     def __init__(self, watched: Sequence[Watched]) -> None:
         self._watched = watched
         self.adapters: list[Adapter] = [x.adapter for x in watched]
+        self.target = watched[0].model
         self.context = shared_context(self.adapters)
         self.programs = Programs()
 

@@ -9,6 +9,10 @@ from typing import Any
 import keras
 
 from keras_samplers._checks import complaint
+from keras_samplers.models.checkpoints import bart, checkpoint, corrections, t5
+from keras_samplers.models.checkpoints.weights import Weights
+
+_FAMILIES: dict[str, Any] = {"t5": t5, "bart": bart}  # Those that we convert ourselves.
 
 
 def import_keras_hub() -> Any:
@@ -24,22 +28,62 @@ def import_keras_hub() -> Any:
 
 
 def load_preset(name: Any, **kwargs: Any) -> keras.Model:
-    """The causal or seq2seq task that KerasHub has for `name`."""
+    """The causal or seq2seq task for `name`, with any checkpoint's files attached."""
     if not isinstance(name, str | os.PathLike):
         raise TypeError(complaint("name", "a preset's name, handle or folder", name))
-    keras_hub = import_keras_hub()
+    models, source, own = import_keras_hub().models, os.fspath(name), None
     try:
         with contextlib.redirect_stdout(sys.stderr):  # Downloads report progress.
-            return keras_hub.models.CausalLM.from_preset(os.fspath(name), **kwargs)
+            if (own := checkpoint.Checkpoint.read(source)) is None:
+                return models.CausalLM.from_preset(source, **kwargs)
+            return _load_checkpoint(models, source, own, kwargs)
     except Exception as error:  # Hubs, files and converters each have their own.
         cause = " ".join(str(error).split())
         cause = cause if len(cause) <= 300 else f"{cause[:300]}..."
-        bare = re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(name)) and not os.path.exists(
-            name
+        cause = (
+            cause if type(error) is ValueError else f"{type(error).__name__}: {cause}"
         )
-        handle = f"hf://{name if bare else 'owner/model'}"
+        bare = re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not os.path.exists(source)
+        advice = (
+            f'Give "hf://{source if bare else "owner/model"}", the name of a KerasHub '
+            "preset, or a folder. "
+        )
+        received = "" if "Received: " in cause else f" Received: name={source!r}"
         raise ValueError(
-            f'Could not load a language model. Give "{handle}", the name of a '
-            f"KerasHub preset, or a folder. {type(error).__name__}: {cause} "
-            f"Received: name={os.fspath(name)!r}"
+            f"Could not load a language model. {'' if own else advice}{cause}{received}"
         ) from error
+
+
+def _load_checkpoint(
+    models: Any, source: str, own: checkpoint.Checkpoint, kwargs: dict[str, Any]
+) -> keras.Model:
+    if kwargs.get("preprocessor") is not None:  # The user's own wins.
+        files = {k: x for k, x in own.files.items() if k != "tokenizer.json"}
+        own = checkpoint.Checkpoint(files)
+    config, load_weights = own.config, kwargs.pop("load_weights", True)
+    family = _FAMILIES.get(config["model_type"])
+    corrections.check_supported(config, family and family.supported(config))
+    if family is not None:
+        cls, backbone = family.task(models, config, kwargs.pop("dtype", None))
+        if load_weights:
+            with Weights(source) as weights:
+                family.copy(backbone, config, weights)
+                weights.check_complete(backbone)
+        model = cls(**{"backbone": backbone, "preprocessor": None} | kwargs)
+    else:
+        if "backbone" not in kwargs and (
+            more := corrections.backbone_arguments(config)
+        ):
+            dtype = kwargs.pop("dtype", None)
+            kwargs["backbone"] = models.Backbone.from_preset(
+                source, load_weights, dtype=dtype, **more
+            )
+        model = models.CausalLM.from_preset(
+            source, load_weights, **{"preprocessor": None} | kwargs
+        )
+    if "preprocessor" not in kwargs:
+        # KerasHub's may need files that the checkpoint can do without.
+        with contextlib.suppress(*[Exception] * (own.tokenizer is not None)):
+            model.preprocessor = model.preprocessor_cls.from_preset(source)
+    checkpoint.attach(model, own)
+    return model

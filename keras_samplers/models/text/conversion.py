@@ -13,7 +13,9 @@ from keras_samplers.models.text.tokenizers import Tokenizer, to_python
 def tokenize(value: Any, setup: Setup) -> Any:
     adapter = setup.models.adapters[0]
     length_for = lengths.for_dicts(adapter, None, None)
-    given = inputs.read(value, adapter, setup.tokenizer, length_for)
+    given = inputs.read(
+        value, adapter, setup.tokenizer, length_for, setup.chat_template
+    )
     prompts = given.prompts
     ids, mask = prompts.token_ids, prompts.mask
     if SOURCE_IDS in prompts.model_inputs:

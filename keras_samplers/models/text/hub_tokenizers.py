@@ -1,7 +1,6 @@
 """Text through a KerasHub model's own preprocessor."""
 
-import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,6 @@ from keras_samplers.decoding.calls.arguments import pad_rows
 from keras_samplers.models.prompts import Prompts
 from keras_samplers.models.text.tokenizers import Tokenizer, to_python
 
-# Gemma's instruction-tuned models end their answer with one of these.
-_ENDS_OF_TURN = ("<end_of_turn>", "<turn|>")
 _CHUNK, _CHUNK_LETTERS = 256, 2**22
 
 
@@ -23,6 +20,16 @@ def _rows(arrays: dict[str, Any], prefix: str = "") -> list[np.ndarray]:
         for key in ("token_ids", "padding_mask")
     )
     return [row[real] for row, real in zip(ids, mask.astype(bool), strict=True)]
+
+
+def text_pairs(inputs: dict[str, Any]) -> tuple[list[str], list[str]]:
+    """A dict's `encoder_text`, and its `decoder_text`, which may be left out."""
+    sources = to_python(inputs["encoder_text"])
+    starts = to_python(inputs.get("decoder_text", [""] * len(sources)))
+    if len(starts) != len(sources):
+        expected = f"a list of {len(sources)} texts, like `encoder_text`"
+        raise ValueError(complaint("decoder_text", expected, starts))
+    return sources, starts
 
 
 class CausalPreprocessor(Tokenizer):
@@ -35,7 +42,7 @@ class CausalPreprocessor(Tokenizer):
     def encode(self, texts: list[str]) -> Prompts:
         return Prompts.of(self._whole(texts, self._prefix))
 
-    def decode(self, rows: Sequence[list[int]]) -> list[str]:
+    def _texts(self, rows: list[list[int]]) -> list[str]:
         texts: list[str] = []
         for start in range(0, len(rows), _CHUNK):
             # A longer first row keeps the batch from being taken for one sequence.
@@ -45,14 +52,8 @@ class CausalPreprocessor(Tokenizer):
             texts += to_python(self._preprocessor.generate_postprocess(arrays))[1:]
         return texts
 
-    def stop_ids(self) -> list[int]:
-        found = super().stop_ids()
-        for token in _ENDS_OF_TURN:
-            with contextlib.suppress(KeyError, TypeError, ValueError):
-                id_ = int(self.wrapped.token_to_id(token))
-                if self.wrapped.id_to_token(id_) == token and id_ not in found:
-                    found.append(id_)
-        return found
+    def _ids(self, text: str) -> list[int]:
+        return to_python(self.wrapped([text]))[0]
 
     def preprocess(
         self, inputs: dict[str, Any], length_for: Callable[[int, int], int]
@@ -91,7 +92,11 @@ class CausalPreprocessor(Tokenizer):
                 length *= 4
                 found = _rows(self._pack(chunk, prefix, length), prefix)
             rows += found
-        return rows
+        if prefix == "decoder_":
+            return rows
+        # A text that spells the start token must not get a second.
+        twice = [getattr(self.wrapped, "start_token_id", None)] * 2
+        return [row[1:] if row[:2].tolist() == twice else row for row in rows]
 
     def _pack(self, texts: list[str], prefix: str, length: int) -> dict[str, Any]:
         return self._run(texts, sequence_length=length)
@@ -113,11 +118,7 @@ class Seq2SeqPreprocessor(CausalPreprocessor):
     ) -> Any:
         if "encoder_text" not in inputs:
             return super().preprocess(inputs, length_for)
-        sources = to_python(inputs["encoder_text"])
-        starts = to_python(inputs.get("decoder_text", [""] * len(sources)))
-        if len(starts) != len(sources):
-            expected = f"a list of {len(sources)} texts, like `encoder_text`"
-            raise ValueError(complaint("decoder_text", expected, starts))
+        sources, starts = text_pairs(inputs)
         return Prompts.of(
             self._whole(starts, "decoder_"), self._whole(sources, "encoder_")
         )

@@ -1,6 +1,7 @@
 """Reads what users pass to `generate`, and answers in the same form."""
 
 import dataclasses
+import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ from keras_samplers import backend
 from keras_samplers._checks import complaint, is_integer
 from keras_samplers.models.adapters.base import Adapter
 from keras_samplers.models.prompts import SOURCE_MASK, Prompts
+from keras_samplers.models.text import chat
 from keras_samplers.models.text.tokenizers import Tokenizer, to_python
 
 _SAMPLED_LETTERS = 2**16
@@ -21,6 +23,9 @@ class Inputs:
     prompts: Prompts
     form: Literal["text", "ids", "dict"]
     single: bool = False  # One prompt, given without a list around it.
+    # What a whole answer begins with, if not the text of the prompt's ids.
+    texts: list[str] | None = None
+    chat: bool = False  # Whether the answers are replies, which continue no text.
 
 
 def has_text(x: Any) -> bool:
@@ -37,12 +42,19 @@ def read(
     adapter: Adapter,
     tokenizer: Tokenizer | None,
     length_for: Callable[[int, int], int],
+    chat_template: str | None,
 ) -> Inputs:
     if backend.is_dataset(value):
         value = _join(list(backend.dataset_batches(value)))
     if isinstance(value, Mapping):
         return _read_dict(dict(value), adapter, tokenizer, length_for)
     items = to_python(list(value) if isinstance(value, range) else value)
+    if conversations := as_conversations(items):
+        tokenizer = need_tokenizer(tokenizer, value)
+        ids = [encode_chat(x, tokenizer, chat_template) for x in conversations]
+        return Inputs(
+            tokenizer.read_ids(ids), "text", conversations[0] is items, chat=True
+        )
     single = isinstance(items, str) or (
         isinstance(items, list) and bool(items) and all(map(is_integer, items))
     )
@@ -56,9 +68,38 @@ def read(
     if isinstance(rows, list) and all(isinstance(row, str) for row in rows):
         tokenizer = need_tokenizer(tokenizer, value)
         _refuse_huge(_encodable(rows), tokenizer, adapter.context)
-        return Inputs(tokenizer.encode(rows), "text", single)
-    expected = "text, token ids, a list of either, a dict or a `tf.data.Dataset`"
+        return Inputs(
+            tokenizer.encode(rows), "text", single, None if adapter.seq2seq else rows
+        )
+    expected = "text, token ids, a conversation, a list of these, a dict or a dataset"
     raise TypeError(complaint("inputs", expected, value))
+
+
+def as_conversations(items: Any) -> list[Any]:
+    """One conversation or a batch of them, as a batch; empty if `items` is neither."""
+    if chat.is_conversation(items):
+        return [items]
+    if not (isinstance(items, list) and any(map(chat.is_conversation, items))):
+        return []
+    for i, item in enumerate(items):
+        if not chat.is_conversation(item):
+            raise ValueError(
+                "In a batch of conversations, each must be a list of messages. "
+                f"Received: conversation {i} is {reprlib.repr(item)}"
+            )
+    return items
+
+
+def encode_chat(
+    conversation: list[Any],
+    tokenizer: Tokenizer,
+    template: str | None,
+    add_generation_prompt: bool = True,
+) -> list[int]:
+    tokens = tokenizer.named_tokens, tokenizer.special_tokens
+    parts = chat.render(template, conversation, *tokens, add_generation_prompt)
+    _encodable([part for part in parts if isinstance(part, str)])
+    return tokenizer.encode_parts(parts)
 
 
 def need_tokenizer(tokenizer: Tokenizer | None, value: Any) -> Tokenizer:
@@ -97,6 +138,8 @@ def _read_dict(
     tokenizer: Tokenizer | None,
     length_for: Callable[[int, int], int],
 ) -> Inputs:
+    if {"role", "content"} <= value.keys():
+        raise TypeError(complaint("inputs", "a list of messages, not a message", value))
     # Audio or images alone are for the preprocessor too.
     raw = tokenizer is not None and not any("token_ids" in key for key in value)
     if not (has_text(value) or (raw and value.keys() & {"audio", "images"})):

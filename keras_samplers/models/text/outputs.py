@@ -22,16 +22,26 @@ def write(request: Request, result: Result) -> Any:
 
 def answers(request: Request, numbers: np.ndarray, result: Result) -> list[Answer]:
     """Each sequence of the prompts `numbers`, whose rows `result` has."""
-    prompts, found = request.prompts, []
-    starts = prompts.lengths
+    starts, found = request.prompts.lengths, []
     for row, number in enumerate(numbers):
-        prompt = prompts.token_ids[number][prompts.mask[number]].tolist()
         for n in range(request.counts[number]):
             new = result.token_ids[row, n, starts[number] : result.lengths[row, n]]
-            found.append(
-                Answer(prompt, new.tolist(), result.finish_reasons[row, n] == STOP)
-            )
+            stopped = result.finish_reasons[row, n] == STOP
+            found.append(answer(request, number, new.tolist(), stopped))
     return found
+
+
+def answer(
+    request: Request, number: int, generated: list[int], stopped: bool
+) -> Answer:
+    inputs, prompts = request.inputs, request.prompts
+    prompt = (
+        [] if inputs.chat else prompts.token_ids[number][prompts.mask[number]].tolist()
+    )
+    automaton = request.stop_automata[number]
+    stop_strings = automaton.visible if automaton else ()
+    text = None if inputs.texts is None else inputs.texts[number]
+    return Answer(prompt, generated, stopped, stop_strings, text)
 
 
 def sequences(request: Request, found: list[Answer]) -> list[Any]:
@@ -39,7 +49,7 @@ def sequences(request: Request, found: list[Answer]) -> list[Any]:
     tokenizer, strip = request.setup.tokenizer, request.strip_prompt
     if request.inputs.form != "text" or tokenizer is None:
         return [x.generated if strip else x.prompt + x.generated for x in found]
-    return _answers.texts(found, tokenizer.decode, request.stop_strings, strip)
+    return _answers.texts(found, tokenizer.decode, strip)
 
 
 def nest(request: Request, flat: list[Any]) -> Any:

@@ -1,12 +1,13 @@
 """Stop strings, as an automaton over tokens that the compiled loop can run."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from keras_samplers import _checks
+from keras_samplers.models.text import special_tokens
 from keras_samplers.models.text.token_bytes import token_bytes
 from keras_samplers.models.text.tokenizers import Tokenizer
 
@@ -14,15 +15,44 @@ from keras_samplers.models.text.tokenizers import Tokenizer
 class StopAutomaton:
     """Finds `strings` in generated text, however they fall across its tokens.
 
+    Args:
+        strings: The stop strings.
+        by_token: The bytes that each token adds to a text.
+        special_ids: The id of each special token, by its spelling. A string that
+            spells one matches that token, as well as the letters.
+
     Attributes:
+        visible: What a text shows of the strings.
         transitions: int32 `[states, V]`, for the processor `StopStrings`. A state is
             the longest end of the text that begins one of the strings.
     """
 
-    def __init__(self, strings: Sequence[str], by_token: Sequence[bytes]) -> None:
-        self.strings = tuple(strings)
-        self._targets = [string.encode() for string in strings]
-        self._token_bytes = by_token
+    def __init__(
+        self,
+        strings: Sequence[str],
+        by_token: Sequence[bytes],
+        special_ids: Mapping[str, int] = MappingProxyType({}),
+    ) -> None:
+        self.strings, self._token_bytes = tuple(strings), list(by_token)
+        unseen = {
+            k: i
+            for k, i in special_ids.items()
+            if i < len(by_token) and not by_token[i]
+        }
+        special, targets = special_tokens.pattern(unseen), [x.encode() for x in strings]
+        for parts in map(special.split, strings):
+            for spelling in parts[1::2]:  # It gets bytes that no UTF-8 text has.
+                digits = bytes(0xF8 + int(x) for x in np.base_repr(unseen[spelling], 7))
+                self._token_bytes[unseen[spelling]] = b"\xff" + digits + b"\xff"
+            targets += [
+                b"".join(
+                    self._token_bytes[unseen[x]] if i % 2 else x.encode()
+                    for i, x in enumerate(parts)
+                )
+            ]
+        self._targets = list(dict.fromkeys(targets))
+        shown = (special.sub("", string) for string in strings)
+        self.visible = tuple(dict.fromkeys(filter(None, (*strings, *shown))))
         self.transitions = self._by_token(*self._by_byte())
 
     def _by_byte(self) -> tuple[np.ndarray, np.ndarray]:
@@ -72,15 +102,14 @@ class AutomatonCache:
         self._last: StopAutomaton | None = None
 
     def get(
-        self, value: Any, tokenizer: Tokenizer | None, vocab_size: int
+        self, strings: tuple[str, ...], tokenizer: Tokenizer | None, vocab_size: int
     ) -> StopAutomaton | None:
-        """For the argument `stop_strings`."""
-        if not (strings := _checks.stop_strings(value)):
+        if not strings:
             return None
         if tokenizer is None:
             raise ValueError(
                 "`stop_strings` need a tokenizer, and this `Generator` has none; a "
-                f"sampler's `stop_sequences` take ids. Received: stop_strings={value!r}"
+                f"sampler's `stop_sequences` take ids. Received: stop_strings={strings}"
             )
         with self._lock:
             owner, known = self._token_bytes
@@ -88,5 +117,5 @@ class AutomatonCache:
                 known, self._last = token_bytes(tokenizer, vocab_size), None
                 self._token_bytes = tokenizer.wrapped, known
             if self._last is None or self._last.strings != strings:
-                self._last = StopAutomaton(strings, known)
+                self._last = StopAutomaton(strings, known, tokenizer.special_tokens)
             return self._last

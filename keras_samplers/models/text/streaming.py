@@ -2,15 +2,18 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from keras_samplers.decoding.result import RUNNING, Result
+from keras_samplers.decoding.result import RUNNING, STOP, Result
 from keras_samplers.models import results, scheduler
 from keras_samplers.models.request import Request
 from keras_samplers.models.text import outputs
+from keras_samplers.models.text.incremental import IncrementalText
+from keras_samplers.models.text.tokenizers import Tokenizer
 
 
 def _by_token(stages: Iterable[Result], prompt_lengths: np.ndarray) -> Iterator[Result]:
@@ -62,26 +65,66 @@ def _pieces(
     request: Request, found: Iterable[tuple[np.ndarray, Result]]
 ) -> Iterator[Any]:
     """What is new after each of the results."""
-    empty: Any = "" if request.inputs.form == "text" else []
-    firsts = np.cumsum(request.counts) - request.counts
-    sent = [0] * int(request.counts.sum())
+    tokenizer = request.setup.tokenizer if request.inputs.form == "text" else None
+    unsettled = tokenizer and tokenizer.unsettled(request.adapter.vocab_size)
+    firsts, starts = np.cumsum(request.counts) - request.counts, request.prompts.lengths
+    running: dict[int, _Sequence] = {}
+    ended: set[int] = set()
     for numbers, result in found:
-        new = [empty[:] for _ in sent]
-        rows = outputs.sequences(request, outputs.answers(request, numbers, result))
-        places = (firsts[numbers, None] + np.arange(result.lengths.shape[1])).ravel()
-        for i, row, reason in zip(
-            places, rows, result.finish_reasons.ravel(), strict=True
-        ):
-            if reason == RUNNING and isinstance(row, str):
-                row = _settled(row, request.stop_strings)
-            new[i] = row[sent[i] :]
-            sent[i] += len(new[i])
+        new: list[Any] = ["" if tokenizer else [] for _ in range(request.counts.sum())]
+        for row, n in np.ndindex(result.lengths.shape):
+            number = numbers[row]
+            if (i := firsts[number] + n) in ended:
+                continue
+            if i not in running:
+                running[i] = _Sequence(request, number, tokenizer, unsettled)
+            ids = result.token_ids[row, n, starts[number] : result.lengths[row, n]]
+            if (reason := result.finish_reasons[row, n]) == RUNNING:
+                new[i] = running[i].extend(ids)
+            else:
+                new[i] = running.pop(i).finish(ids, reason == STOP)
+                ended.add(i)
         if any(new):
             yield outputs.nest(request, new)
 
 
-def _settled(text: str, stop_strings: Sequence[str]) -> str:
-    """`text` without half a character, or the start of a stop string, at its end."""
-    text = text.rstrip("\ufffd")
-    held = (n for s in stop_strings for n in range(1, len(s)) if text.endswith(s[:n]))
-    return text[: len(text) - max(held, default=0)]
+class _Sequence:
+    """The pieces of one answer: texts if there is a `tokenizer`, or else ids."""
+
+    def __init__(
+        self, request: Request, number: int, tokenizer: Tokenizer | None, unsettled: Any
+    ) -> None:
+        self._request, self._tokenizer = request, tokenizer
+        self._answer = answer = outputs.answer(request, number, [], False)
+        self._head = outputs.sequences(request, [answer])[0]
+        self._sent: list[Any] = []
+        self._count = 0  # Of the generated tokens that it has seen.
+        if tokenizer is not None:
+            held = (*unsettled.beginnings_of, *answer.stop_strings)
+            self._text = IncrementalText(
+                lambda ids: tokenizer.decode([ids])[0],
+                unsettled._replace(beginnings_of=held),
+                [*filter(tokenizer.has_text, answer.prompt)],
+            )
+
+    def extend(self, generated: np.ndarray) -> Any:
+        """The piece that `generated`, all tokens so far, adds for certain."""
+        piece = generated[self._count :].tolist()
+        if self._tokenizer is not None:
+            piece = self._text.extend([*filter(self._tokenizer.has_text, piece)])
+        piece = piece if self._sent else self._head + piece
+        self._count = len(generated)
+        self._sent.append(piece[:])
+        return piece
+
+    def finish(self, generated: np.ndarray, stopped: bool) -> Any:
+        """The rest of what `generate` would return."""
+        answer = self._answer._replace(generated=generated.tolist(), stopped=stopped)
+        whole = outputs.sequences(self._request, [answer])[0]
+        if self._tokenizer is not None and not whole.startswith("".join(self._sent)):
+            warnings.warn(
+                "The tokenizer has rewritten text that was already streamed, so the "
+                "pieces differ from what `generate` returns.",
+                stacklevel=3,
+            )
+        return whole[sum(map(len, self._sent)) :]

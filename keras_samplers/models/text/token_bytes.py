@@ -1,7 +1,6 @@
 """The bytes that each token adds to a text."""
 
-import re
-
+from keras_samplers.models.text import special_tokens
 from keras_samplers.models.text.tokenizers import Tokenizer
 
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -37,7 +36,7 @@ def _bytes_of(tokenizer: Tokenizer, token: int, text: str) -> bytes:
     """A token that holds part of a character has no text, but has a spelling."""
     if "\ufffd" in text and tokenizer.vocabulary:
         spelling = tokenizer.vocabulary[token]
-        if re.fullmatch("<0x[0-9A-F]{2}>", spelling):
+        if special_tokens.is_byte(spelling):
             return bytes.fromhex(spelling[3:5])
         if set(spelling) <= set(_BYTE_OF):
             return bytes(_BYTE_OF[letter] for letter in spelling)

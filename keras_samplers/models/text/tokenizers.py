@@ -1,17 +1,21 @@
 """Text to token ids and back, with whichever tokenizer the model has."""
 
 import abc
+import contextlib
 import functools
+import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 
 from keras_samplers import backend
 from keras_samplers._checks import complaint, is_integer
 from keras_samplers.models.prompts import Prompts
+from keras_samplers.models.text import special_tokens
+from keras_samplers.models.text.incremental import Unsettled
 
 
 def to_python(x: Any) -> Any:
@@ -39,22 +43,94 @@ class Tokenizer(abc.ABC):
     def encode(self, texts: list[str]) -> Prompts: ...
 
     @abc.abstractmethod
-    def decode(self, rows: Sequence[list[int]]) -> list[str]:
-        """The text of each row, without special tokens."""
+    def _ids(self, text: str) -> list[int]:
+        """Without the special tokens that a model wants around a prompt."""
 
+    @abc.abstractmethod
+    def _texts(self, rows: list[list[int]]) -> list[str]:
+        """For ids that all have text."""
+
+    def decode(self, rows: Sequence[list[int]]) -> list[str]:
+        """The text of each row. Special tokens and unknown ids have none."""
+        return self._texts([[*filter(self.has_text, row)] for row in rows])
+
+    def has_text(self, token: int) -> bool:
+        return token < self._size and token not in self.stop_ids
+
+    def unsettled(self, vocab_size: int) -> Unsettled:
+        """What a stream must hold back."""
+        return Unsettled()
+
+    def encode_parts(self, parts: Sequence[str | int]) -> list[int]:
+        """Texts and the ids of special tokens. In the texts none is recognised."""
+        special, ids = special_tokens.pattern(self.special_tokens), []
+        for part in parts:
+            if isinstance(part, int):
+                ids.append(part)
+                continue
+            # Cut after its first character, a spelling is whole in no piece.
+            cuts = [0, *(x.start() + 1 for x in special.finditer(part)), len(part)]
+            for start, end in itertools.pairwise(cuts):
+                ids += self._ids(part[start:end])
+        return ids
+
+    @functools.cached_property
     def stop_ids(self) -> list[int]:
-        """The tokens with which the model ends a text."""
+        """The tokens with which the model ends a text or a turn."""
         names = ("end_token_id", "end_token2_id", "eos_token_id", "eot_token")
         found: list[Any] = [getattr(self.wrapped, name, None) for name in names]
+        found += map(self._id_of, special_tokens.ends_of_turn(self._id_of))
         return list(dict.fromkeys(int(x) for x in found if is_integer(x)))
+
+    @functools.cached_property
+    def special_tokens(self) -> dict[str, int]:
+        """The id of each, by its spelling."""
+        own = getattr(self.wrapped, "special_tokens", None)
+        own = own or getattr(self.wrapped, "all_special_tokens", ())
+        found = {x: self._id_of(x) for x in (*own, *special_tokens.STARTS_OF_TURN)}
+        found |= {self._spelling(x) or self._texts([[x]])[0]: x for x in self.stop_ids}
+        return {token: x for token, x in found.items() if token and x is not None}
+
+    @property
+    def named_tokens(self) -> dict[str, str]:
+        """Such as `bos_token`, for a chat template."""
+        names = {"bos_token": "start_token", "eos_token": "end_token", "pad_token": ""}
+        found = {
+            name: getattr(self.wrapped, name, None)
+            or getattr(self.wrapped, other, None)
+            for name, other in names.items()
+        }
+        return {name: x for name, x in found.items() if isinstance(x, str)}
+
+    def _ask(self, methods: tuple[str, ...], *args: Any) -> Any:
+        """The answer of the first that the tokenizer has, or else `None`."""
+        for name in methods:
+            if has_methods(self.wrapped, name):
+                with contextlib.suppress(LookupError, TypeError, ValueError):
+                    return to_python(getattr(self.wrapped, name)(*args))
+        return None
+
+    def _spelling(self, token: int) -> str | None:
+        return self._ask(("id_to_token", "convert_ids_to_tokens"), token)
+
+    def _id_of(self, spelling: str) -> int | None:
+        token = self._ask(("token_to_id", "convert_tokens_to_ids"), spelling)
+        # Some give the id of the unknown token.
+        return (
+            token if token is not None and self._spelling(token) == spelling else None
+        )
+
+    @functools.cached_property
+    def _size(self) -> float:
+        return self._ask(("vocabulary_size", "get_vocab_size", "__len__")) or math.inf
 
     @functools.cached_property
     def vocabulary(self) -> list[str]:
         """The tokens as the vocabulary spells them; empty if it will not say."""
         tokenizer = self.wrapped
-        if _has(tokenizer, "get_vocab"):
+        if has_methods(tokenizer, "get_vocab"):
             tokens = tokenizer.get_vocab()
-        elif _has(tokenizer, "get_vocabulary"):
+        elif has_methods(tokenizer, "get_vocabulary"):
             tokens = getattr(tokenizer, "vocabulary", None)
             tokens = (
                 tokens if isinstance(tokens, Mapping) else tokenizer.get_vocabulary()
@@ -80,62 +156,7 @@ class Tokenizer(abc.ABC):
         raise TypeError(complaint("inputs", expected, inputs))
 
 
-class PlainTokenizer(Tokenizer):
-    """A tokenizer on its own. It adds no start token that it does not add itself."""
-
-    def __init__(self, tokenizer: Any) -> None:
-        super().__init__(tokenizer)
-        if _has(tokenizer, "tokenize", "detokenize"):
-            self._encode, self._decode = self._tokenize, tokenizer.detokenize
-        elif isinstance(tokenizer, keras.layers.TextVectorization):
-            self._encode, self._decode = self._vectorize, self._look_up
-        elif _has(tokenizer, "encode", "decode"):
-            self._encode, self._decode = tokenizer.encode, tokenizer.decode
-        else:
-            expected = (
-                "a `TextVectorization` layer, or have the methods `tokenize` and "
-                "`detokenize`, or `encode` and `decode`"
-            )
-            raise TypeError(complaint("tokenizer", expected, tokenizer))
-
-    def encode(self, texts: list[str]) -> Prompts:
-        encoded = (self._encode(text) for text in texts)
-        return Prompts.of([to_python(getattr(x, "ids", x)) for x in encoded])
-
-    def decode(self, rows: Sequence[list[int]]) -> list[str]:
-        special = set(self.stop_ids())
-        plain = ([token for token in row if token not in special] for row in rows)
-        return [to_python(self._decode(row)) if row else "" for row in plain]
-
-    def _tokenize(self, text: str) -> list[int]:
-        ids = to_python(self.wrapped.tokenize(text))
-        if (length := getattr(self.wrapped, "sequence_length", None)) is None:
-            return ids
-        return _unpadded(ids, length, getattr(self.wrapped, "pad_token_id", 0))
-
-    def _vectorize(self, text: str) -> list[int]:
-        length = self.wrapped.get_config()["output_sequence_length"]
-        return _unpadded(to_python(self.wrapped([text]))[0], length, 0)
-
-    def _look_up(self, ids: list[int]) -> str:
-        words = self.wrapped.get_vocabulary()
-        gap = "" if self.wrapped.get_config()["split"] == "character" else " "
-        return gap.join(words[i] for i in ids if 0 < i < len(words))
-
-
-def _has(obj: object, *methods: str) -> bool:
+def has_methods(obj: object, *methods: str) -> bool:
     return not isinstance(obj, str | bytes) and all(
         callable(getattr(obj, name, None)) for name in methods
     )
-
-
-def _unpadded(ids: list[int], length: int | None, padding: int) -> list[int]:
-    """`ids` from a tokenizer that pads, and silently cuts, to `length`."""
-    while ids and ids[-1] == padding:
-        ids.pop()
-    if len(ids) == length:
-        raise ValueError(
-            "A prompt must be shorter than the tokenizer's fixed length, to which it "
-            f"would be cut. Received: a prompt of at least {length} tokens"
-        )
-    return ids

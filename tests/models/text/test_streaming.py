@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import keras_samplers as ks
-from tests.models.test_stop_strings import teller
+from tests.models.text.test_stop_strings import teller
 from tests.support.models import Letters, alphabet, generator, random_model, text_gpt2
 
 
