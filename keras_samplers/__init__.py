@@ -16,16 +16,20 @@ __version__ = "0.1.0"
 
 __all__ = [  # noqa: F405
     "BeamSampler",
+    "Choice",
+    "Constraint",
     "ContrastiveSampler",
     "FinishReason",
     "Generator",
     "GreedySampler",
     "GroupBeamSampler",
+    "JsonSchema",
     "LogitsProcessor",
     "MinPSampler",
     "PromptCache",
     "PromptLookupSampler",
     "RandomSampler",
+    "Regex",
     "Result",
     "Sampler",
     "SpeculativeSampler",
@@ -42,6 +46,8 @@ __all__ = [  # noqa: F405
 def __getattr__(name: str) -> _typing.Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in _registration.CONSTRAINTS:  # These need no Keras.
+        return getattr(_importlib.import_module("keras_samplers.constraints"), name)
     api = _importlib.import_module("keras_samplers._api")
     globals().update({public: getattr(api, public) for public in __all__})
     return globals()[name]
@@ -52,5 +58,6 @@ def __dir__() -> list[str]:
 
 
 _registration.announce(
-    [*filter(lambda x: x.endswith("Sampler"), __all__), "Generator", "Ensemble"]
+    [x for x in __all__ if x.endswith("Sampler")]
+    + ["Generator", "Ensemble", "BoundConstraint"]
 )

@@ -1,16 +1,20 @@
 """The texts of answers, from their ids. `Generator` and the command line share this."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 
-class Answer(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Answer:
     prompt: list[int]  # The ids that the answer continues; none for a reply in a chat.
     generated: list[int]
     stopped: bool  # Whether its finish reason is `STOP`.
     stop_strings: Sequence[str] = ()
     prompt_text: str | None = None  # As the user gave it; by default, that of its ids.
+    # Under a constraint, from `generated` to the bytes that were checked.
+    spell: Callable[[list[int]], bytes] | None = None
 
 
 def texts(
@@ -39,7 +43,10 @@ def texts(
             )
             end = min((place for place in places if place >= 0), default=end)
         head = head if answer.prompt_text is None else answer.prompt_text
-        found.append(("" if strip_prompt else head) + whole[start:end])
+        new = whole[start:end]
+        if answer.spell is not None:
+            new = answer.spell(answer.generated).decode(errors="replace")
+        found.append(("" if strip_prompt else head) + new)
     return found
 
 

@@ -15,6 +15,17 @@ LENGTH = 2**20  # A search keeps buffers of the full length from its start.
 EXPORT_LENGTH = 2**17
 STOP_STRING_BYTES = 512  # The automaton has a row of the vocabulary's size for each.
 LINE = 2**22  # Characters: about a million tokens of English.
+CONSTRAINT_STATES = 2**18
+CONSTRAINT_STEPS = 2**22  # Of building an automaton: some seconds.
+TOKEN_TABLE = 2**25  # Pairs of a state and a class of tokens that it allows.
+PATTERN = 2**16  # Characters.
+SCHEMA_CHARACTERS = 2**22
+SCHEMA_NESTING = 64
+SCHEMA_DEPTH = 32  # Its `max_depth`.
+SCHEMA_ALTERNATIVES = 1024
+KEPT_AUTOMATA = 16  # Of each class of constraint.
+BATCH_TABLE_BYTES = 2**30
+KEPT_TABLE_BYTES = 2**28
 
 
 def _control_group_limits() -> Iterator[Path]:

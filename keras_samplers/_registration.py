@@ -10,6 +10,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+CONSTRAINTS = ("Choice", "Constraint", "JsonSchema", "Regex")
+
 
 class _StandIn:
     """Imports the package at its first use, and then acts as the class."""
@@ -37,9 +39,14 @@ class _AfterKeras:
         self._keys = [f"keras_samplers>{name}" for name in names]
 
     def register(self) -> None:
-        registry = sys.modules["keras"].saving.get_custom_objects()
+        saving = sys.modules["keras"].saving
         for key in self._keys:
-            registry.setdefault(key, _StandIn(key))
+            saving.get_custom_objects().setdefault(key, _StandIn(key))
+        constraints = importlib.import_module("keras_samplers.constraints")
+        for (
+            name
+        ) in CONSTRAINTS:  # They import no Keras, and so cannot do it themselves.
+            saving.register_keras_serializable(__package__)(getattr(constraints, name))
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != "keras":

@@ -9,12 +9,21 @@ import pytest
 from tests import ROOT
 
 PACKAGE = ROOT / "keras_samplers"
-LAYERS = ["cli", "models", "samplers", "decoding", "logits", "backend"]
+LAYERS = ["cli", "models", "samplers", "constraints", "decoding", "logits", "backend"]
 STORED = ROOT / "tests/release/stored/1"
 
 
 def python(script):
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_constraints_need_no_framework_and_keras_finds_them_later():
+    python(
+        "import sys, keras_samplers as ks; rule = ks.JsonSchema({'type': 'null'});"
+        "assert rule.matches('null') and 'keras' not in sys.modules;"
+        "from keras import saving; config = saving.serialize_keras_object(rule);"
+        "assert saving.deserialize_keras_object(config) == rule"
+    )
 
 
 def test_importing_starts_no_framework_until_a_name_is_used():
@@ -29,8 +38,8 @@ def test_importing_starts_no_framework_until_a_name_is_used():
     "imports",
     [
         "keras_samplers, keras",
-        "keras, keras_samplers",
-        "keras_samplers, tensorflow, keras",
+        pytest.param("keras, keras_samplers", marks=pytest.mark.slow),
+        pytest.param("keras_samplers, tensorflow, keras", marks=pytest.mark.slow),
     ],
 )
 def test_importing_is_enough_for_load_model(imports):

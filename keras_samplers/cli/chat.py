@@ -31,6 +31,7 @@ def converse(generator: Any, args: argparse.Namespace, output: TextIO) -> None:
                 max_new_tokens=args.max_new_tokens,
                 stop_strings=args.stop_strings,
                 cache=cache,
+                constraint=args.constraint,
             )
         except ValueError as error:
             if not sys.stdin.isatty():

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from keras_samplers import __version__, _checks
-from keras_samplers.cli import chat, loading, output_file, prompt_file
+from keras_samplers.cli import chat, constraint_flags, loading, output_file, prompt_file
 from keras_samplers.cli.flags import add_sampler_flags, several
 from keras_samplers.cli.prompt_file import Prompt
 
@@ -46,6 +46,8 @@ def make_parser() -> argparse.ArgumentParser:
         )
         add_flags(command)
         add_sampler_flags(command)
+        if name != "export":
+            constraint_flags.add(command)
     return parser
 
 
@@ -124,6 +126,7 @@ def _generate(args: argparse.Namespace, output: TextIO) -> None:
         max_new_tokens=args.max_new_tokens,
         stop_strings=args.stop_strings,
         strip_prompt=args.strip_prompt,
+        constraint=args.constraint,
     )
     for piece in answer if args.stream else [answer]:
         output.write(piece if isinstance(piece, str) else "\n\n".join(piece))
@@ -143,9 +146,11 @@ def _chat(args: argparse.Namespace, output: TextIO) -> None:
 
 
 def _check_limits(args: argparse.Namespace) -> None:
+    """Also builds the constraint, so that a bad one fails before a model loads."""
     for flag, least in (("max_new_tokens", 0), ("max_length", 1), ("batch_size", 1)):
         _checks.optional_integer(flag, getattr(args, flag, None), least)
     _checks.stop_strings(args.stop_strings)
+    args.constraint = constraint_flags.from_flags(args)
 
 
 def _check_generate(args: argparse.Namespace) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import dataclasses
 import hashlib
 import itertools
 import json
@@ -16,7 +17,7 @@ import numpy as np
 
 import keras_samplers as ks
 from keras_samplers import _answers
-from keras_samplers.cli import records, sampler_choice
+from keras_samplers.cli import constraint_flags, records, sampler_choice
 from keras_samplers.cli.line_settings import Line
 from keras_samplers.cli.loading import Loaded
 from keras_samplers.cli.output_file import Output
@@ -49,7 +50,8 @@ class Job:
         settings, done = self._settings(), output.done
         output.check(settings)
         default = self._lines.default
-        self._generator.stream([], **default.options)  # A fault here is no line's.
+        # A fault here is no line's.
+        self._generator.stream([], **default.options, constraint=default.constraint)
         self._check(prompts, done)
         bar = Progress(len(prompts), done, progress)
         for batch in self._batches(prompts, done):
@@ -73,6 +75,7 @@ class Job:
             **sampler_choice.describe(sampler),
             "seed": self._seed if seeded else None,
             **options,
+            **constraint_flags.describe(self._lines.default.constraint),
             "scores": self._scores,
         }
         given = {k: x for k, x in settings.items() if x is not None and x is not False}
@@ -102,6 +105,7 @@ class Job:
         return lines[0].options | {
             "inputs": [prompt.value for _, prompt in part],
             "sampler": [line.sampler for line in lines],
+            "constraint": [line.constraint for line in lines],
             "max_new_tokens": None if None in limits else limits,
             "seed": [
                 self._seed + (number << 32) if line.seed is None else line.seed
@@ -163,9 +167,7 @@ class Job:
                 x.prompt * (not strip) + x.generated for x in answers
             ]
         else:
-            columns["text"] = self._texts(
-                answers, [inputs[i[0]] for i in places], arguments
-            )
+            columns["text"] = self._texts(answers, [i[0] for i in places], arguments)
         columns["finish_reason"] = [reason.name.lower() for reason in reasons]
         if self._scores:
             columns["score"] = [_number(x) for x in result.scores.flat]
@@ -173,10 +175,7 @@ class Job:
                 [_number(x) for x in result.token_log_probs[i][span]]
                 for i, span in zip(places, spans, strict=True)
             ]
-        dead = (result.finish_reasons == ks.FinishReason.NO_TOKEN).any(axis=1)
-        for _, prompt in itertools.compress(part, dead):
-            message = f"{prompt.place}: A sequence ended with no usable token."
-            warnings.warn(message, stacklevel=1)
+        self._warn(part, result.finish_reasons)
         count = result.lengths.shape[1]
         return [
             {
@@ -186,26 +185,49 @@ class Job:
             for row in range(0, len(places), count)
         ]
 
+    def _warn(self, part: Numbered, reasons: np.ndarray) -> None:
+        for (_, prompt), own in zip(part, reasons, strict=True):
+            if ks.FinishReason.NO_TOKEN in own:
+                message = "A sequence ended with no usable token."
+            elif ks.FinishReason.LENGTH in own and self._lines.of(prompt).constraint:
+                message = (
+                    "A sequence reached its limit, and may not meet its constraint."
+                )
+            else:
+                continue
+            warnings.warn(f"{prompt.place}: {message}", stacklevel=1)
+
     def _texts(
-        self,
-        answers: list[_answers.Answer],
-        inputs: list[Any],
-        arguments: dict[str, Any],
+        self, answers: list[_answers.Answer], rows: list[int], arguments: dict[str, Any]
     ) -> list[str]:
-        """What `generate` would return."""
+        """What `generate` would return. `rows` has the prompt of each answer."""
         generator, stops = self._generator, list(arguments["stop_strings"] or ())
+        inputs, constraints = (
+            [arguments[x][i] for i in rows] for x in ("inputs", "constraint")
+        )
         # A text does not show the special tokens in a stop string.
         stops += generator.detokenize(generator.tokenize(stops)) if stops else []
         if isinstance(inputs[0], str):
             # An answer continues the input, unless that went to an encoder.
             own = zip(answers, inputs, generator.tokenize(inputs), strict=True)
             answers = [
-                x._replace(prompt_text=text) if ids == x.prompt else x
+                dataclasses.replace(x, prompt_text=text) if ids == x.prompt else x
                 for x, text, ids in own
             ]
         else:
-            answers = [x._replace(prompt=[]) for x in answers]
-        answers = [x._replace(stop_strings=stops) for x in answers]
+            answers = [dataclasses.replace(x, prompt=[]) for x in answers]
+        answers = [
+            x if constraint else dataclasses.replace(x, stop_strings=stops)
+            for x, constraint in zip(answers, constraints, strict=True)
+        ]
+        if any(constraints):
+            new = _answers.texts(answers, generator.detokenize, strip_prompt=True)
+            checked = zip(answers, constraints, new, strict=True)
+            if any(
+                x.stopped and own and not own.matches(text) for x, own, text in checked
+            ):
+                # The tokenizer has tidied a text, which `generate` leaves as it is.
+                return keras.tree.flatten(generator.generate(**arguments))
         return _answers.texts(answers, generator.detokenize, arguments["strip_prompt"])
 
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import keras_samplers as ks
 from keras_samplers import _checks
 from keras_samplers._checks import complaint
-from keras_samplers.cli import flags, sampler_choice
+from keras_samplers.cli import constraint_flags, flags, sampler_choice
 from keras_samplers.cli.prompt_file import Prompt
 
 FIELD = "settings_override"
 _OPTIONS = ("max_length", "max_new_tokens", "stop_strings", "strip_prompt")
 # The mode belongs to the whole run.
 _SETTINGS = [x for x in flags.SETTINGS if x not in ("jit_compile", "run_eagerly")]
-_KEYS = ("sampler", *_OPTIONS, *_SETTINGS)
+_KEYS = ("sampler", *_OPTIONS, *constraint_flags.KINDS, *_SETTINGS)
 
 
 class Stored(NamedTuple):
@@ -30,6 +30,7 @@ class Line(NamedTuple):
     sampler: Any
     options: dict[str, Any]  # Arguments of `Generator.generate`.
     seed: int | None  # The line's own.
+    constraint: Any = None
 
 
 class LineSettings:
@@ -54,7 +55,10 @@ class LineSettings:
             bool(args.draft_model),
         )
         self._options = {name: getattr(args, name, None) for name in _OPTIONS}
-        self.default = self._line(self._name, self._given, self._options, None)
+        self._args, constraint = args, getattr(args, "constraint", None)
+        self.default = Line(
+            *self._pick(self._name, self._given, self._options), None, constraint
+        )
         self.any_draws = False
         self._amended = functools.lru_cache(maxsize=1024)(self._amend)
 
@@ -82,6 +86,10 @@ class LineSettings:
         own = {name: override.pop(name) for name in _OPTIONS if name in override}
         options = _checked(self._options | own)
         seed = _checks.seed(override.pop("seed", None))
+        constraint = self.default.constraint
+        if kinds := [name for name in constraint_flags.KINDS if name in override]:
+            own = {name: override.pop(name) for name in kinds}
+            constraint = constraint_flags.from_override(own, self._args)
         name, given = override.pop("sampler", None), self._given
         if name is not None:
             if not isinstance(name, str):
@@ -89,15 +97,14 @@ class LineSettings:
             sampler = self._own().sampler if _is_model(name) else ks.get(name)
             given = {k: x for k, x in given.items() if sampler_choice.takes(sampler, k)}
         given = _without_synonyms(given, override, self.default.sampler)
-        return self._line(name or self._name, given | override, options, seed)
+        return Line(
+            *self._pick(name or self._name, given | override, options), seed, constraint
+        )
 
-    def _line(
-        self,
-        name: str | None,
-        given: dict[str, Any],
-        options: dict[str, Any],
-        seed: Any,
-    ) -> Line:
+    def _pick(
+        self, name: str | None, given: dict[str, Any], options: dict[str, Any]
+    ) -> tuple[Any, dict[str, Any]]:
+        """The sampler, and the options with any that came with it."""
         start: Any = (
             self._own() if _is_model(name) else self._saved if name is None else None
         )
@@ -115,7 +122,7 @@ class LineSettings:
             and options["stop_strings"] is None
         ):
             options = options | {"stop_strings": start.stop_strings}
-        return Line(sampler, options, seed)
+        return sampler, options
 
 
 def _is_model(name: str | None) -> bool:

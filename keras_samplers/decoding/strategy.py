@@ -1,5 +1,6 @@
 """`Strategy`: a sampler as the engine's callers see it."""
 
+import dataclasses
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +18,7 @@ from keras_samplers.decoding.calls import arguments
 from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.logits.chain import processor_params
 from keras_samplers.logits.params import Layout, Params, layout_of, stack
+from keras_samplers.logits.processors import token_automaton
 
 # Reading and advancing a seed state are two ops, and samplers may share one.
 _SEED_LOCK = threading.RLock()
@@ -37,6 +39,7 @@ class Strategy:
         params: All numbers and lists, the processors' included.
         layout: That of a program for this sampler alone.
         shared_layout: That of a program which like samplers can use too.
+        token_table: That of a constraint among its processors, which is an input.
         structure: Equal for samplers that may share a program.
     """
 
@@ -48,7 +51,11 @@ class Strategy:
         mode: Mode | None,
         seed_generator: SeedGenerator | None = None,
     ) -> None:
-        self.config, self.mode, self._settings = config, mode, settings
+        bound = [x._token_table for x in config.processors if x._token_table]
+        self.token_table = bound[0] if bound else None
+        others = tuple(x for x in config.processors if not x._token_table)
+        self.config = dataclasses.replace(config, processors=others)
+        self.mode, self._settings = mode, settings
         self.params = params | processor_params(settings)
         self.layout = layout_of(self.params, shared=False)
         self.shared_layout = layout_of(self.params, shared=True)
@@ -86,6 +93,12 @@ class Strategy:
             kept = layout, arguments.tensors(stack([self.params], layout), keep=int)
             self._tensors = kept
         return kept[1]
+
+    def tables(self, shared: bool) -> dict[str, Tensor]:
+        """`Batch.tables`, for a `shared` program or for its own."""
+        if self.token_table is None:
+            return {}
+        return token_automaton.joined((self.token_table,), shared)[0]
 
     def check_seed(self, seed: Any) -> None:
         if seed is not None and self.config.hook is not None:

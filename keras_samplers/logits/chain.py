@@ -12,6 +12,7 @@ from typing import Any
 
 from keras import ops, tree
 
+from keras_samplers import backend
 from keras_samplers._keywords import KEYWORDS
 from keras_samplers._typing import Tensor, Tree
 from keras_samplers.logits.blocks import scatter
@@ -131,7 +132,35 @@ class Chain:
                 found = [ops.logical_and(own, allowed) for own in found]
         for own in found:
             stops = ops.logical_or(stops, own)
+        for processor, step in steps:
+            if (text := processor.completion(tokens, step)) is not None:
+                stops = ops.logical_or(ops.logical_and(stops, text.valid), text.final)
         return stops
+
+    def ends_at_once(self, state: Tree, context: Context) -> Tensor | None:
+        """bool `[R]`: where only the empty text is valid. `None` if nowhere."""
+        for processor, step in self._steps(state, context):
+            if (text := processor.completion(None, step)) is not None:
+                return text.final[:, 0]
+        return None
+
+    def replay(self, context: Context) -> Tree:
+        """The state after the generated tokens, for a caller that has kept none."""
+        generated = context.generated_mask
+        prompt = ops.logical_and(context.history_mask, ops.logical_not(generated))
+        state = self.init(Context(context.token_ids, prompt, ops.zeros_like(prompt)))
+        if all(leaf is None for leaf in tree.flatten(state)):
+            return state
+
+        def update(loop: tuple[Tensor, Tree]) -> tuple[Tensor, Tree]:
+            own = (
+                backend.gather(x, loop[0], 1) for x in (context.token_ids, generated)
+            )
+            return loop[0] + 1, self.update(loop[1], *own)
+
+        first = ops.zeros((), "int32"), state
+        length = ops.max(ops.where(generated, ops.arange(ops.shape(prompt)[1]) + 1, 0))
+        return backend.while_loop(lambda loop: loop[0] < length, update, first)[1]
 
     def _steps(self, state: Tree, context: Context) -> list[tuple[Processor, Step]]:
         pairs = zip(self._processors, state, strict=True)

@@ -41,6 +41,8 @@ class LogitsProcessor:
     array([0.5, 0. , 0.5, 0. ], dtype=float32)
     """
 
+    _token_table: Any = None  # Only a bound constraint has one.
+
     def __call__(self, logits: Tensor, context: Context) -> Tensor:
         """Returns new logits of the same shape. `-inf` bans a token."""
         raise NotImplementedError(f"{type(self).__name__} must define `__call__`.")

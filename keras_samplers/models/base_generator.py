@@ -1,5 +1,6 @@
 """`compile`, and how what it chooses is saved."""
 
+import contextlib
 import dataclasses
 import functools
 from typing import Any, Self
@@ -15,7 +16,7 @@ from keras_samplers.models.adapters.ensemble import check_same_tokens
 from keras_samplers.models.adapters.model_set import ModelCache
 from keras_samplers.models.checkpoints.own_sampler import sampler_of
 from keras_samplers.models.request import Setup
-from keras_samplers.models.text.stop_strings import AutomatonCache
+from keras_samplers.models.text.token_bytes import VocabularyCache
 from keras_samplers.models.training import Trainable
 from keras_samplers.samplers import registry
 from keras_samplers.samplers.sampler import Sampler
@@ -29,7 +30,7 @@ class _Decoding:
     jit_compile: bool | str = "auto"
     draft: keras.Model | None = None
     models: ModelCache = dataclasses.field(default_factory=ModelCache)
-    stop_automata: AutomatonCache = dataclasses.field(default_factory=AutomatonCache)
+    vocabularies: VocabularyCache = dataclasses.field(default_factory=VocabularyCache)
 
 
 class BaseGenerator(Trainable):
@@ -122,7 +123,7 @@ class BaseGenerator(Trainable):
             decoding.sampler,
             backend.Mode.from_flags(**self._mode_flags()),
             backend.Replicas(self),
-            decoding.stop_automata,
+            decoding.vocabularies,
         )
 
     def get_config(self) -> dict[str, Any]:
@@ -194,6 +195,12 @@ def _stored_sampler(config: dict[str, Any]) -> Sampler:
 def _cross_entropy(model: keras.Model) -> Any:
     """The loss on a model's logits or probabilities, and none on its other outputs."""
     from_logits = not keras_model.ends_in_softmax(model)
+    # TensorFlow's loss sees a softmax inside `call` by itself.
+    if from_logits and backend.NAME != "tensorflow" and not hub.is_hub(model, "Task"):
+        with contextlib.suppress(
+            Exception
+        ):  # Only `generate` needs it to take ids alone.
+            from_logits = keras_model.KerasModelAdapter(model).from_logits
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=from_logits)
     outputs = getattr(model, "output", None) if model.built else None
     if len(keras.tree.flatten(outputs)) < 2:

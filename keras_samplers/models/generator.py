@@ -9,6 +9,7 @@ from keras import ops
 
 from keras_samplers import backend
 from keras_samplers._checks import complaint
+from keras_samplers.constraints import Constraint
 from keras_samplers.decoding.result import Result, map_fields
 from keras_samplers.models import request, results, scheduler
 from keras_samplers.models.adapters.ensemble import Ensemble, check_same_tokens
@@ -94,6 +95,7 @@ class Generator(BaseGenerator):
         verbose: Any = "auto",
         sampler: Any = None,
         cache: PromptCache | None = None,
+        constraint: Constraint | Sequence[Constraint | None] | None = None,
     ) -> Any:
         """Continues each prompt, and answers in the form that it was given.
 
@@ -119,6 +121,8 @@ class Generator(BaseGenerator):
             sampler: For this call only: anything that `compile` takes, or a list with
                 one for each prompt. Other numbers in it compile nothing.
             cache: Lets this call skip what the last one with it has read.
+            constraint: A `Regex`, `Choice` or `JsonSchema` that the generated text must
+                follow, or a list with one, or `None`, for each prompt.
 
         Returns:
             A sequence for each prompt, or with `num_return_sequences` above 1 a list
@@ -135,10 +139,11 @@ class Generator(BaseGenerator):
             verbose,
             sampler,
             cache,
+            constraint,
         )
         call = request.read(self._setup(), inputs, options)
         result = scheduler.run(call, with_log_probs=False)
-        results.warn_of_early_ends(result.finish_reasons, call.limits)
+        results.warn_of_early_ends(result.finish_reasons, call)
         return outputs.write(call, result)
 
     def decode(
@@ -155,6 +160,7 @@ class Generator(BaseGenerator):
         verbose: Any = "auto",
         sampler: Any = None,
         cache: PromptCache | None = None,
+        constraint: Constraint | Sequence[Constraint | None] | None = None,
     ) -> Result:
         """As `generate`, but returns ids, lengths, scores and finish reasons.
 
@@ -172,6 +178,7 @@ class Generator(BaseGenerator):
             verbose,
             sampler,
             cache,
+            constraint,
         )
         call = request.read(self._setup(), inputs, options)
         call.require_one_count("`decode`")
@@ -195,6 +202,7 @@ class Generator(BaseGenerator):
         verbose: Any = "auto",
         sampler: Any = None,
         cache: PromptCache | None = None,
+        constraint: Constraint | Sequence[Constraint | None] | None = None,
     ) -> Iterator[Any]:
         """As `generate`, but yields the answer in pieces, as it is generated.
 
@@ -222,6 +230,7 @@ class Generator(BaseGenerator):
             verbose,
             sampler,
             cache,
+            constraint,
         )
         call = request.read(self._setup(), inputs, options)
         return streaming.stream(call)

@@ -22,8 +22,9 @@ from keras_samplers.models.checkpoints.checkpoint import Checkpoint
 from keras_samplers.models.checkpoints.own_sampler import sampler_of
 from keras_samplers.models.prompt_cache import PromptCache
 from keras_samplers.models.prompts import Prompts
+from keras_samplers.models.text import constrained, stop_strings
 from keras_samplers.models.text import inputs as text_inputs
-from keras_samplers.models.text import stop_strings
+from keras_samplers.models.text.token_bytes import VocabularyCache
 from keras_samplers.models.text.tokenizers import Tokenizer
 from keras_samplers.samplers.sampler import Sampler
 
@@ -41,6 +42,7 @@ class Options(NamedTuple):
     verbose: Any
     sampler: Any
     cache: Any
+    constraint: Any
 
 
 class Setup(NamedTuple):
@@ -54,7 +56,7 @@ class Setup(NamedTuple):
     sampler: Sampler
     mode: backend.Mode | None  # `None` leaves it to each sampler.
     replicas: backend.Replicas
-    stop_automata: stop_strings.AutomatonCache
+    vocabularies: VocabularyCache
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Request:
     Attributes:
         strategies: That of each prompt's sampler.
         stop_automata: That of each prompt's stop strings.
+        constraints: That of each prompt, bound to the vocabulary.
         with_draft: The models for those that need a draft.
         seeds: int32 `[B, 3]`, as in `Batch`. They are drawn once for all prompts, so
             that batching changes no token.
@@ -76,6 +79,7 @@ class Request:
     limits: lengths.Limits
     stop_ids: Tensor | None
     stop_automata: list[stop_strings.StopAutomaton | None]
+    constraints: list[constrained.Constrained | None]
     seeds: np.ndarray
     strip_prompt: bool
     batch_size: int | None
@@ -153,6 +157,14 @@ def read(setup: Setup, inputs: Any, options: Options) -> Request:
         limits=limits,
         stop_ids=_rounded_up(ids),
         stop_automata=_stop_automata(setup, options.stop_strings, defaults),
+        constraints=constrained.bind(
+            constrained.listed(options.constraint, count),
+            strategies,
+            given,
+            tokenizer,
+            lambda: setup.vocabularies.get(tokenizer, adapter.vocab_size),
+            [] if ids is None else ops.convert_to_numpy(ids)[0].tolist(),
+        ),
         seeds=_seeds(strategies, options.seed),
         strip_prompt=strip_prompt,
         batch_size=batch_size,
@@ -197,7 +209,7 @@ def _stop_automata(
         tuple(x.get("stop_strings", ())) if value is None else given for x in defaults
     ]
     made = {
-        x: setup.stop_automata.get(x, setup.tokenizer, vocab_size)
+        x: setup.vocabularies.stop_automaton(x, setup.tokenizer, vocab_size)
         for x in {given, *own}
     }
     return [made[strings] for strings in own]

@@ -42,7 +42,7 @@ class ScheduledBatch:
     """Some of a request's prompts. Any rows of `batch` beyond them are filler."""
 
     numbers: np.ndarray  # Which prompts.
-    batch: Batch  # Of arrays, and without its params.
+    batch: Batch  # Of arrays, and without its samplers' params.
     params: list[Params]  # Those of each row.
     longest: int  # The end of the last prompt in the buffer.
     end: int  # And that of the last token that may be generated.
@@ -184,8 +184,8 @@ class Runner:
 
     def _batch(self, scheduled: ScheduledBatch, layout: Layout) -> Batch:
         """As tensors, with its params, and laid out across the devices."""
-        batch = scheduled.batch._replace(params=stack(scheduled.params, layout))
-        batch = tensors(batch, keep=int | None)
+        params = stack(scheduled.params, layout) | scheduled.batch.params
+        batch = tensors(scheduled.batch._replace(params=params), keep=int | None)
         by_row = batch._replace(stop_ids=None, tables={})
         placed = rows.map_rows(self.replicas.place, by_row)
         return placed._replace(stop_ids=batch.stop_ids, tables=batch.tables)

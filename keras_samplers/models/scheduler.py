@@ -24,6 +24,7 @@ from keras_samplers.models.prompt_cache import Reuse
 from keras_samplers.models.prompts import SOURCE_MASK, Prompts, mask_ends, resize
 from keras_samplers.models.request import Request
 from keras_samplers.models.runner import Runner, ScheduledBatch
+from keras_samplers.models.text import constrained
 
 _DEFAULT_PROMPTS, _DEFAULT_ROWS = 32, 64
 _SHORTEST_STATE = 1024  # The search's buffers. One size serves most requests.
@@ -87,13 +88,14 @@ class Group:
                 size = bucket(max(longest, _SHORTEST_SOURCE), context)
                 model_inputs = {k: resize(x, size) for k, x in model_inputs.items()}
         automaton, starts = request.stop_automata[numbers[0]], padding + lengths
+        own, tables = constrained.batch_inputs([request.constraints[i] for i in rows])
+        if automaton is not None:
+            tables = tables | {"StopStrings.transitions": automaton.transitions}
         batch = Batch(
             ids,
             mask,
-            params={},
-            tables={"StopStrings.transitions": automaton.transitions}
-            if automaton
-            else {},
+            own,
+            tables,
             model_inputs=model_inputs,
             start=np.int32(starts.min()),
             max_new_tokens=limits,

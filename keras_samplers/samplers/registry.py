@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from keras_samplers._checks import complaint
+from keras_samplers.constraints import Constraint
 from keras_samplers.samplers.beam_sampler import BeamSampler
 from keras_samplers.samplers.contrastive_sampler import ContrastiveSampler
 from keras_samplers.samplers.greedy_sampler import GreedySampler
@@ -93,7 +94,7 @@ def get(identifier: Any) -> Sampler | None:
     if isinstance(identifier, str):
         return class_named(identifier)()
     if isinstance(identifier, dict):
-        return deserialize(identifier)
+        return get(deserialize(identifier))
     if inspect.isclass(identifier):
         if issubclass(identifier, Sampler):
             return identifier()
@@ -103,7 +104,7 @@ def get(identifier: Any) -> Sampler | None:
     raise TypeError(complaint("identifier", expected, identifier))
 
 
-def serialize(sampler: Sampler) -> dict[str, Any]:
+def serialize(sampler: Sampler | Constraint) -> dict[str, Any]:
     """Returns a dict that JSON can hold, and that `deserialize` reads.
 
     Example:
@@ -112,15 +113,15 @@ def serialize(sampler: Sampler) -> dict[str, Any]:
     >>> config["registered_name"], config["config"]["k"]
     ('keras_samplers>TopKSampler', 3)
     """
-    if not isinstance(sampler, Sampler):
-        raise TypeError(complaint("sampler", "a `Sampler`", sampler))
+    if not isinstance(sampler, Sampler | Constraint):
+        raise TypeError(complaint("sampler", "a `Sampler` or a `Constraint`", sampler))
     return keras.saving.serialize_keras_object(sampler)
 
 
 def deserialize(
     config: dict[str, Any], custom_objects: dict[str, Any] | None = None
-) -> Sampler:
-    """Makes a sampler from the result of `serialize`, or from a KerasHub config.
+) -> Any:
+    """Makes a sampler or a constraint from `serialize`'s result, or a KerasHub config.
 
     Args:
         config: A dict with `"class_name"` and `"config"`.
@@ -150,6 +151,6 @@ def deserialize(
             "keras_samplers"
         ):
             found = _built_in(name)
-        if not (inspect.isclass(found) and issubclass(found, Sampler)):
+        if not (inspect.isclass(found) and issubclass(found, Sampler | Constraint)):
             raise _unknown(registered)
         return found.from_config(dict(settings))

@@ -46,6 +46,8 @@ def _checked_processors(value: Any) -> list[LogitsProcessor] | None:
         if list(inspect.signature(item).parameters)[:2] == ["input_ids", "scores"]:
             expected = "called as `(logits, context)`, not `(input_ids, scores)`"
             raise TypeError(complaint("processors", expected, value))
+    if sum(item._token_table is not None for item in value) > 1:
+        raise ValueError(complaint("processors", "at most one constraint", value))
     return list(value)
 
 

@@ -303,3 +303,36 @@ def test_a_bad_override_is_named_with_its_line_before_any_work(run, override, me
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert "in.jsonl, line 5: " in err
     assert message in err
+
+
+def test_constraints_come_from_flags_or_a_line_and_resuming_checks_them(run):
+    overrides = [None, {"choices": ["nn"]}, {"regex": "m{9}"}]
+    lines = [json.dumps({"prompt": "d", "settings_override": x}) for x in overrides]
+    Path("in.jsonl").write_text("\n".join(lines))
+    flags = "--input in.jsonl --output out --strip-prompt --stop a"
+    status, _, err = run(f"{flags} --choices a,b")
+    first, *others = (
+        json.loads(x)["text"] for x in Path("out").read_text().splitlines()
+    )
+    assert (status, first in ("a", "b"), others) == (0, True, ["nn", "mmmm"])
+    assert re.search("line 3.*may not meet its constraint", err)
+    assert run(f"{flags} --resume --choices a b")[0] == 0
+    assert "regex was unset and is 'a'" in run(f"{flags} --resume --regex a")[2]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_schema_is_known_by_its_content(encoding, run):
+    Path("a.json").write_text('{"const": "é"}')
+    Path("b.json").write_text('{\r\n  "const": "é"\r\n}\r\n', encoding)
+    assert run("--output out --json-schema a.json")[0] == 0
+    assert run("--output out --json-schema b.json --resume")[0] == 0
+    _, _, err = run("--output out --json-schema b.json --max-depth 1 --resume")
+    assert "json_schema was" in err
+
+
+@pytest.mark.usefixtures("unloadable")
+def test_a_bad_constraint_fails_before_the_model_loads(run):
+    Path("a.json").write_text('{"uniqueItems": true}')
+    assert "a.json: `uniqueItems` at #" in run("--json-schema a.json")[2]
+    assert "No such file" in run("--json-schema b.json")[2]
+    assert "unterminated" in run("--regex [a")[2]

@@ -34,6 +34,6 @@ def test_text_vectorization_is_a_tokenizer_that_saves(tmp_path):
     made = generator(table_model(30 * np.eye(5, k=1)), tokenizer=words)
     made.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
-    assert loaded.generate("One", max_new_tokens=2) == "one two three"
+    assert loaded.generate("One", max_new_tokens=2) == "One two three"
     with pytest.raises(ValueError, match="would be cut"):
         loaded.generate("one " * 5)

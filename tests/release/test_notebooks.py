@@ -73,3 +73,10 @@ def test_chat_and_translation(source, tmp_path):
     assert printed[1] == "My cat is called Miso.\n"
     assert int(re.findall(r"(\d+) of \d+ tokens were reused", printed[2])[0]) > 60
     assert printed[3].startswith("Das Haus ist klein.\nNous avons manqué le dernier")
+
+
+def test_records_and_labels(source, tmp_path):
+    printed, _ = execute("6_records_and_labels", str(source), tmp_path)
+    assert printed[1].startswith("Person(name='Maria', age=34, pet='dog')")
+    assert len(re.findall("'(fruit|animal|city)'", printed[2])) == 2
+    assert re.fullmatch(r"\['\d{4}', '(Yes|No)'\]\nTrue False\n", printed[3])

@@ -97,7 +97,7 @@ class ExternalSearch:
             token_ids,
             prompt_mask,
             shared.params(strategy, self._program, self._mode, (_step, *buffers.shape)),
-            tables={},
+            shared.tables(strategy, self._mode),
             model_inputs={},
             max_new_tokens=limits,
             stop_ids=arguments.stop_ids(stop_token_ids),

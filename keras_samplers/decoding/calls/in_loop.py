@@ -169,7 +169,7 @@ def _run(
         form,
         mode,
         lambda batch, *args: search(options, batch.completed(), *args),
-        batch._replace(params=params),
+        batch._replace(params=params, tables=shared.tables(strategy, mode)),
         *args,
     )
 

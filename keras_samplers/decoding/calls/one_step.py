@@ -3,10 +3,9 @@
 import functools
 from typing import Any
 
-from keras import ops, tree
+from keras import ops
 
-from keras_samplers import backend
-from keras_samplers._typing import Tensor, Tree
+from keras_samplers._typing import Tensor
 from keras_samplers.backend import Mode
 from keras_samplers.decoding import rows
 from keras_samplers.decoding.batch import row_seeds
@@ -61,8 +60,8 @@ def _run(
         pays = logits.shape[-1] >= _XLA_VOCABULARY and not config.runs_user_code
         mode = _xla_for_few(program.family, shapes) if pays else Mode.GRAPH
     params = shared.params(strategy, program, mode, (form, shapes))
-    step = functools.partial(_step, form, config)
-    return program.run(form, mode, step, params, logits, history, *args)
+    step, tables = functools.partial(_step, form, config), shared.tables(strategy, mode)
+    return program.run(form, mode, step, params, tables, logits, history, *args)
 
 
 def _xla_for_few(family: Family, shapes: tuple[Any, ...]) -> Mode:
@@ -75,6 +74,7 @@ def _step(
     form: Any,
     config: Any,
     params: dict[str, Any],
+    tables: dict[str, Tensor],
     logits: Tensor,
     history: Tensor | None,
     *args: Any,
@@ -84,28 +84,13 @@ def _step(
     if single:
         logits, history = logits[None], None if history is None else history[None]
     params = rows.broadcast(params, logits)
-    chain = Chain(params, config.processors, None, logits.shape[1])
+    chain = Chain(params | tables, config.processors, None, logits.shape[1])
     if chain.changes_logits:
         ids = ops.zeros_like(logits[:, :1], "int32") - 1 if history is None else history
         context = Context(ops.maximum(ids, 0), ids >= 0, ids >= 0)
-        logits = chain.apply(logits, _replay(chain, context), context)
+        logits = chain.apply(logits, chain.replay(context), context)
     found = form(config, Truncation(params), logits, history, *args)
     return found[0] if single else found
-
-
-def _replay(chain: Chain, context: Context) -> Tree:
-    """The processors' state after they have seen the history generated."""
-    nothing = ops.zeros_like(context.history_mask)
-    state = chain.init(Context(context.token_ids, nothing, nothing))
-    if all(leaf is None for leaf in tree.flatten(state)):
-        return state
-
-    def update(loop: tuple[Tensor, Tree]) -> tuple[Tensor, Tree]:
-        tokens, real, _ = rows.column(context, loop[0])
-        return loop[0] + 1, chain.update(loop[1], tokens, real)
-
-    length, first = ops.shape(nothing)[1], (ops.zeros((), "int32"), state)
-    return backend.while_loop(lambda loop: loop[0] < length, update, first)[1]
 
 
 def _sample(

@@ -26,3 +26,8 @@ def params(
     if not backend.compiles(mode):
         return strategy.tensors()
     return strategy.tensors(program.family.layout((mode, call), strategy.shared_layout))
+
+
+def tables(strategy: Strategy, mode: Mode) -> dict[str, Any]:
+    """`Batch.tables`."""
+    return strategy.tables(shared=backend.compiles(mode))

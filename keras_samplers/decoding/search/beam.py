@@ -110,7 +110,13 @@ class BeamSearch(Search):
     def init(self, hidden: Tensor | None) -> BeamState:
         batch, beams, size = self._batch, self._beam_batch, self._size
         live = rows.group(Sequences.of_prompts(beams, self._with_log_probs), size)
-        is_open = batch.max_new_tokens > 0
+        context = beams.context(beams.token_ids, batch.start)
+        processors = self._chain.init(context)
+        is_open, reasons = batch.max_new_tokens > 0, live.counts + LENGTH
+        if (ended := self._chain.ends_at_once(processors, context)) is not None:
+            ended = rows.group(ended, size)
+            is_open = ops.logical_and(is_open, ops.logical_not(ended[:, 0]))
+            reasons = ops.where(ended, STOP, reasons)
         # Only one beam is real at first, or all would find the same tokens.
         first = backend.arange(size)[None] == 0
         zeros = ops.zeros_like(live.counts, dtype="float32")
@@ -119,10 +125,9 @@ class BeamSearch(Search):
         whole = ops.logical_and(leads, ops.logical_not(is_open))[:, None]
         whole = ops.logical_and(first, whole)
         scores = ops.where(whole, zeros, BANNED)
-        reasons = ops.where(whole, LENGTH, live.counts + NO_TOKEN)
+        reasons = ops.where(whole, reasons, NO_TOKEN)
         finished = Hypotheses(live, reasons, scores, scores)
         live_sums = ops.where(first, zeros, BANNED)
-        processors = self._chain.init(beams.context(beams.token_ids, batch.start))
         return BeamState(batch.start, is_open, live, live_sums, processors, finished)
 
     def buffer(self, state: BeamState) -> Tensor:

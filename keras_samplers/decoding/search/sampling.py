@@ -88,7 +88,10 @@ class Sampling(Search):
             ops.where(batch.max_new_tokens > 0, RUNNING, LENGTH), "int32"
         )
         sequences = Sequences.of_prompts(batch, self._with_log_probs)
-        processors = self._chain.init(batch.context(batch.token_ids, batch.start))
+        context = batch.context(batch.token_ids, batch.start)
+        processors = self._chain.init(context)
+        if (ended := self._chain.ends_at_once(processors, context)) is not None:
+            reasons = ops.where(ended, STOP, reasons)
         return SamplingState(batch.start, sequences, reasons, processors)
 
     def buffer(self, state: SamplingState) -> Tensor:

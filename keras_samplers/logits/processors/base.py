@@ -41,6 +41,13 @@ class Step(NamedTuple):
         return _count(self.context.generated_mask)
 
 
+class Completion(NamedTuple):
+    """What a constraint says of some texts. Each field is bool `[R, n]`."""
+
+    valid: Tensor  # Where it is not, no stop of any kind ends the row.
+    final: Tensor  # Nothing can follow, so the row ends whatever its length.
+
+
 def _count(mask: Tensor) -> Tensor:
     return ops.sum(ops.cast(mask, "int32"), axis=-1, keepdims=True)
 
@@ -103,6 +110,10 @@ class Processor:
 
     def may_stop(self, step: Step) -> Tensor | None:
         """bool `[R, 1]`: false overrules the `stops` of other processors."""
+        return None
+
+    def completion(self, tokens: Tensor | None, step: Step) -> Completion | None:
+        """For the text with each of the candidates `tokens`; with `None`, as it is."""
         return None
 
     def hoist(self, build: Callable[[int], Tensor]) -> Callable[[int], Tensor]:

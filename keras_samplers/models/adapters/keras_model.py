@@ -56,9 +56,19 @@ def prediction(model: keras.Model, outputs: Tree) -> Any:
 def logits_of(model: keras.Model, outputs: Tree) -> Tensor:
     """The logits in a model's `outputs`, in a form that can be trained."""
     x = prediction(model, outputs)
-    if not ends_in_softmax(model):
-        return x
-    return ops.log(ops.maximum(ops.cast(x, "float32"), 1e-30))
+    x = ops.cast(x, "float32")
+    logs = ops.log(ops.maximum(x, 1e-30))
+    return ops.where(_are_probabilities(model, x), logs, x)
+
+
+def _are_probabilities(model: keras.Model, output: Tensor) -> Tensor:
+    """By the numbers, which show a softmax wherever in the code it is."""
+    sums_to_one = ops.max(ops.abs(ops.sum(output, axis=-1) - 1.0)) <= 0.02
+    found = ops.logical_and(ops.min(output) >= 0.0, sums_to_one)
+    if ends_in_softmax(model):
+        return found
+    # One-hot vectors are the logits of a toy, unless a softmax has saturated.
+    return ops.logical_and(found, ops.max(output * (1.0 - output)) > 0.0)
 
 
 class KerasModelAdapter(Adapter):
@@ -79,7 +89,7 @@ class KerasModelAdapter(Adapter):
         # A first call outside any graph also creates the model's variables.
         output = self._probe(self.context or 2)
         self.vocab_size = output.shape[-1]
-        self._from_logits = not self._are_probabilities(output)
+        self.from_logits = not _are_probabilities(model, ops.convert_to_tensor(output))
         if self._inputs and self._input_was_only_seen():
             self._by_layer = True
             self.context = self.context and self._longest_input(self.context)
@@ -89,7 +99,7 @@ class KerasModelAdapter(Adapter):
         model = buffer_model(
             self._forward,
             "`model`",
-            self._from_logits,
+            self.from_logits,
             batch,
             rows_per_prompt=config.rows_per_prompt,
             batch_beams=config.batch_beams is not False,
@@ -111,13 +121,6 @@ class KerasModelAdapter(Adapter):
                 f"Received: output shape={shapes}"
             )
         return ops.convert_to_numpy(ops.cast(output, "float32"))
-
-    def _are_probabilities(self, output: np.ndarray) -> bool:
-        """By the numbers, which show a softmax wherever in the code it is."""
-        if not (output.min() >= 0 and np.allclose(output.sum(-1), 1, atol=0.02)):
-            return False
-        # One-hot vectors are the logits of a toy, unless a softmax has saturated.
-        return not np.isin(output, (0, 1)).all() or ends_in_softmax(self._model)
 
     def _input_was_only_seen(self) -> bool:
         """A `Sequential` without an `Input` makes one, of floats, when called."""

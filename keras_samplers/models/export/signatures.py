@@ -81,7 +81,7 @@ class Signatures:
             ids,
             mask,
             self.strategy.tensors(),
-            tables={},
+            self.strategy.tables(shared=False),
             model_inputs=model_inputs,
             max_new_tokens=ops.cast(valid, "int32") * self.length,
             stop_ids=self._stop_ids,

@@ -41,7 +41,11 @@ def answer(
     automaton = request.stop_automata[number]
     stop_strings = automaton.visible if automaton else ()
     text = None if inputs.texts is None else inputs.texts[number]
-    return Answer(prompt, generated, stopped, stop_strings, text)
+    if (constrained := request.constraints[number]) is None:
+        return Answer(prompt, generated, stopped, stop_strings, text)
+    # A stop string is part of the valid text, which must stay whole.
+    spell = constrained.spell if constrained.vocabulary else None
+    return Answer(prompt, generated, stopped, (), text, spell)
 
 
 def sequences(request: Request, found: list[Answer]) -> list[Any]:

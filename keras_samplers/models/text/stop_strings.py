@@ -1,15 +1,11 @@
 """Stop strings, as an automaton over tokens that the compiled loop can run."""
 
-import threading
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
 
 import numpy as np
 
 from keras_samplers.models.text import special_tokens
-from keras_samplers.models.text.token_bytes import token_bytes
-from keras_samplers.models.text.tokenizers import Tokenizer
 
 
 class StopAutomaton:
@@ -91,31 +87,3 @@ class StopAutomaton:
             states[:, tokens] = moves[states[:, tokens], data[offsets[tokens] + place]]
             found[:, tokens] |= hits[states[:, tokens]]
         return 2 * states + found
-
-
-class AutomatonCache:
-    """Keeps the last automaton, and the bytes of the last tokenizer's tokens."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._token_bytes: tuple[Any, list[bytes]] = None, []
-        self._last: StopAutomaton | None = None
-
-    def get(
-        self, strings: tuple[str, ...], tokenizer: Tokenizer | None, vocab_size: int
-    ) -> StopAutomaton | None:
-        if not strings:
-            return None
-        if tokenizer is None:
-            raise ValueError(
-                "`stop_strings` need a tokenizer, and this `Generator` has none; a "
-                f"sampler's `stop_sequences` take ids. Received: stop_strings={strings}"
-            )
-        with self._lock:
-            owner, known = self._token_bytes
-            if owner is not tokenizer.wrapped or len(known) != vocab_size:
-                known, self._last = token_bytes(tokenizer, vocab_size), None
-                self._token_bytes = tokenizer.wrapped, known
-            if self._last is None or self._last.strings != strings:
-                self._last = StopAutomaton(strings, known, tokenizer.special_tokens)
-            return self._last

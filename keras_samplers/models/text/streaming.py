@@ -12,6 +12,7 @@ from keras_samplers.decoding.result import RUNNING, STOP, Result
 from keras_samplers.models import results, scheduler
 from keras_samplers.models.request import Request
 from keras_samplers.models.text import outputs
+from keras_samplers.models.text.constrained import IncrementalBytes
 from keras_samplers.models.text.incremental import IncrementalText
 from keras_samplers.models.text.tokenizers import Tokenizer
 
@@ -58,7 +59,7 @@ def _results(
             for result in stages:
                 reasons[numbers, : config.num_return_sequences] = result.finish_reasons
                 yield numbers, result
-    results.warn_of_early_ends(reasons, request.limits)
+    results.warn_of_early_ends(reasons, request)
 
 
 def _pieces(
@@ -97,9 +98,12 @@ class _Sequence:
         self._request, self._tokenizer = request, tokenizer
         self._answer = answer = outputs.answer(request, number, [], False)
         self._head = outputs.sequences(request, [answer])[0]
+        self._text: IncrementalText | IncrementalBytes
         self._sent: list[Any] = []
         self._count = 0  # Of the generated tokens that it has seen.
-        if tokenizer is not None:
+        if tokenizer is not None and answer.spell is not None:
+            self._text = IncrementalBytes(request.constraints[number])
+        elif tokenizer is not None:
             held = (*unsettled.beginnings_of, *answer.stop_strings)
             self._text = IncrementalText(
                 lambda ids: tokenizer.decode([ids])[0],
@@ -119,7 +123,9 @@ class _Sequence:
 
     def finish(self, generated: np.ndarray, stopped: bool) -> Any:
         """The rest of what `generate` would return."""
-        answer = self._answer._replace(generated=generated.tolist(), stopped=stopped)
+        answer = dataclasses.replace(
+            self._answer, generated=generated.tolist(), stopped=stopped
+        )
         whole = outputs.sequences(self._request, [answer])[0]
         if self._tokenizer is not None and not whole.startswith("".join(self._sent)):
             warnings.warn(
