@@ -3,6 +3,7 @@
 import gc
 import importlib.util
 import os
+import sys
 
 import keras
 import numpy as np
@@ -14,6 +15,7 @@ from keras_samplers.decoding.calls import shared
 from keras_samplers.decoding.programs import Programs
 
 os.environ.setdefault("CI", "true")  # Switches off OpenVINO's telemetry.
+os.environ["KERAS_SAMPLERS_COMPILATION_CACHE"] = "0"  # Leaves the user's alone.
 # The tests' time goes into tracing and compiling tiny programs, and waking threads.
 gc.set_threshold(200_000, 50, 100)
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
@@ -67,6 +69,21 @@ def traces(monkeypatch):
 def _own_programs(monkeypatch):
     """Samplers share their programs, which must not pass from one test to the next."""
     monkeypatch.setattr(shared, "_PROGRAMS", Programs())
+
+
+@pytest.fixture(autouse=BACKEND == "torch")
+def _as_on_a_gpu(monkeypatch):
+    """There a tensor becomes an array only through Keras, which moves it first."""
+    import torch
+
+    to_array = torch.Tensor.__array__
+
+    def through_keras(tensor, *args, **kwargs):
+        if not sys._getframe(1).f_globals["__name__"].startswith("keras."):
+            raise TypeError("NumPy cannot read a tensor on a GPU; use `array`.")
+        return to_array(tensor, *args, **kwargs)
+
+    monkeypatch.setattr(torch.Tensor, "__array__", through_keras)
 
 
 @pytest.fixture(autouse=True)

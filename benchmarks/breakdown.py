@@ -14,8 +14,8 @@ import keras_samplers as ks
 from benchmarks import sides
 from benchmarks.sides import NEW, Cell
 from benchmarks.timing import print_setup, print_table, take_turns
-from keras_samplers.models.transformer.gpt2 import Gpt2
-from keras_samplers.models.transformer.layers import Target
+from keras_samplers.models.transformer.families.gpt2 import gpt2
+from keras_samplers.models.transformer.layers import Target, read
 
 MODEL = "distilbert/distilgpt2"
 
@@ -36,17 +36,25 @@ def measure(
     ours: sides.Ours, peer: sides.CTranslate2, rows: int, rounds: int
 ) -> dict[str, float]:
     backbone, cell = ours.model.backbone, Cell("", "greedy", rows)
-    decoder, sampler = Gpt2(backbone, Target.LIVE), ks.GreedySampler()
-    hidden = tf.random.normal((rows, 1, backbone.hidden_dim))
+    described, sampler = gpt2(backbone), ks.GreedySampler()
+    hidden = tf.random.normal((rows, backbone.hidden_dim))
     logits = tf.random.normal((rows, backbone.vocabulary_size))
 
     def layers(x: Any) -> Any:
-        ids = tf.range(rows)[:, None] + tf.cast(x > 0, "int32")
-        return decoder.hidden(ids, ids, lambda query, key, value: query + key + value)
+        ids = tf.range(rows) + tf.cast(x > 0, "int32")
+        decoder = read(described.decoder, Target.LIVE)
+
+        def run(number: int, x: Any) -> Any:
+            attention, feedforward, *_ = decoder.blocks[number]
+            query, key, value, output = attention.branch[:4]
+            x = attention(x, lambda y: output(query(y) + key(y) + value(y)))
+            return feedforward(x, feedforward.branch)
+
+        return decoder(ids, ids, run)
 
     parts = {
         "the layers, without attention": layers,
-        "the logits' product": lambda x: decoder.logits(hidden + x),
+        "the logits' product": lambda x: read(described.head, Target.LIVE)(hidden + x),
         "the sampler": lambda x: sampler.sample(logits + x),
     }
     runs = {"ours": ours.prepare(cell), "peer": peer.prepare(cell)}

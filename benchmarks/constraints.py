@@ -7,10 +7,9 @@ Each line of the file has a `schema`, and lists of `valid` and `invalid` instanc
 
 import argparse
 import collections
-import contextlib
 import functools
 import json
-import re
+import multiprocessing
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from benchmarks.timing import print_setup, print_table, seconds, take_turns
 from keras_samplers.constraints import json_schema, token_table
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PATIENCE = 8.0  # Seconds. A build that takes longer counts as this.
 # It cannot end early, so both sides take as many steps.
 LONG = {
     "type": "array",
@@ -101,17 +101,37 @@ def builders(model: Any) -> dict[str, Callable[[str], Any]]:
     }
 
 
+def _build(build: Callable[[str], Any], schema: str, pipe: Any) -> None:
+    built: list[Any] = []
+    try:
+        took = seconds(lambda: built.append(build(schema)))
+    except (TypeError, ValueError):
+        pipe.send(None)
+    else:
+        pipe.send((took, getattr(built[0], "nbytes", 0)))
+
+
+def timed(build: Callable[[str], Any], schema: str) -> tuple[float, int] | None:
+    """Seconds and bytes, from a process that can be ended. `None` if it is refused."""
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    child = context.Process(target=_build, args=(build, schema, theirs))
+    child.start()
+    found = ours.recv() if ours.poll(PATIENCE) else (PATIENCE, 0)
+    child.kill()
+    child.join()
+    return found
+
+
 def building(cases: list[Any], model: Any) -> None:
     sides, times, sizes = builders(model), collections.defaultdict(list), []
+    for build in sides.values():
+        build('{"type": "string"}')  # What depends on the vocabulary alone is kept.
     for schema in (json.dumps(case["schema"]) for case in cases):
         for name, build in sides.items():
-            # outlines-core takes many minutes and gigabytes for such strings.
-            if name == "outlines-core" and re.search(r'maxLength": \d{3}', schema):
-                continue
-            with contextlib.suppress(TypeError, ValueError):
-                built: list[Any] = []
-                times[name].append(seconds(lambda: built.append(build(schema))))  # noqa: B023
-                sizes += [x.nbytes / 1e6 for x in built if isinstance(x, np.ndarray)]
+            if (found := timed(build, schema)) is not None:
+                times[name].append(found[0])
+                sizes += [found[1] / 1e6] * bool(found[1])
     rows = {f"{name}, s": x for name, x in times.items()} | {"our tables, MB": sizes}
     print_table(
         ["Building", "Schemas", "Median", "90th percentile", "Most"],

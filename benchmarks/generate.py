@@ -58,9 +58,8 @@ def measure(pools: dict[str, Any], cell: Cell, rounds: int) -> dict[str, Figures
     """Each side's best round, in its faster mode."""
     rivals: list[tuple[Any, ...]] = [(side,) for side in pools if side != "KerasHub"]
     # KerasHub's beam search takes 4 to 7 times as long on the plain graph.
-    rivals += [
-        ("KerasHub", jit) for jit in (True, False) if jit or cell.method != "beam"
-    ]
+    modes = [True, False] if cell.method != "beam" else [True]
+    rivals += [("KerasHub", jit) for jit in modes if "KerasHub" in pools]
     cold = {x: pools[x[0]].submit(_prepare, cell, *x[1:]).result() for x in rivals}
     found: dict[str, list[Figures]] = {side: [] for side in pools}
     for _ in range(rounds):
@@ -79,8 +78,10 @@ def report(names: list[str], table: list[dict[str, Figures]]) -> None:
         ("Compilation, s", lambda x: f"{x.compile:.1f}"),
         ("Peak memory, GB", lambda x: f"{x.memory / 1e9:.1f}"),
     ]:
-        print_table([title, *names], ([s, *(show(x[s]) for x in table)] for s in SIDES))
-    ours, *peers = SIDES
+        print_table(
+            [title, *names], ([s, *(show(x[s]) for x in table)] for s in table[0])
+        )
+    ours, *peers = table[0]
     gains = ([s, *(f"{x[s].step / x[ours].step:.2f}" for x in table)] for s in peers)
     print_table(["Their time over ours", *names], gains)
 
@@ -92,7 +93,7 @@ def plot(
 
     figure, axes = pyplot.subplots(figsize=(8, 3.2), layout="constrained")
     colors = ["#d00000", "#555555", "#999999", "#cccccc"]
-    for i, (side, color) in enumerate(zip(SIDES, colors, strict=True)):
+    for i, (side, color) in enumerate(zip(table[0], colors, strict=False)):
         places = [n + 0.21 * (i - 1.5) for n in range(len(names))]
         bars = axes.bar(
             places, [x[side].step * 1e3 for x in table], 0.2, color=color, label=side
@@ -112,10 +113,12 @@ def main() -> None:
     parser.add_argument("--plot", metavar="PATH")
     names = [cell.name for cell in CELLS]
     parser.add_argument("--cells", nargs="+", choices=names, default=names)
+    ours, *peers = SIDES
+    parser.add_argument("--peers", nargs="+", choices=peers, default=peers)
     args = parser.parse_args()
     print_setup("tensorflow", "keras", "keras-hub", "transformers", "ctranslate2")
     spawn = multiprocessing.get_context("spawn")
-    pools = {side: ProcessPoolExecutor(1, spawn) for side in SIDES}
+    pools = {side: ProcessPoolExecutor(1, spawn) for side in (ours, *args.peers)}
     for loading in [
         pool.submit(_load, side, args.model) for side, pool in pools.items()
     ]:

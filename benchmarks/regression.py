@@ -7,32 +7,19 @@ Each revision has a process of its own, and they take turns.
 
 import argparse
 import functools
-import multiprocessing
 import statistics
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any
 
 from benchmarks import sides
 from benchmarks.generate import CELLS
+from benchmarks.revision import now_and_then
 from benchmarks.timing import print_table, seconds
 
-ROOT = Path(__file__).parents[1]
 SHAPES = range(4)
 STEPS = ["greedy", "random", "top-k 50", "top-p 0.9", "top-p 0.9, flat"]
 LOOPS = ["4 beams in the loop", "penalties in the loop"]
 _worker: dict[str, Any] = {}
-
-
-def _start(folder: str) -> None:
-    sys.path.insert(0, folder)
-    import keras_samplers
-
-    assert keras_samplers.__file__.startswith(folder)
 
 
 def _step_runs(case: str, shape: int) -> list[Callable[[], Any]]:
@@ -94,14 +81,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", choices=("steps", "generations"))
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        archive = ["git", "archive", args.revision, "keras_samplers"]
-        files = subprocess.run(archive, cwd=ROOT, check=True, stdout=subprocess.PIPE)
-        subprocess.run(["tar", "-x", "-C", folder], input=files.stdout, check=True)
-        spawn = multiprocessing.get_context("spawn")
-        pools = [
-            ProcessPoolExecutor(1, spawn, _start, (x,)) for x in (str(ROOT), folder)
-        ]
+    with now_and_then(args.revision) as pools:
         if args.only != "generations":
             print_table(
                 [

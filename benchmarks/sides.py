@@ -5,6 +5,7 @@ import functools
 import os
 import tempfile
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -30,10 +31,13 @@ Run = Callable[[int], object]
 
 
 class Ours:
-    def __init__(self, name: str) -> None:
+    def __init__(self, model: Any) -> None:
+        """`model` is a checkpoint's name, or a KerasHub task."""
         import keras_samplers as ks
 
-        self.ks, self.model = ks, ks.Generator.from_preset(f"hf://{name}").model
+        self.ks, self.model = ks, model
+        if isinstance(model, str):
+            self.model = ks.Generator.from_preset(f"hf://{model}").model
 
     def prepare(self, cell: Cell) -> Run:
         ks, long = self.ks, cell.limit > PROMPT + NEW
@@ -65,13 +69,13 @@ class KerasHub:
     So a run fills the buffer's last positions, at the cost of any others.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, model: Any) -> None:
         import keras_hub
 
-        self.samplers = keras_hub.samplers
-        self.model = keras_hub.models.CausalLM.from_preset(
-            f"hf://{name}", preprocessor=None
-        )
+        self.samplers, self.model = keras_hub.samplers, model
+        if isinstance(model, str):
+            load = keras_hub.models.CausalLM.from_preset
+            self.model = load(f"hf://{model}", preprocessor=None)
 
     def prepare(self, cell: Cell, jit_compile: bool) -> Run:
         sampler = {

@@ -178,6 +178,10 @@ def loop_steps(logits: np.ndarray, rounds: int) -> None:
             ks.BeamSampler(4, batch_beams=True),
             keras_hub.samplers.BeamSampler(4),
         ),
+        "top-p, over KerasHub's": (
+            ks.TopPSampler(0.9),
+            keras_hub.samplers.TopPSampler(0.9),
+        ),
         "top-p with all penalties and 3-gram blocking, over plain top-p": (
             ks.TopPSampler(**PENALTIES),
             ks.TopPSampler(),
@@ -192,7 +196,7 @@ def loop_steps(logits: np.ndarray, rounds: int) -> None:
             steps = {"ours": in_loop(ours, prompts), "peer": in_loop(peer, prompts)}
             t = race(steps, [table], [ours, peer], rounds)
             cells.append(
-                f"{t['ours'] / STEPS * 1e3:.2f} ms, {t['ours'] / t['peer']:.2f}"
+                f"{t['ours'] / STEPS * 1e3:.2f} ms, {t['ours'] / t['peer']:.3f}"
             )
         rows.append([case, *cells])
     print_table(["Time of a step in the loop", *SHAPE_NAMES], rows)
@@ -201,13 +205,14 @@ def loop_steps(logits: np.ndarray, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--skip-loops", action="store_true")
+    parser.add_argument("--only", choices=("steps", "loops"))
     args = parser.parse_args()
     rounds = args.rounds
     print_setup(BACKEND, "keras", "keras-hub")
     logits = real_logits()
-    single_steps(logits, rounds)
-    if not args.skip_loops:
+    if args.only != "loops":
+        single_steps(logits, rounds)
+    if args.only != "steps":
         loop_steps(logits, rounds)
 
 

@@ -7,7 +7,7 @@ its backend start only when one of the names is first used.
 import importlib as _importlib
 import typing as _typing
 
-from keras_samplers import _registration
+from keras_samplers import _garbage, _registration
 
 if _typing.TYPE_CHECKING:
     from keras_samplers._api import *  # noqa: F403
@@ -36,6 +36,7 @@ __all__ = [  # noqa: F405
     "TopKSampler",
     "TopPSampler",
     "deserialize",
+    "enable_compilation_cache",
     "ensemble",
     "from_generation_config",
     "get",
@@ -48,7 +49,11 @@ def __getattr__(name: str) -> _typing.Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name in _registration.CONSTRAINTS:  # These need no Keras.
         return getattr(_importlib.import_module("keras_samplers.constraints"), name)
-    api = _importlib.import_module("keras_samplers._api")
+    if name == "enable_compilation_cache":  # Nor may this start a backend.
+        module = _importlib.import_module("keras_samplers._compilation_cache")
+        return module.enable_compilation_cache
+    with _garbage.paused_collection():
+        api = _importlib.import_module("keras_samplers._api")
     globals().update({public: getattr(api, public) for public in __all__})
     return globals()[name]
 

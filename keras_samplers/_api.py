@@ -1,5 +1,6 @@
 """Where each public name lives. Importing this starts Keras."""
 
+from keras_samplers._compilation_cache import enable_compilation_cache
 from keras_samplers.constraints import Choice, Constraint, JsonSchema, Regex, bound
 from keras_samplers.decoding.ensemble import ensemble
 from keras_samplers.decoding.result import FinishReason, Result

@@ -15,10 +15,18 @@ def find(source: str | os.PathLike[str], name: str) -> Path | None:
         return path if path.is_file() else None
     from huggingface_hub import errors, hf_hub_download
 
+    repository, _, commit = source.removeprefix(HUB).partition("@")
     try:
-        return Path(hf_hub_download(source.removeprefix(HUB), name))
+        return Path(hf_hub_download(repository, name, revision=commit or None))
     except errors.EntryNotFoundError:
         return None
+
+
+def pinned(source: str) -> str:
+    """`source` at its present commit, whose cached files need no further request."""
+    if source.startswith(HUB) and (config := find(source, "config.json")):
+        return f"{source}@{config.parent.name}"
+    return source
 
 
 def read_object(path: Path) -> dict[str, Any]:

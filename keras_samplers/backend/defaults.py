@@ -121,6 +121,70 @@ def matmul(x: Tensor, y: Tensor, transposed: bool = False) -> Tensor:
 dense = matmul
 
 
+def step_mode(mode: Mode | None) -> Mode | None:
+    """`Mode.STEP` where `mode` asks to compile a loop that runs in Python."""
+    return None
+
+
+def subroutine(function: T) -> T:
+    """`function`, which within one trace is traced once for like arguments.
+
+    Arguments are alike if their tensors have the same shapes, and all else is equal.
+    """
+    return function
+
+
+# A transformer runs these in each layer, where in eager code `keras.ops` costs more
+# than the op itself.
+cast, reshape = ops.cast, ops.reshape
+value_of = ops.convert_to_tensor
+
+
+def swap_axes(x: Tensor, first: int, second: int) -> Tensor:
+    order = list(range(len(x.shape)))
+    order[first], order[second] = second, first
+    return ops.transpose(x, order)
+
+
+def swap_halves(x: Tensor) -> Tensor:
+    """The second half of the last axis, and then the first."""
+    half = x.shape[-1] // 2
+    return ops.concatenate([x[..., half:], x[..., :half]], -1)
+
+
+def normalize(x: Tensor, scale: Tensor, bias: Tensor | None, epsilon: float) -> Tensor:
+    """Layer normalization of the last axis, or without a `bias`, RMS normalization."""
+    if bias is not None:
+        x = x - ops.mean(x, axis=-1, keepdims=True)
+    x = x * ops.rsqrt(ops.mean(x * x, axis=-1, keepdims=True) + epsilon) * scale
+    return x if bias is None else x + bias
+
+
+def mix(scores: Tensor, bias: Tensor, values: Tensor) -> Tensor:
+    """The mean of `values` under the softmax of `scores + bias`, taken in float32."""
+    weights = ops.softmax(ops.cast(scores, "float32") + bias)
+    return ops.cast(weights, values.dtype) @ values
+
+
+def attention_with(matmul: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def attend(
+        queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float
+    ) -> Tensor:
+        """Scaled dot-product attention. All have a batch and a head axis first."""
+        queries = queries if scale == 1.0 else queries * scale
+        return mix(matmul(queries, keys, transposed=True), bias, values)
+
+    return attend
+
+
+attend = attention_with(matmul)
+
+
+def place(start: Tensor, count: int, length: int) -> Tensor:
+    """For `overwrite`: `count` positions from `start`, or as near as they fit."""
+    return start
+
+
 class Replicas:
     """The devices or machines among which a `Generator` splits its prompts."""
 

@@ -5,14 +5,16 @@ in a scope that takes note. Those it read become arguments, and so are never sta
 those it assigned become results.
 """
 
+import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import jax
 import keras
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from keras_samplers._garbage import paused_collection
 from keras_samplers._typing import Tensor, Tree
 from keras_samplers.backend import defaults
 from keras_samplers.backend.mode import Mode
@@ -71,7 +73,7 @@ class _Trace:
 
         # Again if the first trace built a layer, whose weights it has baked in.
         for _ in range(2):
-            with _Watch() as watch:
+            with _Watch() as watch, paused_collection():
                 traced, shapes = jax.make_jaxpr(lambda *x: flat(*x), return_shape=True)(
                     *_arrays(args)
                 )
@@ -107,7 +109,8 @@ class _Trace:
 
 
 def _stored(variable: keras.Variable) -> Tensor:
-    return keras.ops.cast(variable.value, variable.dtype)
+    value = variable.value  # A cast of each weight would delay every call.
+    return value if value.dtype == variable.dtype else value.astype(variable.dtype)
 
 
 def _is_array(x: Any) -> bool:
@@ -130,9 +133,26 @@ class Compiled:
     def __call__(self, mode: Mode, function: Callable[..., Tree], *args: Tree) -> Tree:
         if not compiles(mode):
             return function(*args)
-        leaves, structure = jax.tree.flatten(args)
-        key = structure, *((x.shape, x.dtype) if _is_array(x) else x for x in leaves)
-        return self._traces.get(key, lambda: _Trace(function, args, jit=True))(*args)
+        trace = functools.partial(_Trace, function, args, jit=True)
+        return self._traces.run(_outline(args), trace, *args)
+
+
+def subroutine(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    traces: dict[Any, _Trace] = {}
+
+    def call(*args: Tree) -> Tree:
+        if not is_tracing():
+            return function(*args)
+        if (key := _outline(args)) not in traces:
+            traces[key] = _Trace(function, args, jit=True)
+        return traces[key](*args)
+
+    return call
+
+
+def _outline(args: Tree) -> Hashable:
+    leaves, structure = jax.tree.flatten(args)
+    return structure, *((x.shape, x.dtype) if _is_array(x) else x for x in leaves)
 
 
 def output_shapes(function: Callable[[], Tree]) -> list[tuple[int, ...] | None]:

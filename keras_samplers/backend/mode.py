@@ -1,4 +1,4 @@
-"""The three ways to run a function."""
+"""The ways to run a function."""
 
 import enum
 
@@ -7,6 +7,7 @@ class Mode(enum.Enum):
     EAGER = "eager"
     GRAPH = "graph"
     XLA = "xla"
+    STEP = "step"  # On PyTorch: one turn of a loop, under `torch.compile`.
 
     @classmethod
     def from_flags(cls, jit_compile: bool | str, run_eagerly: bool) -> "Mode | None":

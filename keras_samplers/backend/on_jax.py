@@ -13,18 +13,28 @@ from keras_samplers._typing import Tensor, Tree
 from keras_samplers.backend import defaults
 from keras_samplers.backend.defaults import (  # noqa: F401
     arange,
+    attend,
+    cast,
     constant,
     dense,
     effective_mode,
     matmul,
+    mix,
+    normalize,
     on_device_of,
+    place,
     repair_unless,
+    reshape,
     scatter_add,
     split_words,
+    step_mode,
+    swap_axes,
+    swap_halves,
     to_ragged,
     to_row,
     untouched,
     user_function,
+    value_of,
     word,
     word_constant,
     xor,
@@ -36,6 +46,7 @@ from keras_samplers.backend.jax_control import (  # noqa: F401
     is_tracing,
     next_seed,
     output_shapes,
+    subroutine,
     while_loop,
 )
 
@@ -57,6 +68,9 @@ def repeat(
     times: int, condition: Any, body: Callable[[Tree], Tree], state: Tree
 ) -> Tree:
     return while_loop(condition, body, state)
+
+
+retry = repeat
 
 
 def choose(
@@ -94,6 +108,10 @@ def gather_each(x: Tensor, indices: Tensor) -> Tensor:
 
 def update(x: Tensor, new: Tensor, start: Tensor, axis: int) -> Tensor:
     return lax.dynamic_update_slice_in_dim(x, new, jnp.maximum(start, 0), axis)
+
+
+def overwrite(cache: Tensor, new: Tensor, start: Tensor) -> Tensor:
+    return update(cache, new, start, 2)
 
 
 def xor_shift(x: Tensor, bits: int) -> Tensor:

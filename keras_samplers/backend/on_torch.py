@@ -1,4 +1,4 @@
-"""PyTorch: eager and without gradients. Only a loop's test waits for the device."""
+"""PyTorch: the native ops. Only a loop's test waits for the device."""
 
 import contextlib
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import torch
 from keras import ops
+from torch.nn import functional
 
 from keras_samplers._typing import Tensor, Tree
 from keras_samplers.backend.defaults import (  # noqa: F401
@@ -15,30 +16,31 @@ from keras_samplers.backend.defaults import (  # noqa: F401
     close_over,
     dense,
     matmul,
+    mix,
     next_seed,
     outside_trace,
     register_dataclass,
     repair_unless,
     require,
     split_words,
+    subroutine,
     to_ragged,
     to_row,
     untouched,
     user_function,
+    value_of,
     while_loop,
     xor,
 )
 from keras_samplers.backend.mode import Mode
-
-
-def compiles(mode: Mode) -> bool:
-    return False
-
-
-class Compiled:
-    def __call__(self, mode: Mode, function: Callable[..., Tree], *args: Tree) -> Tree:
-        with torch.no_grad():
-            return function(*args)
+from keras_samplers.backend.torch_control import (  # noqa: F401
+    Compiled,
+    compiles,
+    is_tracing,
+    repeat,
+    retry,
+    step_mode,
+)
 
 
 def output_shapes(function: Callable[[], Tree]) -> list[tuple[int, ...] | None]:
@@ -59,14 +61,6 @@ def on_device_of(x: Any) -> contextlib.AbstractContextManager[Any]:
     return (
         keras.device(str(x.device)) if torch.is_tensor(x) else contextlib.nullcontext()
     )
-
-
-def repeat(
-    times: int, condition: Any, body: Callable[[Tree], Tree], state: Tree
-) -> Tree:
-    for _ in range(times):
-        state = body(state)
-    return state
 
 
 def choose(
@@ -115,12 +109,49 @@ def scatter_add(places: Tensor, values: Tensor, size: int) -> Tensor:
     return values.new_zeros(size).index_add_(0, places, values)
 
 
+def place(start: Tensor, count: int, length: int) -> Tensor:
+    return start.clamp(0, length - count) + torch.arange(count, device=start.device)
+
+
 def update(x: Tensor, new: Tensor, start: Tensor, axis: int) -> Tensor:
-    count = new.shape[axis]
-    places = start.clamp(0, x.shape[axis] - count) + torch.arange(
-        count, device=x.device
+    return x.index_copy(axis, place(start, new.shape[axis], x.shape[axis]), new)
+
+
+def overwrite(cache: Tensor, new: Tensor, place: Tensor) -> Tensor:
+    return cache.index_copy_(2, place, new)
+
+
+swap_axes = torch.transpose
+
+
+def reshape(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """`shape` begins with -1. A view that changes nothing would still cost an op."""
+    return x if x.shape[1:] == shape[1:] else x.reshape(shape)
+
+
+def cast(x: Tensor, dtype: Any) -> Tensor:
+    dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
+    return x if x.dtype is dtype else x.to(dtype)
+
+
+def swap_halves(x: Tensor) -> Tensor:
+    return x.roll(x.shape[-1] // 2, -1)
+
+
+def normalize(x: Tensor, scale: Tensor, bias: Tensor | None, epsilon: float) -> Tensor:
+    if bias is None:
+        return functional.rms_norm(x, scale.shape, scale, epsilon)
+    return functional.layer_norm(x, scale.shape, scale, bias, epsilon)
+
+
+def attend(
+    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float
+) -> Tensor:
+    if bias.dtype is not queries.dtype:  # A row of -inf alone would give NaN.
+        bias = bias.clamp_min(torch.finfo(queries.dtype).min / 2).to(queries.dtype)
+    return functional.scaled_dot_product_attention(
+        queries, keys, values, bias, scale=scale
     )
-    return x.index_copy(axis, places, new)
 
 
 # PyTorch has no arithmetic on uint32, but int32 wraps around to the same bits.

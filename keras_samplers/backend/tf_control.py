@@ -5,10 +5,11 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import tensorflow as tf
 
+from keras_samplers._garbage import paused_collection
 from keras_samplers._typing import Tensor, Tree
 from keras_samplers.backend.mode import Mode
 from keras_samplers.backend.traces import Traces
@@ -86,24 +87,47 @@ class Compiled:
         device = getattr(_thread, "device", None)
         key = repr(tf.nest.pack_sequence_as(args, outline)), device
         traces = self._traces[mode]
-        return traces.get(key, lambda: self._trace(mode, function, args, device))(
-            *tensors
-        )
+        xla = mode is Mode.XLA
+        return traces.run(key, lambda: _trace(function, args, xla, device), *tensors)
 
-    def _trace(self, mode: Mode, function: Any, args: Tree, device: str | None) -> Any:
-        specs = tf.nest.map_structure(_spec, args)
-        leaves = tf.nest.flatten(specs)
 
-        def flat(*tensors: Tensor) -> Tree:
-            remaining = iter(tensors)
-            filled = [next(remaining) if _is_spec(x) else x for x in leaves]
-            with tf.device(device) if device else contextlib.nullcontext():
-                return function(*tf.nest.pack_sequence_as(specs, filled))
+def _trace(
+    function: Any, args: Tree, xla: bool | None = None, device: str | None = None
+) -> Any:
+    """A concrete function of the tensors among `args`. `xla=None` is a subroutine."""
+    specs = tf.nest.map_structure(_spec, args)
+    leaves = tf.nest.flatten(specs)
 
-        traced = tf.function(flat, jit_compile=mode is Mode.XLA, autograph=False)
+    def flat(*tensors: Tensor) -> Tree:
+        remaining = iter(tensors)
+        filled = [next(remaining) if _is_spec(x) else x for x in leaves]
+        with tf.device(device) if device else contextlib.nullcontext():
+            return function(*tf.nest.pack_sequence_as(specs, filled))
+
+    # A subroutine that stays one is also optimized, and lowered to XLA, only once.
+    attributes = {"_noinline": True} if xla is None else None
+    traced = tf.function(
+        flat, jit_compile=xla, autograph=False, experimental_attributes=attributes
+    )
+    with paused_collection():
         concrete = traced.get_concrete_function(*filter(_is_spec, leaves))
-        function = None  # In case TensorFlow keeps `flat`.
-        return concrete
+    function = None  # In case TensorFlow keeps `flat`.
+    return concrete
+
+
+def subroutine(function: Function) -> Function:
+    traces: dict[Any, Any] = {}
+
+    def call(*args: Tree) -> Tree:
+        if not is_tracing():
+            return function(*args)
+        specs = tf.nest.map_structure(_spec, args)
+        if specs not in traces:
+            traces[specs] = _trace(function, args)
+        tensors = (x for x in tf.nest.flatten(args) if isinstance(x, tf.Tensor))
+        return traces[specs](*tensors)
+
+    return cast(Function, call)
 
 
 def output_shapes(function: Callable[[], Tree]) -> list[tuple[int, ...] | None]:
@@ -187,6 +211,10 @@ def repeat(
     A backend that must wait for its device to read `condition` takes all the turns.
     """
     return while_loop(condition, body, state)
+
+
+retry = repeat
+"""`repeat`, for a loop that takes at least one turn, and seldom many."""
 
 
 class _ShapesChanged(Exception):

@@ -8,9 +8,16 @@ from keras import ops
 from tensorflow.compiler.tf2xla.python import xla
 
 from keras_samplers._typing import Tensor
+from keras_samplers.backend.defaults import attention_with
 from keras_samplers.backend.tf_control import in_xla
 
 Class = TypeVar("Class")
+_SMALL_KERNEL = 2**19
+
+
+def value_of(variable: Any) -> Tensor:
+    """A Keras variable as a tensor, without a copy."""
+    return tf.convert_to_tensor(variable)
 
 
 def argmax(x: Tensor) -> Tensor:
@@ -42,9 +49,17 @@ def update(x: Tensor, new: Tensor, start: Tensor, axis: int) -> Tensor:
     return ops.slice_update(x, corner, new)
 
 
+def overwrite(cache: Tensor, new: Tensor, place: Tensor) -> Tensor:
+    """`update` on axis 2, at a `place`. The old `cache` may change with it."""
+    return update(cache, new, place, 2)
+
+
 def matmul(x: Tensor, y: Tensor, transposed: bool = False) -> Tensor:
     """`x @ y`, or `x @ y.T` without a copy of `y`."""
     return tf.matmul(x, y, transpose_b=transposed)
+
+
+attend = attention_with(matmul)
 
 
 def dense(x: Tensor, kernel: Tensor, transposed: bool = False) -> Tensor:
@@ -57,11 +72,16 @@ def dense(x: Tensor, kernel: Tensor, transposed: bool = False) -> Tensor:
         if in_xla():  # Else it may fold the transpose, and so swap the sides back.
             (product,) = xla.optimization_barrier(product)
         return tf.transpose(product)
-    size = kernel.shape[0]
-    if x.shape[0] == 1 and size % 64 == 0 and in_xla():  # Else it takes one thread.
-        parts = tf.reshape(x, (-1, 1, 64)), tf.reshape(kernel, (size // 64, 64, -1))
-        return tf.reduce_sum(tf.matmul(*parts), axis=0)
-    return tf.matmul(x, kernel)
+    if x.shape[0] != 1 or not in_xla():
+        return tf.matmul(x, kernel)
+    # For one row XLA compiles a kernel of its own for each product, on one thread.
+    size, outputs = kernel.shape
+    if size * outputs < _SMALL_KERNEL:  # Two rows take a library's, at no more cost.
+        return tf.matmul(tf.pad(x, [[0, 1], [0, 0]]), kernel)[:1]
+    if size % 64:
+        return tf.matmul(x, kernel)
+    parts = tf.reshape(x, (-1, 1, 64)), tf.reshape(kernel, (size // 64, 64, -1))
+    return tf.reduce_sum(tf.matmul(*parts), axis=0)
 
 
 def xor(x: Tensor, y: Tensor) -> Tensor:

@@ -5,6 +5,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from keras_samplers._waits import COMPILING, announced
+
 
 class Traces:
     """Forgets the least recently used, and is safe to use from several threads."""
@@ -22,3 +24,10 @@ class Traces:
                     self._traces.popitem(last=False)
             self._traces.move_to_end(key)
             return self._traces[key]
+
+    def run(self, key: Hashable, trace: Callable[[], Any], *args: Any) -> Any:
+        """Calls the trace. A backend compiles it in its first call."""
+        if key in self._traces:
+            return self.get(key, trace)(*args)
+        with announced(COMPILING):
+            return self.get(key, trace)(*args)

@@ -9,7 +9,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from keras_samplers import __version__, _checks
-from keras_samplers.cli import chat, constraint_flags, loading, output_file, prompt_file
+from keras_samplers.cli import (
+    chat,
+    constraint_flags,
+    loading,
+    output_file,
+    prompt_file,
+    waits,
+)
 from keras_samplers.cli.flags import add_sampler_flags, several
 from keras_samplers.cli.prompt_file import Prompt
 
@@ -43,6 +50,12 @@ def make_parser() -> argparse.ArgumentParser:
             default=CHAT_MODEL if name == "chat" else DEFAULT_MODEL,
             help="hf://owner/model, a KerasHub preset, a folder, or a .keras file "
             "(default: %(default)s)",
+        )
+        command.add_argument(
+            "--compilation-cache",
+            action=argparse.BooleanOptionalAction,
+            default=os.environ.get("KERAS_SAMPLERS_COMPILATION_CACHE") != "0",
+            help="keep compiled programs in the user's cache folder",
         )
         add_flags(command)
         add_sampler_flags(command)
@@ -189,8 +202,8 @@ def _answer_in_json(args: argparse.Namespace, stream: TextIO) -> None:
         loaded = loading.load_for(args, prompts)
         from keras_samplers.cli.job import Job
 
-        progress = not in_view if args.progress is None else args.progress
-        Job(loaded, args).run(prompts, output, progress)
+        shown = not in_view if args.progress is None else args.progress
+        Job(loaded, args).run(prompts, output, shown)
 
 
 def _export(args: argparse.Namespace, output: TextIO) -> None:
@@ -226,7 +239,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Keras prints its progress to standard output, which is for results alone.
         with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            args.run(args, output)
+            with waits.shown(getattr(args, "progress", None) is not False):
+                args.run(args, output)
         output.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())

@@ -1,4 +1,4 @@
-"""Answers a file of prompts, a batch at a time. Importing this starts Keras."""
+"""Answers a file of prompts, some batches at a time. Importing this starts Keras."""
 
 import argparse
 import collections
@@ -26,6 +26,7 @@ from keras_samplers.cli.prompt_file import Prompt, Prompts
 
 _MOST_NAMED = 6  # Of the prompts that are refused.
 _PROMPTS, _ROWS = 32, 64  # The most in a batch, by default.
+_MOST_BATCHES = 8  # In one call.
 
 Numbered = list[tuple[int, Prompt]]
 
@@ -33,7 +34,7 @@ Numbered = list[tuple[int, Prompt]]
 class Job:
     """A prompt's answer depends on its number, its settings and nothing else.
 
-    Batches always begin at the same prompts, so that a resumed run also rounds its
+    Calls always begin at the same prompts, so that a resumed run also rounds its
     numbers as an unbroken one does.
     """
 
@@ -82,11 +83,16 @@ class Job:
         return json.loads(json.dumps(given), parse_constant=str)  # A bias may be -inf.
 
     def _batches(self, prompts: Prompts, done: int) -> Iterator[Numbered]:
-        """Those that hold a prompt after the first `done`."""
-        remaining = enumerate(prompts)
-        while batch := list(itertools.islice(remaining, self._size)):
+        """The prompts of each call, if it has one after the first `done`.
+
+        Calls grow to several batches, among which a row that ends is refilled. The
+        first are short, so that the first answers come soon.
+        """
+        remaining, size = enumerate(prompts), self._size
+        while batch := list(itertools.islice(remaining, size)):
             if batch[-1][0] >= done:
                 yield batch
+            size = min(batch[-1][0] + 1, _MOST_BATCHES * self._size)
 
     def _calls(self, batch: Numbered) -> list[Numbered]:
         """Splits a batch by what a call cannot take for each prompt."""

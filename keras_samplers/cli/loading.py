@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import keras_samplers as ks
+from keras_samplers import _checkpoint_files
 from keras_samplers.cli.line_settings import LineSettings, Stored
 from keras_samplers.cli.prompt_file import Prompt
 
@@ -49,6 +50,10 @@ def load(args: argparse.Namespace) -> "ks.Generator":
 
 def load_for(args: argparse.Namespace, prompts: Iterable[Prompt]) -> Loaded:
     """Bad settings, in the flags or a line, fail before a model is downloaded."""
+    if args.compilation_cache:
+        _enable_the_cache()
+    if sys.stderr.isatty():
+        print("Starting Keras...", file=sys.stderr)
     with quiet():
         _start_the_backend()
     model = functools.cache(lambda: _open(args.model))
@@ -75,6 +80,15 @@ def _stored(generator: Any) -> Stored:
     return Stored(generator.sampler, defaults.get("stop_strings"))
 
 
+def _enable_the_cache() -> None:
+    try:
+        ks.enable_compilation_cache()
+    except OSError as error:
+        warnings.warn(f"Compiled programs are not kept. {error}", stacklevel=1)
+    except RuntimeError:  # A program that calls `main` has started TensorFlow itself.
+        return
+
+
 def _start_the_backend() -> None:
     """TensorFlow logs what it finds when it first compiles, so that is done here."""
     ks.GreedySampler(jit_compile=True).sample([0.0])
@@ -84,10 +98,21 @@ def _is_saved(name: str) -> bool:
     return name.endswith(".keras")
 
 
+def _without_preprocessor(name: str) -> dict[str, None]:
+    """KerasHub's takes seconds to build, and a `tokenizer.json` serves in its place."""
+    with contextlib.suppress(Exception):  # `from_preset` will say what is wrong.
+        files = _checkpoint_files.pinned(name)
+        config = _checkpoint_files.find(files, "config.json")
+        is_checkpoint = config and "model_type" in _checkpoint_files.read_object(config)
+        if is_checkpoint and _checkpoint_files.find(files, "tokenizer.json"):
+            return {"preprocessor": None}
+    return {}
+
+
 def _open(name: str) -> Any:
     import keras
 
     if not _is_saved(name):
-        return ks.Generator.from_preset(name)
+        return ks.Generator.from_preset(name, **_without_preprocessor(name))
     model = keras.saving.load_model(name, compile=False)
     return model if isinstance(model, ks.Generator) else ks.Generator(model)

@@ -1,9 +1,12 @@
-"""Moves prompts to the right, so that all get their first token at the same step."""
+"""Moves rows along their buffer, so that all take a token at the same position."""
 
 import dataclasses
 
 import numpy as np
+from keras import ops
 
+from keras_samplers import backend
+from keras_samplers._typing import Tensor
 from keras_samplers.decoding.result import Result
 
 
@@ -21,3 +24,26 @@ def shift_back(result: Result, shifts: np.ndarray, length: int) -> Result:
         token_log_probs=roll(result.token_log_probs, -shifts, length),
         lengths=(result.lengths - shifts[:, None]).astype("int32"),
     )
+
+
+def resize_axis(x: Tensor, length: int, axis: int) -> Tensor:
+    """`x` cut, or padded with zeros, to `length` along `axis`."""
+    if x.shape[axis] == length:
+        return x
+    if x.shape[axis] > length:
+        return x[(slice(None),) * axis + (slice(length),)]
+    widths = [[0, 0]] * len(x.shape)
+    widths[axis] = [0, length - x.shape[axis]]
+    return ops.pad(x, widths)
+
+
+def shift_axis(x: Tensor, by: int, length: int, axis: int) -> Tensor:
+    """`resize_axis`, after a move of `by` places to the right.
+
+    What enters at either end is a copy of that end. One gather does it all, with the
+    same shapes whatever `by` is.
+    """
+    if by == 0:
+        return resize_axis(x, length, axis)
+    places = np.clip(np.arange(length) - by, 0, x.shape[axis] - 1)
+    return backend.gather(x, ops.convert_to_tensor(places, "int32"), axis)

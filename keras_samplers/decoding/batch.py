@@ -108,6 +108,12 @@ class Batch(NamedTuple):
         here = positions(self.generate_mask) == index
         return ops.any(ops.logical_and(self.generate_mask, here), -1)
 
+    def prompt_at(self, index: Tensor) -> Tensor:
+        """int32 `[B]`: each prompt's token at a position, or -1 if it has none."""
+        last = ops.minimum(index, ops.shape(self.token_ids)[1] - 1)
+        ids, kept = rows.column((self.token_ids, self.prompt_mask), last)
+        return ops.where(kept, ids, -1)
+
     def position_ids(self) -> Tensor:
         """int32 `[B, T]`: how many tokens come before each position, padding aside."""
         return _running_count(self.token_mask) - 1

@@ -1,6 +1,7 @@
 """`Engine`: the one place that joins a search, its models and the loop."""
 
 import functools
+from collections.abc import Callable
 
 from keras import ops
 
@@ -52,10 +53,18 @@ class Engine:
             return state
         return state._replace(draft_cache=drafts[0][0], draft_index=self._batch.start)
 
-    def decode(self, state: DecodeState, max_steps: Tensor = None) -> DecodeState:
+    def decode(
+        self,
+        state: DecodeState,
+        max_steps: Tensor = None,
+        fewest: Tensor = None,
+        step: Callable[[DecodeState], DecodeState] | None = None,
+    ) -> DecodeState:
         """Runs the loop until every row has ended, or the models' `length` is full.
 
-        With `max_steps` it also stops once it has passed that many positions.
+        With `max_steps` it also stops once it has passed that many positions, and
+        with `fewest`, once fewer prompts than that are unfinished. `step` is a compiled
+        form of the method, for a loop that runs in Python.
         """
         search, models, start = self._search, self._models, state.search.index
         for model in models:
@@ -63,12 +72,21 @@ class Engine:
 
         def unfinished(state: DecodeState) -> Tensor:
             more = search.can_step(state.search, models[0])
+            if fewest is not None:
+                count = ops.sum(ops.cast(self.unfinished(state), "int32"))
+                more = ops.logical_and(more, count >= fewest)
             if max_steps is None:
                 return more
             return ops.logical_and(more, state.search.index - start < max_steps)
 
         advance = functools.partial(search.advance, models)
-        return backend.while_loop(unfinished, advance, state)
+        return backend.while_loop(unfinished, step or advance, state)
+
+    def step(self, state: DecodeState) -> DecodeState:
+        """One turn of the loop."""
+        for model in self._models:
+            model.prepare()
+        return self._search.advance(self._models, state)
 
     def feed(
         self, state: DecodeState, logits: Tensor
@@ -81,6 +99,11 @@ class Engine:
     def running(self, state: DecodeState) -> Tensor:
         """A scalar: whether any row has yet to end."""
         return self._search.running(state.search)
+
+    def unfinished(self, state: DecodeState) -> Tensor:
+        """bool `[B]`: the prompts that have yet to end."""
+        parts = self._search.unfinished(state.search)
+        return ops.any(ops.reshape(parts, (self._batch.token_ids.shape[0], -1)), -1)
 
     def hypotheses(self, state: DecodeState, count: int) -> Hypotheses:
         """`count` sequences for each prompt, at any point of the search."""

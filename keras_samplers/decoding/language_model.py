@@ -57,3 +57,10 @@ class LanguageModel(abc.ABC):
     def resize(self, cache: Tree) -> Tree:
         """A cache that was made for another `length`, fitted to this one."""
         return cache
+
+    def shift(self, cache: Tree, by: int) -> Tree:
+        """`resize`, for rows that move `by` places to the right in their buffer.
+
+        Only for a model that takes padding before its prompts.
+        """
+        raise NotImplementedError

@@ -4,10 +4,11 @@ The params and tables of a processor are named `ClassName.name`, so those names 
 say which processors a program has.
 """
 
+import functools
 import importlib
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from keras import ops, tree
@@ -18,12 +19,11 @@ from keras_samplers._typing import Tensor, Tree
 from keras_samplers.logits.blocks import scatter
 from keras_samplers.logits.logits_processor import Context, LogitsProcessor
 from keras_samplers.logits.params import Params
-from keras_samplers.logits.processors.base import Processor, Stage, Step
+from keras_samplers.logits.processors.base import Processor, Stage, Step, token_weights
 from keras_samplers.logits.processors.user import UserProcessor
 from keras_samplers.logits.scores import BANNED
 
-# Bans and token counts are summed into one `[R, V]` tensor, with these weights.
-_IN_PROMPT, _GENERATED, _BAN = 2.0**-40, 1.0, -(2.0**40)
+_BAN = -(2.0**40)  # Bans and token counts are summed into one `[R, V]` tensor.
 
 
 def _processor_class(name: str) -> type[Processor]:
@@ -77,7 +77,7 @@ class Chain:
                 _processor_class(k)(x, stop_ids, vocab_size, max_new_tokens)
                 for k, x in by_owner.items()
             ),
-            *map(UserProcessor, user_processors),
+            *(UserProcessor(x, params.get("padding")) for x in user_processors),
         ]
         self._processors = sorted(processors, key=lambda processor: processor.stage)
         self._stop_ids = stop_ids
@@ -96,27 +96,31 @@ class Chain:
     def init(self, context: Context) -> Tree:
         return tuple(processor.init(context) for processor in self._processors)
 
-    def update(self, state: Tree, tokens: Tensor, written: Tensor) -> Tree:
-        """The state after `tokens` `[R]`, in the rows where one was `written`."""
+    def update(
+        self,
+        state: Tree,
+        tokens: Tensor,
+        written: Tensor,
+        prompt: Callable[[], Tensor] | None = None,
+    ) -> Tree:
+        """The state after `tokens` `[R]`, in the rows where one was `written`.
 
-        def keep(old: Tensor | None, new: Tensor | None) -> Tensor | None:
-            if old is None:
-                return None
-            mask = ops.reshape(written, (-1, *[1] * (len(old.shape) - 1)))
-            return ops.where(mask, new, old)
-
-        return tuple(
-            None
-            if own is None
-            else tree.map_structure(keep, own, x.update(own, tokens))
-            for x, own in zip(self._processors, state, strict=True)
-        )
+        `prompt()` gives the prompts' own tokens at this position, and -1 for none.
+        """
+        after, given = [], prompt and functools.cache(prompt)
+        for x, own in zip(self._processors, state, strict=True):
+            if own is not None:
+                own = _where(written, x.update(own, tokens), own)
+            if own is not None and x.follows_history and given:
+                own = _where(given() >= 0, x.keep(own, given()), own)
+            after.append(own)
+        return tuple(after)
 
     def apply(self, logits: Tensor, state: Tree, context: Context) -> Tensor:
         """Logits `[R, V]` after all the processors."""
         steps = self._steps(state, context)
         bans = [ids for x, step in steps if (ids := x.banned_ids(step)) is not None]
-        counts = self._counts_and_bans(context, bans, logits.shape[-1])
+        counts = self._counts_and_bans(context, steps, bans, logits.shape[-1])
         for processor, step in steps:
             if bans and processor.stage >= Stage.BAN:
                 logits, bans = ops.where(counts < 0.0, BANNED, logits), []
@@ -148,9 +152,19 @@ class Chain:
         """The state after the generated tokens, for a caller that has kept none."""
         generated = context.generated_mask
         prompt = ops.logical_and(context.history_mask, ops.logical_not(generated))
-        state = self.init(Context(context.token_ids, prompt, ops.zeros_like(prompt)))
-        if all(leaf is None for leaf in tree.flatten(state)):
-            return state
+        start = Context(context.token_ids, prompt, ops.zeros_like(prompt))
+        state = tuple(
+            None if x.follows_history else x.init(start) for x in self._processors
+        )
+        if any(leaf is not None for leaf in tree.flatten(state)):
+            state = self._through_generated(state, context)
+        return tuple(
+            x.init(context) if x.follows_history else own
+            for x, own in zip(self._processors, state, strict=True)
+        )
+
+    def _through_generated(self, state: Tree, context: Context) -> Tree:
+        generated = context.generated_mask
 
         def update(loop: tuple[Tensor, Tree]) -> tuple[Tensor, Tree]:
             own = (
@@ -159,7 +173,9 @@ class Chain:
             return loop[0] + 1, self.update(loop[1], *own)
 
         first = ops.zeros((), "int32"), state
-        length = ops.max(ops.where(generated, ops.arange(ops.shape(prompt)[1]) + 1, 0))
+        length = ops.max(
+            ops.where(generated, ops.arange(ops.shape(generated)[1]) + 1, 0)
+        )
         return backend.while_loop(lambda loop: loop[0] < length, update, first)[1]
 
     def _steps(self, state: Tree, context: Context) -> list[tuple[Processor, Step]]:
@@ -167,19 +183,27 @@ class Chain:
         return [(processor, Step(context, own)) for processor, own in pairs]
 
     def _counts_and_bans(
-        self, context: Context, bans: list[Tensor], vocab_size: int
+        self, context: Context, steps: list[Any], bans: list[Tensor], vocab_size: int
     ) -> Tensor:
         """`Step.token_counts`, but negative where banned; `None` if none is needed."""
         ids = list(bans)
         values = [ops.zeros_like(x, dtype="float32") + _BAN for x in bans]
-        if any(processor.counts_tokens for processor in self._processors):
-            ids.append(ops.where(context.history_mask, context.token_ids, -1))
-            generated = ops.cast(context.generated_mask, "float32")
-            values.append(generated * _GENERATED + _IN_PROMPT)
+        if any(x.counts_tokens and step.state is None for x, step in steps):
+            own_ids, weights = token_weights(context)
+            ids, values = [*ids, own_ids], [*values, weights]
         if not ids:
             return None
         all_ids, all_values = (ops.concatenate(x, axis=1) for x in (ids, values))
         return scatter(all_ids, all_values, vocab_size)
+
+
+def _where(rows: Tensor, new: Tree, old: Tree) -> Tree:
+    def choose(x: Tensor | None, y: Tensor | None) -> Tensor | None:
+        if y is None:
+            return None
+        return ops.where(ops.reshape(rows, (-1, *[1] * (len(y.shape) - 1))), x, y)
+
+    return tree.map_structure(choose, new, old)
 
 
 def is_among(tokens: Tensor, ids: Tensor | None) -> Tensor:

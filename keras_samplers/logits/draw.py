@@ -154,4 +154,4 @@ def draw(
         return _Rejection(state.round + 1, pending, cutoff, ahead)
 
     first = _Rejection(ops.zeros((), "int32"), start.id > 0, start, masses)
-    return backend.repeat(rounds, unfinished, redraw, first).cutoff.id[:, 0]
+    return backend.retry(rounds, unfinished, redraw, first).cutoff.id[:, 0]

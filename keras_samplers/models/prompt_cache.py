@@ -77,6 +77,8 @@ class Reuse:
         """`None`, with a warning, if the cache cannot serve."""
         if not isinstance(self._adapter, FastAdapter):
             cause = f"{type(self._models.target).__name__} is not on the fast path"
+        elif self._adapter.seq2seq:
+            cause = "a decoder's keys and values depend on its whole source"
         elif config.needs_hidden:
             cause = f"{config.name} needs the hidden states of the whole prompt"
         elif self._replicas.count > 1:
@@ -86,8 +88,11 @@ class Reuse:
         warnings.warn(f"The `PromptCache` is ignored, since {cause}.", stacklevel=5)
         return None
 
-    def prefix(self, batch: Batch, mode: Mode, length: int) -> Prefix:
+    def prefix(self, batch: Batch, mode: Mode, length: int) -> Prefix | None:
         """What `batch`, which is of arrays, need not read. It may be no token."""
+        if not self._adapter.serves(batch):
+            warnings.warn("The `PromptCache` is ignored with images.", stacklevel=6)
+            return None
         rows = zip(batch.token_ids, batch.prompt_mask, strict=True)
         prompts = list({tuple(ids[mask].tolist()): None for ids, mask in rows})
         # The last token is read in any case, since it gives the first logits.
@@ -100,11 +105,9 @@ class Reuse:
         ):
             known = shared_length(shared, entry.token_ids)
         if entry and known:
-            cache = self._adapter.first_row(entry.cache, entry.places[:known]).resize(
-                length
-            )
+            cache = entry.cache.first_row(entry.places[:known]).resize(length)
         else:
-            cache = self._adapter.empty_cache(length)
+            cache = self._adapter.model.empty_cache(1, length)
         prefix = Prefix(cache, ops.convert_to_tensor(known, "int32"))
         if len(batch.token_ids) > 1 and len(shared) - known >= _WORTH_A_PASS:
             prefix, known = self._read(shared, prefix, mode, length), len(shared)
@@ -115,6 +118,8 @@ class Reuse:
         self, batch: Batch, state: DecodeState, result: Result, config: SearchConfig
     ) -> None:
         """Notes the first sequence, as far as the model has been fed it."""
+        if not self._adapter.serves(batch):
+            return
         places = np.flatnonzero(batch.prompt_mask[0] | batch.generate_mask[0])
         end = int(ops.convert_to_numpy(result.lengths)[0, 0])
         if config.reorders:  # Each beam has its own continuation.
@@ -132,7 +137,9 @@ class Reuse:
                 model = self._adapter.bind(batch.completed(), length, _ONE_ROW)
                 return model.prefill_after(prefix)[0]
 
-        buffer, mask = tensors([resize(x, length) for x in pad_rows("ids", [ids])])
+        # With a token more, since a prefill leaves the last to the first step.
+        arrays = pad_rows("ids", [[*ids, 0]])
+        buffer, mask = tensors([resize(x, length) for x in arrays])
         batch = Batch(buffer, mask, {}, {}, {})
         program = self._models.programs.get(_ONE_ROW, PromptCache)
         cache = program.run("prefix", mode, read, batch, prefix)

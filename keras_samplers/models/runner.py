@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from keras import ops
@@ -31,7 +31,8 @@ from keras_samplers.models.prompt_cache import Reuse
 
 _PREFILL_LENGTHS = (32, 128, 512, *(2**n for n in range(11, 18)))
 _HEADROOM = 32  # A stage with less room than this is not worth compiling.
-_ALL_STEPS = 2**30
+_ACCELERATOR_HEADROOM = 512
+ALL_STEPS = 2**30
 # Leaving and entering a compiled loop costs some milliseconds, so a stream runs as many
 # steps at a time as no reader would notice.
 _BURST_SECONDS, _BURST_STEPS = 0.1, 5
@@ -58,9 +59,32 @@ class ScheduledBatch:
 
 class Plan(NamedTuple):
     mode: Mode
+    prefill_mode: Mode
     prefill_length: int
     first_length: int  # What the models see in the first stage of decoding.
     grows: bool  # Whether they see less than the whole buffer, and so may need more.
+
+
+# In eager code an engine serves as many calls as it likes: one for each length.
+Engines = dict[int, Engine] | None
+
+
+@dataclasses.dataclass
+class Flight:
+    """A batch between its prefill and its end."""
+
+    scheduled: ScheduledBatch
+    plan: Plan
+    program: Program
+    layout: Layout
+    batch: Batch  # Of tensors.
+    state: DecodeState
+    length: int  # How much of the buffer the caches in `state` have room for.
+    index: int  # The position to predict next, once all prompts are read.
+    unfinished: np.ndarray  # bool [rows]
+    stage_end: int = 0  # 0 until the first stage of decoding has its `length`.
+    engines: Engines = None
+    reuse: Reuse | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,83 +111,137 @@ class Runner:
 
     def plan(self, scheduled: ScheduledBatch) -> Plan:
         """Raises if the first stage cannot fit in memory."""
-        count, size = scheduled.batch.token_ids.shape
+        (count, size), adapters = scheduled.batch.token_ids.shape, self.models.adapters
         mode = backend.effective_mode(self.mode or self._auto_mode(count))
         # Such a model would run a whole prefill for each stage.
-        one_stage = mode is Mode.EAGER and any(
-            x.prepares_by_prefill for x in self.models.adapters
-        )
-        length = size
+        one_stage = mode is Mode.EAGER and any(x.prepares_by_prefill for x in adapters)
+        length, on_cpu = size, not backend.has_accelerator()
         if scheduled.resizable and one_stage:
             length = min(scheduled.end, size)
-        elif scheduled.resizable:
+        elif scheduled.resizable and on_cpu:
             length = min(n for n in (*_PREFILL_LENGTHS, size) if n >= scheduled.longest)
+        elif scheduled.resizable:
+            length = self.stage_length(scheduled, scheduled.longest)
         grows = length < size and not one_stage
-        first = self._stage_length(scheduled, scheduled.longest) if grows else length
+        first = self.stage_length(scheduled, scheduled.longest) if grows else length
         self.models.check_memory(self.config, count, size, max(length, first), length)
-        return Plan(mode, length, first, grows)
+        # A prompt is read as fast without XLA, which halves the compiling.
+        on_graph = on_cpu and all(x.is_fast for x in adapters)
+        spared = mode is Mode.XLA and self.mode is None and on_graph
+        return Plan(mode, Mode.GRAPH if spared else mode, length, first, grows)
 
     def stages(self, scheduled: ScheduledBatch, live: bool = False) -> Iterator[Result]:
         """The result as arrays after each stage, or if `live`, every few tokens."""
-        plan = self.plan(scheduled)
-        program = self.models.programs.get(self.config, self.structure)
         idle = not (scheduled.batch.max_new_tokens.any() or self.reuse)
         if idle and not self.config.needs_hidden:
-            engine = Engine(self.config, self._batch(scheduled, self.layout))
+            self.plan(scheduled)
+            engine = Engine(self.config, self.tensors(scheduled, self.layout))
             yield scheduled.realign(engine.result(engine.prefill()))
             return
-        batch = self._batch(scheduled, self._layout(program, scheduled, plan))
-        (mode, length, *_), (count, size) = plan, batch.token_ids.shape
-        # In eager code an engine serves as many calls as it likes.
-        engines: dict[int, Engine] | None = {} if mode is Mode.EAGER else None
-        prefill = functools.partial(self._prefill, engines)
-        decode = functools.partial(self._decode, engines)
-        prefix = self.reuse and self.reuse.prefix(scheduled.batch, mode, length)
-        form = "prefill", self.with_log_probs
-        state = program.run(form, mode, prefill, batch, length, prefix)
-        steps = 1 if live else _ALL_STEPS
-        paced = live and mode is not Mode.EAGER and not self.config.speculates
-        index, needed, running = scheduled.longest, 0, True
-        while running:
-            if plan.grows and index > needed:
-                needed = self._stage_length(scheduled, index)
-                self.models.check_memory(self.config, count, size, needed, 0)
-                if needed != length:
-                    state, length = self._resize(batch, state, needed), needed
-            inputs = batch, length, state, ops.convert_to_tensor(steps, "int32")
+        flight, steps = self.start(scheduled), 1 if live else ALL_STEPS
+        paced = live and flight.plan.mode is not Mode.EAGER
+        while flight.unfinished.any():
             began = time.perf_counter()
-            form = "decode", self.with_log_probs
-            state, result, running = program.run(form, mode, decode, *inputs)
-            index, running = int(state.search.index), bool(running)
-            if paced:
+            result = self.advance(flight, steps)
+            if paced and not self.config.speculates:
                 fit = int(steps * _BURST_SECONDS / (time.perf_counter() - began))
                 steps = min(max(fit, 1), _BURST_STEPS)
-            if self.reuse is not None:
-                self.reuse.keep(scheduled.batch, state, result, self.config)
-            yield scheduled.realign(result)
+            yield result
+
+    def start(self, scheduled: ScheduledBatch, layout: Layout | None = None) -> Flight:
+        """Reads the prompts. `layout` is that of a batch which these are to join."""
+        plan = self.plan(scheduled)
+        program = self.models.programs.get(self.config, self.structure)
+        layout = self._layout(program, scheduled, plan) if layout is None else layout
+        batch, length = self.tensors(scheduled, layout), plan.prefill_length
+        mode, reuse = plan.prefill_mode, self.reuse
+        engines: Engines = {} if mode is Mode.EAGER else None
+        prefix = reuse and reuse.prefix(scheduled.batch, mode, length)
+        prefill = functools.partial(self._prefill, engines)
+        form = "prefill", self.with_log_probs
+        state = program.run(form, mode, prefill, batch, length, prefix)
+        index = scheduled.longest
+        unfinished = np.arange(len(batch.token_ids)) < len(scheduled.numbers)
+        return Flight(
+            scheduled,
+            plan,
+            program,
+            layout,
+            batch,
+            state,
+            length,
+            index,
+            unfinished,
+            engines=engines,
+            reuse=reuse,
+        )
+
+    def advance(self, flight: Flight, steps: int, fewest: int = 1) -> Result:
+        """Runs a stage, within the limits of `Engine.decode`. The result is arrays."""
+        scheduled, batch = flight.scheduled, flight.batch
+        if flight.plan.grows and flight.index > flight.stage_end:
+            flight.stage_end = needed = self.stage_length(scheduled, flight.index)
+            count, size = batch.token_ids.shape
+            self.models.check_memory(self.config, count, size, needed, 0)
+            if needed != flight.length:
+                flight.state = self._resize(batch, flight.state, needed)
+                flight.length = needed
+        limits = (ops.convert_to_tensor(x, "int32") for x in (steps, fewest))
+        flight.state, result, unfinished = flight.program.run(
+            ("decode", self.with_log_probs),
+            flight.plan.mode,
+            functools.partial(self._decode, flight.engines, flight.program),
+            *(batch, flight.length, flight.state, *limits),
+        )
+        flight.index = int(flight.state.search.index)
+        flight.unfinished = ops.convert_to_numpy(unfinished)
+        if flight.reuse is not None:
+            flight.reuse.keep(scheduled.batch, flight.state, result, self.config)
+        return scheduled.realign(result)
 
     def _prefill(
-        self, engines: Any, batch: Batch, length: int, prefix: Prefix | None
+        self, engines: Engines, batch: Batch, length: int, prefix: Prefix | None
     ) -> DecodeState:
         with self.models.running():
             return self._engine(engines, batch, length).prefill(prefix)
 
     def _decode(
-        self, engines: Any, batch: Batch, length: int, state: DecodeState, steps: Tensor
+        self,
+        engines: Engines,
+        program: Program,
+        batch: Batch,
+        length: int,
+        state: DecodeState,
+        steps: Tensor,
+        fewest: Tensor,
     ) -> tuple[DecodeState, Result, Tensor]:
+        step, form = None, ("step", self.with_log_probs)
+        if (mode := self._step_mode) is not None:
+            step = functools.partial(program.run, form, mode, self._step, batch, length)
         with self.models.running():
             engine = self._engine(engines, batch, length)
-            state = engine.decode(state, steps)
-        return state, engine.result(state), engine.running(state)
+            state = engine.decode(state, steps, fewest, step)
+        return state, engine.result(state), engine.unfinished(state)
 
-    def _engine(
-        self, kept: dict[int, Engine] | None, batch: Batch, length: int
-    ) -> Engine:
+    @property
+    def _step_mode(self) -> Mode | None:
+        """None for a step that may branch in Python: a user's, or a speculating one."""
+        own = all(x.is_fast for x in self.models.adapters)
+        plain = own and not (self.config.speculates or self.config.runs_user_code)
+        return backend.step_mode(self.mode) if plain else None
+
+    def _step(self, batch: Batch, length: int, state: DecodeState) -> DecodeState:
+        return self._engine(None, batch, length).step(state)
+
+    def _engine(self, kept: Engines, batch: Batch, length: int) -> Engine:
         kept = {} if kept is None else kept
         if length not in kept:
             models = self.models.bind(batch, length, self.config)
             kept[length] = Engine(
-                self.config, batch, *models, with_log_probs=self.with_log_probs
+                self.config,
+                batch,
+                *models,
+                with_log_probs=self.with_log_probs,
             )
         return kept[length]
 
@@ -177,12 +255,12 @@ class Runner:
     def _layout(
         self, program: Program, scheduled: ScheduledBatch, plan: Plan
     ) -> Layout:
-        if not backend.compiles(plan.mode):
+        if not backend.compiles(self._step_mode or plan.mode):
             return self.layout
         call = plan, scheduled.batch.token_ids.shape, self.with_log_probs
         return program.family.layout(call, self.shared_layout)
 
-    def _batch(self, scheduled: ScheduledBatch, layout: Layout) -> Batch:
+    def tensors(self, scheduled: ScheduledBatch, layout: Layout) -> Batch:
         """As tensors, with its params, and laid out across the devices."""
         params = stack(scheduled.params, layout) | scheduled.batch.params
         batch = tensors(scheduled.batch._replace(params=params), keep=int | None)
@@ -190,10 +268,14 @@ class Runner:
         placed = rows.map_rows(self.replicas.place, by_row)
         return placed._replace(stop_ids=batch.stop_ids, tables=batch.tables)
 
-    def _stage_length(self, scheduled: ScheduledBatch, index: int) -> int:
+    def stage_length(self, scheduled: ScheduledBatch, index: int) -> int:
+        """How much of the buffer the models are to see from position `index` on."""
         shortest = max(adapter.shortest for adapter in self.models.adapters)
-        wanted = max(min(index + _HEADROOM, scheduled.end), shortest)
-        return bucket(wanted, scheduled.batch.token_ids.shape[1])
+        # Beside its weights, an accelerator hardly notices a longer KV cache.
+        cached = all(x.is_fast for x in self.models.adapters)
+        headroom = _ACCELERATOR_HEADROOM if cached and backend.has_accelerator() else 0
+        wanted = min(index + (headroom or _HEADROOM), scheduled.end)
+        return bucket(max(wanted, shortest), scheduled.batch.token_ids.shape[1])
 
     def _auto_mode(self, prompts: int) -> Mode:
         worth = max(adapter.xla_rows for adapter in self.models.adapters)

@@ -1,9 +1,9 @@
-"""Splits a request into batches of few distinct shapes, and runs them."""
+"""Splits a request into groups of prompts, and runs their batches."""
 
 import collections
-import dataclasses
 import functools
 import itertools
+import operator
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -12,106 +12,17 @@ import keras
 import numpy as np
 
 from keras_samplers.backend import Mode
-from keras_samplers.decoding import alignment
-from keras_samplers.decoding.batch import Batch
-from keras_samplers.decoding.calls.arguments import bucket
 from keras_samplers.decoding.programs import config_key
-from keras_samplers.decoding.result import Result
+from keras_samplers.decoding.result import Result, map_fields
 from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.logits.params import union
 from keras_samplers.models import results
+from keras_samplers.models.continuous import Queue
+from keras_samplers.models.group import Group
 from keras_samplers.models.prompt_cache import Reuse
-from keras_samplers.models.prompts import SOURCE_MASK, Prompts, mask_ends, resize
+from keras_samplers.models.prompts import SOURCE_MASK, mask_ends
 from keras_samplers.models.request import Request
-from keras_samplers.models.runner import Runner, ScheduledBatch
-from keras_samplers.models.text import constrained
-
-_DEFAULT_PROMPTS, _DEFAULT_ROWS = 32, 64
-_SHORTEST_STATE = 1024  # The search's buffers. One size serves most requests.
-_SHORTEST_SOURCE = 32
-
-
-@dataclasses.dataclass(frozen=True)
-class Group:
-    """The prompts of a request that may share a batch, and the runner for them."""
-
-    request: Request
-    numbers: np.ndarray
-    runner: Runner
-
-    @property
-    def batch_size(self) -> int:
-        fit = _DEFAULT_ROWS // self.runner.config.rows_per_prompt
-        return self.request.batch_size or max(min(_DEFAULT_PROMPTS, fit), 1)
-
-    def batches(self) -> Iterator[ScheduledBatch]:
-        """Prompts of like length go together, in batches of one size."""
-        prompts, numbers = self.request.prompts, self.numbers
-        if not prompts.divisible:
-            yield self._schedule(numbers, numbers, prompts)
-            return
-        keys = [prompts.lengths[numbers]]
-        if SOURCE_MASK in prompts.model_inputs:
-            keys.append(mask_ends(prompts.model_inputs[SOURCE_MASK][numbers] > 0))
-        replicas = self.request.setup.replicas
-        turns = -(-len(numbers) // (self.batch_size * replicas.count))
-        parts = np.array_split(
-            numbers[np.lexsort(keys)], min(turns * replicas.count, len(numbers))
-        )
-        size = min(_row_bucket(len(parts[0])), self.batch_size)
-        size += -size % replicas.rows
-        for part in parts:
-            rows = np.resize(part, size)
-            yield self._schedule(part, rows, prompts.take(rows))
-
-    def _schedule(
-        self, numbers: np.ndarray, rows: np.ndarray, prompts: Prompts
-    ) -> ScheduledBatch:
-        """`rows` are `numbers`, repeated to fill the batch. The filler has no room."""
-        request, models = self.request, self.runner.models
-        limits = resize(request.limits.max_new_tokens[numbers], len(rows))
-        ids, mask, lengths = prompts.token_ids, prompts.mask, prompts.lengths
-        padding, model_inputs = np.zeros_like(lengths), prompts.model_inputs
-        if not prompts.fixed and all(x.pads_left for x in models.adapters):
-            padding = lengths.max() - lengths  # So that no row waits for a longer one.
-        end = ids.shape[1] if prompts.fixed else int((padding + lengths + limits).max())
-        if not prompts.fixed:
-            # Hidden states are not cheap to keep at full length.
-            hidden, context = self.runner.config.needs_hidden, models.context
-            size = bucket(
-                max(end, models.adapters[0].shortest if hidden else _SHORTEST_STATE)
-            )
-            size = context if context and end <= context < size else size
-            ids, mask = (alignment.roll(resize(x, size), padding) for x in (ids, mask))
-            if model_inputs:
-                longest = int(mask_ends(model_inputs[SOURCE_MASK]).max())
-                size = bucket(max(longest, _SHORTEST_SOURCE), context)
-                model_inputs = {k: resize(x, size) for k, x in model_inputs.items()}
-        automaton, starts = request.stop_automata[numbers[0]], padding + lengths
-        own, tables = constrained.batch_inputs([request.constraints[i] for i in rows])
-        if automaton is not None:
-            tables = tables | {"StopStrings.transitions": automaton.transitions}
-        batch = Batch(
-            ids,
-            mask,
-            own,
-            tables,
-            model_inputs=model_inputs,
-            start=np.int32(starts.min()),
-            max_new_tokens=limits,
-            stop_ids=request.stop_ids,
-            seeds=request.seeds[rows],
-            generate_mask=np.arange(ids.shape[1]) >= starts[:, None],
-        )
-        params = [request.strategies[i].params for i in rows]
-        longest, resizable = int(lengths.max()), not prompts.fixed
-        return ScheduledBatch(numbers, batch, params, longest, end, padding, resizable)
-
-
-def _row_bucket(count: int) -> int:
-    """The next of 1, 2, 3, 4, 6, 8, 12, 16, ..."""
-    smaller = bucket(count) * 3 // 4
-    return smaller if count <= smaller else bucket(count)
+from keras_samplers.models.runner import ALL_STEPS, Runner, ScheduledBatch
 
 
 def groups(request: Request, with_log_probs: bool) -> list[Group]:
@@ -178,7 +89,7 @@ def _too_long_for_the_draft(request: Request) -> np.ndarray:
 
 def run(request: Request, with_log_probs: bool) -> Result:
     """The result of all prompts, as arrays with room for the most sequences of any."""
-    replicas, count = request.setup.replicas, len(request.prompts)
+    count = len(request.prompts)
     whole = results.blank(count, request.most_sequences, request.limits.length)
     found = groups(request, with_log_probs)
     verbose = request.verbose
@@ -188,19 +99,38 @@ def run(request: Request, with_log_probs: bool) -> Result:
         count, verbose=int(verbose and count > 0), unit_name="prompt"
     )
     bar.update(0)
+
+    def deliver(numbers: np.ndarray, result: Result) -> None:
+        results.insert(whole, numbers, result)
+        bar.add(len(numbers))
+
     for group in found:
-        batches = group.batches()
-        while turn := list(itertools.islice(batches, replicas.count)):
-            if replicas.count == 1:
-                *_, result = group.runner.stages(turn[0])
-                answers = [result]
-            else:
-                work = functools.partial(_on_replica, group, turn)
-                answers = [*map(results.unpack, replicas.map(work))]
-            for scheduled, result in zip(turn, answers, strict=False):
-                results.insert(whole, scheduled.numbers, result)
-            bar.add(sum(len(scheduled.numbers) for scheduled in turn))
+        idle = not request.limits.max_new_tokens[group.numbers].any()
+        if idle or request.setup.replicas.count > 1:
+            for answer in _turns(group):
+                deliver(*answer)
+            continue
+        queue, flight = Queue(group), None
+        while (flight := queue.refill(flight)) is not None:
+            before = flight.unfinished
+            result = group.runner.advance(flight, ALL_STEPS, queue.fewest(flight))
+            if len(ended := np.flatnonzero(before & ~flight.unfinished)):
+                own = map_fields(operator.itemgetter(ended), result)
+                deliver(flight.scheduled.numbers[ended], own)
     return whole
+
+
+def _turns(group: Group) -> Iterator[tuple[np.ndarray, Result]]:
+    """The numbers and the result of each batch. Each replica runs one at a time."""
+    replicas, batches = group.request.setup.replicas, group.batches()
+    while turn := list(itertools.islice(batches, replicas.count)):
+        if replicas.count == 1:
+            *_, result = group.runner.stages(turn[0])
+            answers = [result]
+        else:
+            work = functools.partial(_on_replica, group, turn)
+            answers = [*map(results.unpack, replicas.map(work))]
+        yield from zip((x.numbers for x in turn), answers, strict=False)
 
 
 def _on_replica(group: Group, turn: list[ScheduledBatch], replica: int) -> np.ndarray:

@@ -92,6 +92,7 @@ def test_a_bare_jit_warns_that_its_draws_are_fixed():
 @pytest.mark.parametrize("kind", ["own", pytest.param("gpt2", marks=pytest.mark.hub)])
 def test_four_devices_give_the_tokens_of_one(kind):
     env = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
+    env["JAX_PLATFORMS"] = "cpu"  # The flag makes devices of a CPU alone.
     subprocess.run([sys.executable, "-m", __name__, kind], env=env, check=True)
 
 

@@ -107,9 +107,7 @@ def test_auto_stops_compiling_with_xla_when_shapes_keep_changing(monkeypatch):
     assert [mode.value for mode in modes] == ["xla"] * 16 + ["graph"] * 3 + ["xla"]
 
 
-def test_a_growing_history_compiles_once(monkeypatch):
-    traces, trace = [], Compiled._trace
-    monkeypatch.setattr(Compiled, "_trace", lambda *x: traces.append(x) or trace(*x))
+def test_a_growing_history_compiles_once(traces):
     sampler, history = ks.GreedySampler(no_repeat_ngram_size=1, jit_compile=True), [0]
     for _ in range(19):
         history.append(int(sampler.sample(-np.arange(20.0), history)))

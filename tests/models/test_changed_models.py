@@ -110,17 +110,17 @@ def test_a_changed_llama_gives_its_own_tokens(change, monkeypatch):
     HUB_CHANGES[change](made.model, monkeypatch)
     assert made.generate(PROMPT, 8) == whole_passes(made.model) != before
     fast = isinstance(adapter_for(made.model), FastAdapter)
-    assert fast == (change in ("lora", "quantize"))
+    assert fast == (change in ("lora", "quantize", "rotation"))
 
 
 @pytest.mark.hub
 def test_a_missing_private_attribute_falls_back(monkeypatch):
-    from keras_samplers.models.transformer.gpt2 import Gpt2
+    from keras_samplers.models.transformer.families import FAMILIES
     from tests.support.tiny_models import gpt2
 
     model = gpt2()[0]
     assert isinstance(adapter_for(model), FastAdapter)
-    monkeypatch.setitem(Gpt2.block_layers, "_renamed_since", "Dense")
+    monkeypatch.setitem(FAMILIES, "GPT2CausalLM", lambda x: x._renamed_since)
     assert not isinstance(adapter_for(model), FastAdapter)
     assert generator(model, run_eagerly=True).generate(PROMPT, 8) == whole_passes(model)
 

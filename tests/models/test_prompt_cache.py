@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import keras_samplers as ks
-from keras_samplers.models.adapters import fast_path
+from keras_samplers.models.transformer.model import Passes
 from tests.support import array
 from tests.support.models import family, generator, random_model
 
@@ -29,13 +29,13 @@ def eager():
 @pytest.fixture
 def reads(monkeypatch):
     """In eager code, the rows and the positions of each pass of the model."""
-    found, read = [], fast_path._Reader.read
+    found, read = [], Passes.decode
 
-    def noted(reader, tokens, cache, offset, count):
+    def noted(passes, rows, tokens, cache, offset, count):
         found.append((len(tokens), count))
-        return read(reader, tokens, cache, offset, count)
+        return read(passes, rows, tokens, cache, offset, count)
 
-    monkeypatch.setattr(fast_path._Reader, "read", noted)
+    monkeypatch.setattr(Passes, "decode", noted)
     return found
 
 

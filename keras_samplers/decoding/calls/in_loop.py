@@ -11,7 +11,7 @@ from keras_samplers._typing import NextFn, Tensor, Tree
 from keras_samplers.backend import Mode
 from keras_samplers.decoding import rows
 from keras_samplers.decoding.batch import Batch, ends
-from keras_samplers.decoding.buffer_function import buffer_model
+from keras_samplers.decoding.buffer_function import BufferModel
 from keras_samplers.decoding.calls import arguments, prompts, shared
 from keras_samplers.decoding.engine import Engine
 from keras_samplers.decoding.next_function import NextFunction, dtype_of
@@ -119,7 +119,7 @@ def short(
 
     def search(options: Any, batch: Batch) -> tuple[Tensor, Tensor]:
         name = "`token_probability_fn`"
-        model = buffer_model(function, name, from_logits, batch, **options)
+        model = BufferModel(function, name, from_logits, batch, **options)
         engine = Engine(config, batch, model, with_log_probs=False)
         found = engine.hypotheses(engine.decode(engine.prefill()), 1).sequences
         counts = found.counts - ops.sum(ops.cast(_stops(found, batch), "int32"), -1)

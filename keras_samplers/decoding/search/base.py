@@ -10,6 +10,7 @@ from keras import ops
 from keras_samplers import backend
 from keras_samplers._typing import Tensor, Tree
 from keras_samplers.decoding import footprint, rows
+from keras_samplers.decoding.alignment import shift_axis
 from keras_samplers.decoding.batch import Batch, positions
 from keras_samplers.decoding.language_model import LanguageModel
 from keras_samplers.decoding.result import STOP, Result
@@ -67,6 +68,10 @@ class SearchConfig(abc.ABC):
             inputs, self.processors, batch.stop_ids, vocab_size, batch.max_new_tokens
         )
 
+    @abc.abstractmethod
+    def shift(self, state: Any, by: int) -> Any:
+        """Its search's state, moved `by` places to the right in its buffers."""
+
     def step_bytes(self, vocab_size: int) -> int:
         """About how much memory a turn of the loop takes for each row."""
         return vocab_size * footprint.LOGIT_BYTES
@@ -93,6 +98,17 @@ class Sequences(NamedTuple):
         ids = batch.token_ids
         zeros = ops.zeros_like(ids, dtype="float32") if with_log_probs else None
         return cls(ids, zeros, ops.zeros_like(batch.max_new_tokens))
+
+    def shift(self, by: int) -> "Sequences":
+        """Moved `by` places to the right."""
+
+        def moved(x: Tensor) -> Tensor:
+            axis = len(x.shape) - 1
+            framed = ops.pad(x, [[0, 0]] * axis + [[1, 1]])  # So that zeros enter.
+            return shift_axis(framed, by - 1, x.shape[axis], axis)
+
+        ids, log_probs = rows.map_rows(moved, (self.token_ids, self.log_probs))
+        return Sequences(ids, log_probs, self.counts)
 
     def extend(
         self, index: Tensor, where: Tensor, tokens: Tensor, log_probs: Tensor | None
@@ -139,8 +155,8 @@ class Search(abc.ABC):
         """The tokens `[B * rows_per_prompt, T]` to show to the model."""
 
     @abc.abstractmethod
-    def running(self, state: Any) -> Tensor:
-        """A scalar: whether another step is needed."""
+    def unfinished(self, state: Any) -> Tensor:
+        """bool `[B * n]`: the n parts of each prompt's search that need a step."""
 
     @abc.abstractmethod
     def step(
@@ -151,6 +167,10 @@ class Search(abc.ABC):
     @abc.abstractmethod
     def finalize(self, state: Any, count: int) -> Hypotheses:
         """`count` sequences for each prompt."""
+
+    def running(self, state: Any) -> Tensor:
+        """A scalar: whether another step is needed."""
+        return ops.any(self.unfinished(state))
 
     def can_step(self, state: Any, model: LanguageModel) -> Tensor:
         """Whether another step is needed, and within what `model` sees."""

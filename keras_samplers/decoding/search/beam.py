@@ -50,6 +50,14 @@ class BeamConfig(SearchConfig):
     ) -> "BeamSearch":
         return BeamSearch(self, batch, vocab_size, with_log_probs)
 
+    def shift(self, state: "BeamState", by: int) -> "BeamState":
+        pool = state.finished.sequences.shift(by)
+        return state._replace(
+            index=state.index + by,
+            live=state.live.shift(by),
+            finished=state.finished._replace(sequences=pool),
+        )
+
     def step_bytes(self, vocab_size: int) -> int:
         candidates = min(self.rows_per_prompt // self.num_groups, vocab_size)
         return super().step_bytes(vocab_size) + candidates * footprint.CANDIDATE_BYTES
@@ -133,8 +141,8 @@ class BeamSearch(Search):
     def buffer(self, state: BeamState) -> Tensor:
         return rows.ungroup(state.live.token_ids)
 
-    def running(self, state: BeamState) -> Tensor:
-        return ops.any(state.open)
+    def unfinished(self, state: BeamState) -> Tensor:
+        return state.open
 
     def step(
         self, state: BeamState, logits: Tensor, hidden: Tensor | None
@@ -162,6 +170,7 @@ class BeamSearch(Search):
             rows.take(state.processors, parents),
             rows.ungroup(tokens),
             rows.repeat(grows[:, 0], size),
+            lambda: self._beam_batch.prompt_at(index),
         )
 
         still_open = self._can_improve(live_sums[:, :1], live.counts[:, :1], finished)

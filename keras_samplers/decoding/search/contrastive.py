@@ -11,6 +11,7 @@ from keras import ops
 from keras_samplers import backend
 from keras_samplers._typing import Tensor
 from keras_samplers.decoding import rows
+from keras_samplers.decoding.alignment import shift_axis
 from keras_samplers.decoding.batch import Batch, positions
 from keras_samplers.decoding.search.base import (
     Hypotheses,
@@ -36,6 +37,13 @@ class ContrastiveConfig(SearchConfig):
         self, batch: Batch, vocab_size: int | None, with_log_probs: bool
     ) -> "ContrastiveSearch":
         return ContrastiveSearch(self, batch, vocab_size, with_log_probs)
+
+    def shift(self, state: "ContrastiveState", by: int) -> "ContrastiveState":
+        return state._replace(
+            index=state.index + by,
+            written=state.written.shift(by),
+            directions=shift_axis(state.directions, by, state.directions.shape[1], 1),
+        )
 
 
 class TopTokens(NamedTuple):
@@ -94,7 +102,7 @@ class ContrastiveSearch(Search):
         if hidden is None or not backend.fits(hidden, (*batch.prompt_mask.shape, None)):
             shape = None if hidden is None else backend.static_shape(hidden)
             raise _no_hidden_states(f"hidden_states shape={shape}")
-        written = self._writer.init()._replace(index=batch.start - 1)
+        written = self._writer.init(behind=1)
         tokens = ops.zeros_like(batch.max_new_tokens)[:, None] + ops.full(
             (self._k,), -1, "int32"
         )
@@ -108,8 +116,8 @@ class ContrastiveSearch(Search):
         slot = ops.logical_and(tokens >= 0, positions(token_ids) == state.index - 1)
         return ops.where(slot, tokens, token_ids)
 
-    def running(self, state: ContrastiveState) -> Tensor:
-        return self._writer.running(state.written)
+    def unfinished(self, state: ContrastiveState) -> Tensor:
+        return self._writer.unfinished(state.written)
 
     def step(
         self, state: ContrastiveState, logits: Tensor, hidden: Tensor | None

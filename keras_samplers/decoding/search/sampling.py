@@ -36,6 +36,9 @@ class SamplingConfig(SearchConfig):
     ) -> "Sampling":
         return Sampling(self, batch, vocab_size, with_log_probs)
 
+    def shift(self, state: "SamplingState", by: int) -> "SamplingState":
+        return state.shift(by)
+
     def chooser(self, truncation: Truncation) -> Callable[..., Tensor]:
         """From processed logits and `Noise` to ids `[R]`, with -1 for no token."""
         if self.hook is None:
@@ -58,6 +61,9 @@ class SamplingState(NamedTuple):
     sequences: Sequences  # [R, ...]
     reasons: Tensor  # [R]
     processors: Tree  # [R, ...]
+
+    def shift(self, by: int) -> "SamplingState":
+        return self._replace(index=self.index + by, sequences=self.sequences.shift(by))
 
 
 class Sampling(Search):
@@ -82,23 +88,24 @@ class Sampling(Search):
             # Not the place in the buffer, so that padding changes no draw.
             self._position_ids = batch.position_ids()
 
-    def init(self, hidden: Tensor | None = None) -> SamplingState:
-        batch = self.batch
+    def init(self, hidden: Tensor | None = None, behind: int = 0) -> SamplingState:
+        """It starts `behind` positions before the first to be generated."""
+        batch, start = self.batch, self.batch.start - behind
         reasons = ops.cast(
             ops.where(batch.max_new_tokens > 0, RUNNING, LENGTH), "int32"
         )
         sequences = Sequences.of_prompts(batch, self._with_log_probs)
-        context = batch.context(batch.token_ids, batch.start)
+        context = batch.context(batch.token_ids, start)
         processors = self._chain.init(context)
         if (ended := self._chain.ends_at_once(processors, context)) is not None:
             reasons = ops.where(ended, STOP, reasons)
-        return SamplingState(batch.start, sequences, reasons, processors)
+        return SamplingState(start, sequences, reasons, processors)
 
     def buffer(self, state: SamplingState) -> Tensor:
         return state.sequences.token_ids
 
-    def running(self, state: SamplingState) -> Tensor:
-        return ops.any(state.reasons == RUNNING)
+    def unfinished(self, state: SamplingState) -> Tensor:
+        return state.reasons == RUNNING
 
     def step(
         self, state: SamplingState, logits: Tensor, hidden: Tensor | None
@@ -145,7 +152,12 @@ class Sampling(Search):
             state.index + 1,
             sequences,
             ops.where(active, reasons, state.reasons),
-            self._chain.update(state.processors, tokens, written),
+            self._chain.update(
+                state.processors,
+                tokens,
+                written,
+                lambda: self.batch.prompt_at(state.index),
+            ),
         )
 
     def _context(self, state: SamplingState) -> Context | Any:

@@ -26,8 +26,8 @@ class Step(NamedTuple):
 
     context: Context
     state: Tree  # The processor's own, with the rows on axis 0.
-    # float32 `[R, V]`, in `apply` if the processor `counts_tokens`: how often a token
-    # was generated. It is between 0 and 1 for a token that is only in the prompt.
+    # float32 `[R, V]`, in `apply` if the processor `counts_tokens` and has no state:
+    # the sum of `token_weights` for each token.
     token_counts: Tensor | None = None
 
     @property
@@ -46,6 +46,15 @@ class Completion(NamedTuple):
 
     valid: Tensor  # Where it is not, no stop of any kind ends the row.
     final: Tensor  # Nothing can follow, so the row ends whatever its length.
+
+
+IN_PROMPT = 2.0**-40
+
+
+def token_weights(context: Context) -> tuple[Tensor, Tensor]:
+    """The history's ids, padded with -1, and 1 or, in the prompt, almost 0 for each."""
+    ids = ops.where(context.history_mask, context.token_ids, -1)
+    return ids, ops.cast(context.generated_mask, "float32") + IN_PROMPT
 
 
 def _count(mask: Tensor) -> Tensor:
@@ -70,6 +79,8 @@ class Processor:
     stage = Stage.BAN
     counts_tokens = False
     """Whether `apply` reads `Step.token_counts`."""
+    follows_history = False
+    """Whether its state also follows the prompt. `init` then takes any history."""
     max_stops: int | None = 0
     """The most tokens for which `stops` is true in a row; `None` if any number."""
 
@@ -95,6 +106,10 @@ class Processor:
     def update(self, state: Tree, tokens: Tensor) -> Tree:
         """The state after each row has generated its one of `tokens` `[R]`."""
         return state
+
+    def keep(self, state: Tree, tokens: Tensor) -> Tree:
+        """As `update` for tokens of the prompt, if it `follows_history`."""
+        return self.update(state, tokens)
 
     def apply(self, logits: Tensor, step: Step) -> Tensor:
         """New logits `[R, V]`."""

@@ -5,26 +5,30 @@ From Paulus et al. 2018, "A Deep Reinforced Model for Abstractive Summarization"
 
 from keras import ops
 
-from keras_samplers import backend
 from keras_samplers._typing import Tensor
-from keras_samplers.logits import history
+from keras_samplers.logits.history import Repeats
+from keras_samplers.logits.logits_processor import Context
 from keras_samplers.logits.params import Param, Params, Size, capacity, column
 from keras_samplers.logits.processors.base import Processor, Step
 
 
 class NoRepeatNgram(Processor):
+    follows_history = True
+
     @staticmethod
     def params_for(no_repeat_ngram_size: int) -> Params:
         size = no_repeat_ngram_size
         return {"size": Param(size, 0), "max_size": Size(size, capacity(size))}
 
+    def init(self, context: Context) -> Repeats:
+        ids = context.token_ids
+        longest = min(self.params["max_size"] - 1, ids.shape[1] or 2**31)
+        return Repeats.of(ids, context.history_mask, max(longest, 1))
+
+    def update(self, state: Repeats, tokens: Tensor) -> Repeats:
+        return state.extend(tokens)
+
     def banned_ids(self, step: Step) -> Tensor:
-        token_ids, size = step.context.token_ids, column(self.params, "size")
-        longest = min(self.params["max_size"], token_ids.shape[1] or 2**31)
-        latest = history.latest_first(token_ids, step.context.history_mask, longest)
-        repeats = ops.logical_and(size > 0, size <= longest)
-        if longest > 1:
-            beyond = size[:, :, None] <= backend.arange(1, longest)
-            same = ops.logical_or(history.matches(latest, longest - 1), beyond)
-            repeats = ops.logical_and(repeats, ops.all(same, axis=-1))
-        return ops.where(repeats, latest[:, :-longest], -1)
+        size: Tensor = column(self.params, "size")
+        needed = ops.where(size > 0, size - 1, 2**30)
+        return ops.where(step.state.lengths >= needed, step.state.tokens - 1, -1)

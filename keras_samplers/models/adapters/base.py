@@ -26,12 +26,16 @@ class Adapter(abc.ABC):
     shortest: int = 128
     """The shortest buffer worth a compilation of its own."""
     seq2seq: bool = False
+    from_logits: bool = True
+    """Whether the model gives logits, and not probabilities."""
     xla_rows: float = math.inf
     """From how many rows on XLA is faster. Never, if it may be unable to compile."""
     pads_left: bool = False
     """Whether padding before a prompt changes nothing."""
     prepares_by_prefill: bool = False
     """Whether `LanguageModel.prepare` runs a prefill, which only a graph can prune."""
+    is_fast: bool = False
+    """Whether it is on the fast path, where all of a step is our own code."""
     recurrent: bool = False
     """Whether a position that is fed twice counts twice."""
 

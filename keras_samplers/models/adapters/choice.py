@@ -10,6 +10,7 @@ from keras_samplers.models.adapters.ensemble import Ensemble, EnsembleAdapter
 from keras_samplers.models.adapters.fast_path import FastAdapter
 from keras_samplers.models.adapters.keras_hub import HubAdapter
 from keras_samplers.models.adapters.keras_model import KerasModelAdapter
+from keras_samplers.models.adapters.own_cache import OwnCacheAdapter, offers_cache
 from keras_samplers.models.adapters.rwkv import RwkvAdapter
 from keras_samplers.models.checkpoints.checkpoint import checkpoint_of
 from keras_samplers.models.hub import is_hub
@@ -21,7 +22,7 @@ from keras_samplers.models.text.hub_tokenizers import (
 )
 from keras_samplers.models.text.plain_tokenizer import PlainTokenizer
 from keras_samplers.models.text.tokenizers import Tokenizer
-from keras_samplers.models.transformer.families import decoder_for
+from keras_samplers.models.transformer.families import transformer_for
 from keras_samplers.models.transformer.layers import Target
 
 
@@ -56,9 +57,11 @@ def _adapter(model: keras.Model, target: Target) -> Adapter:
         )
     if is_hub(model, "RWKV7CausalLM"):
         return RwkvAdapter(model)
-    if (decoder := decoder_for(model, target)) is not None:
-        return FastAdapter(model, decoder)
-    return HubAdapter(model) if is_hub(model, "CausalLM") else KerasModelAdapter(model)
+    if offers_cache(model):
+        return OwnCacheAdapter(model)
+    plain = HubAdapter(model) if is_hub(model, "CausalLM") else KerasModelAdapter(model)
+    described = transformer_for(model, target)
+    return plain if described is None else FastAdapter(plain, described, target)
 
 
 def tokenizer_for(model: keras.Model, tokenizer: Any) -> Tokenizer | None:

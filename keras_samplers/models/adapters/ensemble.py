@@ -79,6 +79,7 @@ class EnsembleAdapter(Adapter):
         self.xla_rows = max(member.xla_rows for member in members)
         self.pads_left = all(member.pads_left for member in members)
         self.prepares_by_prefill = any(x.prepares_by_prefill for x in members)
+        self.is_fast = all(x.is_fast for x in members)
         self.recurrent = any(member.recurrent for member in members)
 
     @property
@@ -132,6 +133,9 @@ class _EnsembleModel(LanguageModel):
 
     def resize(self, cache: Tree) -> Tree:
         return tuple(x.resize(own) for x, own in self._with(cache))
+
+    def shift(self, cache: Tree, by: int) -> Tree:
+        return tuple(x.shift(own, by) for x, own in self._with(cache))
 
     def _with(self, caches: Tree) -> list[tuple[LanguageModel, Tree]]:
         return list(zip(self._members, caches, strict=True))

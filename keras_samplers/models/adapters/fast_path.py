@@ -1,4 +1,4 @@
-"""The fast path, for the KerasHub models that a `Decoder` describes."""
+"""The fast path, for the models that a `Transformer` describes."""
 
 from typing import Any
 
@@ -7,113 +7,138 @@ from keras import ops
 
 from keras_samplers import backend
 from keras_samplers._typing import Tensor
-from keras_samplers.decoding import rows
+from keras_samplers.decoding import footprint, rows
+from keras_samplers.decoding.alignment import shift_axis
 from keras_samplers.decoding.batch import Batch
 from keras_samplers.decoding.language_model import LanguageModel, Prediction, Prefix
 from keras_samplers.decoding.search.base import SearchConfig
-from keras_samplers.models.adapters.keras_hub import HubAdapter
-from keras_samplers.models.transformer.attention import Attention
+from keras_samplers.models.adapters.base import Adapter
+from keras_samplers.models.prompts import SOURCE_IDS, SOURCE_MASK, Prompts
 from keras_samplers.models.transformer.kv_cache import KVCache
-from keras_samplers.models.transformer.layers import Decoder
+from keras_samplers.models.transformer.layers import Target
+from keras_samplers.models.transformer.model import Passes, Rows, Transformer
 
 # Sharing a cache costs each beam a product with every slot, which a copy beats at last.
 _MAX_SLOTS = 16
 
 
-class FastAdapter(HubAdapter):
-    pads_left = True
-    prepares_by_prefill = False
+class FastAdapter(Adapter):
+    """`plain` is the adapter that the model would have otherwise."""
+
+    pads_left = is_fast = True
     xla_rows = 1
 
-    def __init__(self, model: Any, decoder: Decoder) -> None:
-        super().__init__(model)
-        self._decoder = decoder
+    def __init__(self, plain: Adapter, model: Transformer, target: Target) -> None:
+        self._plain, self.model, self.target = plain, model, target
+        self.vocab_size, self.seq2seq = plain.vocab_size, plain.seq2seq
+        self.from_logits = plain.from_logits
+        self.context = min(filter(None, (plain.context, model.context)), default=None)
 
-    def bind(self, batch: Batch, length: int, config: SearchConfig) -> Any:
-        return FastModel(self._decoder, batch, length, config)
+    def serves(self, batch: Batch) -> bool:
+        """Not with images, whose tokens attend to each other both ways."""
+        images = batch.model_inputs.get("images")
+        return images is None or 0 in images.shape
 
-    def prefill_bytes(self, length: int) -> int:
-        return 0  # It reads in chunks.
+    def bind(self, batch: Batch, length: int, config: SearchConfig) -> LanguageModel:
+        if not self.serves(batch):
+            return self._plain.bind(batch, length, config)
+        return FastModel(self, batch, length, config)
 
-    def empty_cache(self, length: int) -> KVCache:
-        """For one row."""
-        return _empty_cache(self._decoder, 1, length)
+    def row_bytes(self, length: int, config: SearchConfig) -> int:
+        values = sum(2 * x.heads * x.head_size for x in self.model.attentions)
+        each = footprint.cache_bytes(self.model.dtype, config.reorders)
+        return values * length * each
 
-    def first_row(self, cache: KVCache, places: np.ndarray) -> KVCache:
-        """A cache of one row that begins with the first prompt's `places`."""
-        return cache.first_row(places, self._decoder.head_size)
-
-
-def _empty_cache(decoder: Decoder, count: Tensor, length: int) -> KVCache:
-    backbone = decoder.backbone
-    empty = ops.zeros(
-        (count, decoder.heads, length, decoder.head_size), backbone.compute_dtype
-    )
-    return KVCache(((empty, empty),) * backbone.num_layers, None)
+    def read_dict(self, arrays: dict[str, np.ndarray]) -> Prompts:
+        return self._plain.read_dict(arrays)
 
 
 class FastModel(LanguageModel):
-    """A `Decoder` with our attention, which can read any run of positions."""
+    """A `Transformer` with a `KVCache`, which can read any run of positions."""
 
     length: int
     can_verify = True
 
     def __init__(
-        self, decoder: Decoder, batch: Batch, length: int, config: SearchConfig
+        self, adapter: FastAdapter, batch: Batch, length: int, config: SearchConfig
     ) -> None:
-        self._decoder, self._batch, self.length = decoder, batch, length
-        self.vocab_size = decoder.backbone.vocabulary_size
+        self._adapter, self._model = adapter, adapter.model
+        self._passes = Passes(adapter.model, adapter.target)
+        self._batch, self.length, self.vocab_size = batch, length, adapter.vocab_size
+        self._needs_hidden = config.needs_hidden
         self._copies = copies = config.rows_per_prompt
         self._slots = copies if config.reorders and copies <= _MAX_SLOTS else 1
 
-    def prefill(self) -> tuple[KVCache, Tensor]:
-        count = ops.shape(self._batch.token_ids)[0]
-        empty = _empty_cache(self._decoder, count, self.length)
-        return self._read_prompts(empty, ops.zeros((), "int32"))
+    def prefill(self) -> tuple[KVCache, Tensor | None]:
+        count, inputs = ops.shape(self._batch.token_ids)[0], self._batch.model_inputs
+        cache = self._model.empty_cache(count, self.length)
+        if self._model.encoder is not None:
+            source = self._passes.encode(inputs[SOURCE_IDS], inputs[SOURCE_MASK])
+            cache = cache._replace(source=source)
+        return self._read_prompts(cache, ops.zeros((), "int32"))
 
     def prefill_after(self, prefix: Prefix) -> tuple[KVCache, None]:
         # Each row has the prefix after its own padding. Keys hold wherever they lie.
-        cache = prefix.cache.spread(self._position_ids())
+        cache = prefix.cache.spread(self._rows(1, 1).position_ids)
         return self._read_prompts(cache, prefix.length)[0], None
 
-    def _read_prompts(self, cache: KVCache, offset: Tensor) -> tuple[KVCache, Tensor]:
+    def _read_prompts(
+        self, cache: KVCache, offset: Tensor
+    ) -> tuple[KVCache, Tensor | None]:
         """From `offset` on, in chunks, so that the cost follows the prompts' length."""
-        length, batch, backbone = self.length, self._batch, self._decoder.backbone
-        reader, chunk = (
-            self._reader(copies=1, slots=1),
-            min(16 if length < 256 else 64, length),
-        )
+        length, batch, prompts = self.length, self._batch, self._rows(1, 1)
+        # An accelerator takes little longer for hundreds of tokens than for one.
+        chunk = 512 if backend.has_accelerator() else 16 if length < 256 else 64
+        chunk, size = min(chunk, length), self._model.hidden_size
+        states, end = None, batch.start - 1  # The first step reads the last token.
+        if self._needs_hidden:
+            shape = ops.shape(batch.token_ids)[0], length, size
+            states, end = ops.zeros(shape, self._model.dtype), batch.start
 
-        def read(
-            loop: tuple[Tensor, KVCache, Tensor],
-        ) -> tuple[Tensor, KVCache, Tensor]:
-            offset, cache, states = loop
+        def read(loop: tuple[Tensor, Any, Tensor]) -> tuple[Tensor, Any, Tensor]:
+            offset, layers, states = loop
             start = ops.minimum(offset, length - chunk)
-            hidden, cache = reader.read(batch.token_ids, cache, start, chunk)
-            return offset + chunk, cache, backend.update(states, hidden, start, axis=1)
+            _, hidden, after = self._passes.decode(
+                prompts, batch.token_ids, cache._replace(layers=layers), start, chunk
+            )
+            if states is not None:
+                hidden = ops.reshape(hidden, (-1, chunk, size))
+                states = backend.update(states, hidden, start, axis=1)
+            return offset + chunk, after.layers, states
 
-        shape = ops.shape(batch.token_ids)[0], length, backbone.hidden_dim
-        first = offset, cache, ops.zeros(shape, backbone.compute_dtype)
-        _, cache, states = backend.while_loop(lambda x: x[0] < batch.start, read, first)
+        first = offset, cache.layers, states
+        _, layers, states = backend.while_loop(lambda x: x[0] < end, read, first)
+        cache = cache._replace(layers=layers)
         if self._slots > 1:
             return cache.with_slots(self._slots), states
-        return rows.repeat(cache, self._copies), states
+        return cache.repeat(self._copies), states
 
-    def _position_ids(self) -> Tensor:
-        return ops.maximum(self._batch.position_ids()[:, : self.length], 0)
+    def _rows(self, copies: int, slots: int) -> Rows:
+        batch, length = self._batch, self.length
+        position_ids = ops.maximum(batch.position_ids()[:, :length], 0)
+        mask, own = rows.repeat((batch.token_mask[:, :length], position_ids), copies)
+        return Rows(mask, own, copies, slots, self._adapter.vocab_size)
 
     def prepare(self) -> None:
-        self._read = self._reader(self._copies, self._slots).read
+        self._all_rows = self._rows(self._copies, self._slots)
 
     def forward(self, token_ids: Tensor, cache: KVCache, index: Tensor) -> Prediction:
-        hidden, cache = self._read(token_ids, cache, index - 1, 1)
-        return ops.squeeze(self._logits(hidden), 1), ops.squeeze(hidden, 1), cache
+        return self._predict(token_ids, cache, index, 1)
 
     def verify(
         self, token_ids: Tensor, cache: KVCache, index: Tensor, k: int
     ) -> tuple[Tensor, KVCache]:
-        hidden, cache = self._read(token_ids, cache, index - 1, k + 1)
-        return self._logits(hidden), cache
+        logits, _, cache = self._predict(token_ids, cache, index, k + 1)
+        return ops.reshape(logits, (-1, k + 1, logits.shape[1])), cache
+
+    def _predict(
+        self, token_ids: Tensor, cache: KVCache, index: Tensor, count: int
+    ) -> Prediction:
+        model, hidden, cache = self._passes.decode(
+            self._all_rows, token_ids, cache, index - 1, count
+        )
+        logits = backend.cast(model.head(hidden), "float32")
+        return logits if self._adapter.from_logits else ops.log(logits), hidden, cache
 
     def reorder(self, cache: KVCache, parents: Tensor) -> KVCache:
         return cache.reorder(parents)
@@ -121,36 +146,8 @@ class FastModel(LanguageModel):
     def resize(self, cache: KVCache) -> KVCache:
         return cache.resize(self.length)
 
-    def _logits(self, hidden: Tensor) -> Tensor:
-        return ops.cast(self._decoder.logits(hidden), "float32")
-
-    def _reader(self, copies: int, slots: int) -> "_Reader":
-        batch, length = self._batch, self.length
-        token_mask = rows.repeat(batch.token_mask[:, :length], copies // slots)
-        position_ids = self._position_ids()
-        return _Reader(
-            self._decoder, token_mask, rows.repeat(position_ids, copies), slots
-        )
-
-
-class _Reader:
-    """Feeds a decoder a run of positions. The arguments are as for `Attention`."""
-
-    def __init__(
-        self, decoder: Decoder, token_mask: Tensor, position_ids: Tensor, slots: int
-    ) -> None:
-        self._decoder, self._slots = decoder, slots
-        self._token_mask, self._position_ids = token_mask, position_ids
-
-    def read(
-        self, tokens: Tensor, cache: KVCache, offset: Tensor, count: int
-    ) -> tuple[Tensor, KVCache]:
-        window = offset + backend.arange(count)
-        tokens, position_ids = (
-            backend.gather(x, window, axis=1) for x in (tokens, self._position_ids)
-        )
-        # A caller's buffer may hold anything beyond its prompts.
-        tokens = ops.clip(tokens, 0, self._decoder.backbone.vocabulary_size - 1)
-        attention = Attention(cache, self._token_mask, offset, count, self._slots)
-        hidden = self._decoder.hidden(tokens, position_ids, attention)
-        return hidden, attention.cache()
+    def shift(self, cache: KVCache, by: int) -> KVCache:
+        if cache.source is not None:
+            length = self._batch.model_inputs[SOURCE_MASK].shape[1]
+            cache = cache._replace(source=cache.source.resize(length))
+        return cache.along_time(lambda x, axis: shift_axis(x, by, self.length, axis))

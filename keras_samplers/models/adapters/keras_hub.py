@@ -10,13 +10,13 @@ from keras_samplers import backend
 from keras_samplers._checks import complaint
 from keras_samplers._typing import NextFn, Tensor, Tree
 from keras_samplers.decoding import footprint, rows
+from keras_samplers.decoding.alignment import resize_axis
 from keras_samplers.decoding.batch import Batch
 from keras_samplers.decoding.next_function import NextFunction
 from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.models.adapters.base import Adapter
 from keras_samplers.models.hub import is_hub
 from keras_samplers.models.prompts import SOURCE_IDS, SOURCE_MASK, Prompts
-from keras_samplers.models.transformer.kv_cache import resize_axis
 
 
 class _Opened(NamedTuple):

@@ -11,7 +11,7 @@ from keras import ops, tree
 from keras_samplers import backend
 from keras_samplers._typing import Tensor, Tree
 from keras_samplers.decoding.batch import Batch
-from keras_samplers.decoding.buffer_function import buffer_model
+from keras_samplers.decoding.buffer_function import BufferModel
 from keras_samplers.decoding.language_model import LanguageModel
 from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.models.adapters.base import Adapter
@@ -53,6 +53,13 @@ def prediction(model: keras.Model, outputs: Tree) -> Any:
     return next(iter([x for x in found if x.shape[-1] in sizes] or found), outputs)
 
 
+def arrange(model: keras.Model, ids: Any, mask: Any) -> Tree:
+    """Token ids and their padding mask, in the form that `model` takes."""
+    if isinstance(declared := getattr(model, "input", None), dict):
+        return {key: mask if "mask" in key else ids for key in declared}
+    return [ids, mask] if len(getattr(model, "inputs", None) or ()) == 2 else ids
+
+
 def logits_of(model: keras.Model, outputs: Tree) -> Tensor:
     """The logits in a model's `outputs`, in a form that can be trained."""
     x = prediction(model, outputs)
@@ -73,6 +80,8 @@ def _are_probabilities(model: keras.Model, output: Tensor) -> Tensor:
 
 class KerasModelAdapter(Adapter):
     """Runs the model on the whole buffer at every step, since it has no KV cache."""
+
+    pads_left = True
 
     def __init__(self, model: keras.Model) -> None:
         self._model = model
@@ -96,11 +105,12 @@ class KerasModelAdapter(Adapter):
         self.shortest = self.context or 32
 
     def bind(self, batch: Batch, length: int, config: SearchConfig) -> LanguageModel:
-        model = buffer_model(
+        model = BufferModel(
             self._forward,
             "`model`",
             self.from_logits,
             batch,
+            self.context,
             rows_per_prompt=config.rows_per_prompt,
             batch_beams=config.batch_beams is not False,
         )
@@ -160,8 +170,4 @@ class KerasModelAdapter(Adapter):
             for layer in model.layers:
                 inputs = layer(inputs)
             return prediction(model, inputs)
-        if isinstance(declared := getattr(model, "input", None), dict):
-            inputs = {key: filled if "mask" in key else ids for key in declared}
-        elif len(self._inputs) == 2:
-            inputs = [ids, filled]
-        return prediction(model, model(inputs, training=False))
+        return prediction(model, model(arrange(model, ids, filled), training=False))

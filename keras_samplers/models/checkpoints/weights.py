@@ -23,6 +23,7 @@ class Weights(contextlib.ExitStack):
         for name in sorted(names):
             if (path := _checkpoint_files.find(source, name)) is None:
                 raise FileNotFoundError(f"The checkpoint has no {name}.")
+            self.folder = path.parent
             file = self.enter_context(safe_open(path, framework="np"))
             for key in file.keys():  # noqa: SIM118
                 self._files[key.removeprefix("model.")] = file, key

@@ -101,11 +101,16 @@ def bind(
 
 
 def batch_inputs(
-    rows: list[Constrained | None],
+    rows: list[Constrained | None], spare: Constrained | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The params and the table of `TokenAutomaton`; none if all rows are free."""
-    if not (tables := tuple(dict.fromkeys(x.table for x in rows if x))):
+    """The params and the table of `TokenAutomaton`.
+
+    If all rows are free the table is that of `spare`, so that the batches of a call
+    share a program. Without one there is none.
+    """
+    if spare is None:
         return {}, {}
+    tables = tuple(dict.fromkeys(x.table for x in rows if x)) or (spare.table,)
     joined, bases = token_automaton.joined(tables, shared=True)
     base = [bases[tables.index(x.table)] if x else -1 for x in rows]
     start = [FIRST if x and x.at_start else START for x in rows]

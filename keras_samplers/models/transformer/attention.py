@@ -1,82 +1,116 @@
-"""Causal self-attention over a `KVCache`."""
+"""Multi-head attention, over a KV cache or an encoder's keys and values."""
+
+from typing import NamedTuple
 
 from keras import ops
 
 from keras_samplers import backend
 from keras_samplers._typing import Tensor
-from keras_samplers.decoding import rows
-from keras_samplers.decoding.batch import positions
-from keras_samplers.models.transformer.kv_cache import KVCache
+from keras_samplers.models.transformer.layers import Layer, optional, soft_capped
+from keras_samplers.models.transformer.positions import Rotation
+
+KeysAndValues = tuple[Tensor, Tensor]  # Each `[B, heads, L, slots * D]`.
 
 
-class Attention:
-    """One pass through all layers, of `count` tokens a row from position `offset`.
+class View(NamedTuple):
+    """What the tokens of a pass may attend to. B is the rows of the keys."""
+
+    bias: Tensor  # float32 `[B, 1 or heads, queries * groups, keys]`, added to scores.
+    queries: int  # The tokens that share a row of the keys.
+    slots: int = 1
+    place: Tensor | None = None  # Where their own keys go in the cache.
+    rotation: Rotation | None = None
+
+
+class Attention(NamedTuple):
+    """Grouped-query attention: `groups` query heads share each of the `heads`."""
+
+    query: Layer
+    key: Layer
+    value: Layer
+    output: Layer
+    heads: int
+    groups: int
+    head_size: int
+    scale: float | None = None  # Of the scores; by default `head_size ** -0.5`.
+    query_norm: Layer | None = None
+    key_norm: Layer | None = None
+    soft_cap: float | None = None
+
+    def keys_and_values(
+        self, x: Tensor, count: int, slots: int = 1, rotation: Rotation | None = None
+    ) -> KeysAndValues:
+        """Those of `count` tokens in each row, laid out as in the cache."""
+        heads, size = self.heads, self.head_size
+
+        def arranged(y: Tensor) -> Tensor:
+            if slots > 1:
+                y = _swap(y, slots, count * heads, size)
+            return _swap(y, count, heads, slots * size)
+
+        key = self._by_head(self.key(x), self.key_norm, rotation)
+        return arranged(key), arranged(self.value(x))
+
+    def __call__(self, x: Tensor, stored: KeysAndValues, view: View) -> Tensor:
+        heads, groups, size = self.heads, self.groups, self.head_size
+        query = self._by_head(self.query(x), self.query_norm, view.rotation)
+        # Query heads that share their keys go through one product.
+        query = _swap(query, view.queries, heads, groups * size)
+        query = backend.reshape(query, (-1, heads, view.queries * groups, size))
+        shape = -1, heads, stored[0].shape[2] * view.slots, size
+        keys, values = (backend.reshape(y, shape) for y in stored)
+        scale = size**-0.5 if self.scale is None else self.scale
+        if self.soft_cap is None:
+            mixed = backend.attend(query, keys, values, view.bias, scale)
+        else:
+            scores = backend.matmul(query * scale, keys, transposed=True)
+            mixed = backend.mix(soft_capped(scores, self.soft_cap), view.bias, values)
+        mixed = _swap(mixed, heads, view.queries, groups * size)
+        return self.output(backend.reshape(mixed, (-1, heads * groups * size)))
+
+    def _by_head(
+        self, x: Tensor, norm: Layer | None, rotation: Rotation | None
+    ) -> Tensor:
+        shape = -1, x.shape[1] // self.head_size, self.head_size
+        return optional(rotation, optional(norm, backend.reshape(x, shape)))
+
+
+def _swap(x: Tensor, first: int, second: int, last: int) -> Tensor:
+    """`[-1, first, second, last]` with its middle axes swapped, if that moves any."""
+    if 1 in (first, second):
+        return backend.reshape(x, (-1, second, first, last))
+    return backend.swap_axes(backend.reshape(x, (-1, first, second, last)), 1, 2)
+
+
+def score_bias(
+    seen: Tensor,
+    queries: int,
+    groups: int,
+    learned: Tensor | None = None,
+    held: Tensor | None = None,
+) -> Tensor:
+    """`View.bias`.
 
     Args:
-        cache: Before the pass.
-        token_mask: bool `[B, L]`, the positions that are not padding.
-        offset: int32 `[]`.
-        count: Tokens in each row.
-        slots: Rows for each prompt.
+        seen: bool `[R, count, L]`, the positions that each token attends to.
+        queries: As in `View`.
+        groups: As in `Attention`.
+        learned: `[R, 1 or heads, 1 or count, L]`, to be added.
+        held: bool `[R, L, slots]`, the slot that has each position of a row.
     """
-
-    def __init__(
-        self, cache: KVCache, token_mask: Tensor, offset: Tensor, count: int, slots: int
-    ) -> None:
-        self._before = iter(cache.layers)
-        self._after: list[tuple[Tensor, Tensor]] = []
-        self._offset, self._count, self._slots = offset, count, slots
-        places, own = positions(token_mask), offset + backend.arange(count)
-        seen = ops.logical_and(token_mask[:, None], (places <= own[:, None])[None])
-        self._beam_slots = cache.beam_slots
-        if cache.beam_slots is not None:
-            slot = rows.numbers(cache.beam_slots)[:, None] % slots
-            self._beam_slots = ops.where(places >= offset, slot, cache.beam_slots)
-            held = rows.group(self._beam_slots, slots)[..., None] == backend.arange(
-                slots
-            )
-            seen = ops.logical_and(seen[:, None, :, :, None], held[:, :, None])
-        bias = ops.cast(ops.logical_not(seen), "float32") * -1e30
-        self._bias = ops.reshape(
-            bias, (-1, 1, slots * count, token_mask.shape[1] * slots)
-        )
-
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """The next layer. All are `[rows, count, heads, D]`; queries may have more."""
-        count, slots = self._count, self._slots
-        (heads, size), groups = key.shape[2:], query.shape[2] // key.shape[2]
-        keys, values = map(self._write, next(self._before), (key, value))
-        self._after.append((keys, values))
-        shape = (-1, heads, self._bias.shape[3], size)
-
-        # Query heads that share their keys go through one product.
-        query = ops.reshape(
-            query * size**-0.5, (-1, slots * count, heads, groups * size)
-        )
-        query = ops.reshape(_swap(query), (-1, heads, slots * count * groups, size))
-        scores = backend.matmul(query, ops.reshape(keys, shape), transposed=True)
-        bias = rows.repeat_along(self._bias, groups, axis=2)
-        weights = ops.softmax(ops.cast(scores, "float32") + bias)
-        mixed = backend.matmul(
-            ops.cast(weights, values.dtype), ops.reshape(values, shape)
-        )
-        mixed = _swap(ops.reshape(mixed, (-1, heads, slots * count, groups * size)))
-        return ops.reshape(mixed, (-1, count, heads * groups, size))
-
-    def cache(self) -> KVCache:
-        """After the last layer."""
-        return KVCache(tuple(self._after), self._beam_slots)
-
-    def _write(self, stored: Tensor, new: Tensor) -> Tensor:
-        count, slots, (heads, size) = self._count, self._slots, new.shape[2:]
-        new = _swap(ops.reshape(new, (-1, slots, count * heads, size)))
-        new = _swap(ops.reshape(new, (-1, count, heads, slots * size)))
-        return backend.update(stored, ops.cast(new, stored.dtype), self._offset, axis=2)
+    count, keys = seen.shape[1:]
+    bias, heads = _hiding(seen)[:, None], 1
+    if learned is not None:
+        bias, heads = bias + backend.cast(learned, "float32"), learned.shape[1]
+    if held is not None:
+        bias = backend.reshape(bias, (-1, heads * count, keys, 1))
+        bias, keys = bias + _hiding(held)[:, None], keys * held.shape[2]
+    bias = _swap(bias, queries // count, heads, count * keys)
+    bias = backend.reshape(bias, (-1, heads, queries, keys))
+    if queries == 1 or groups == 1:  # A single query's bias broadcasts.
+        return bias
+    return backend.gather(bias, backend.arange(queries * groups) // groups, axis=2)
 
 
-def _swap(x: Tensor) -> Tensor:
-    """Swaps axes 1 and 2, which moves nothing if either has size 1."""
-    _, first, second, last = x.shape
-    if 1 in (first, second):
-        return ops.reshape(x, (-1, second, first, last))
-    return ops.transpose(x, (0, 2, 1, 3))
+def _hiding(seen: Tensor) -> Tensor:
+    return backend.cast(ops.logical_not(seen), "float32") * -1e30

@@ -1,26 +1,16 @@
-"""What the families of the fast path share: dense layers, norms and the head."""
+"""The layers that act on each token alone. They take and give `[N, features]`."""
 
-import abc
 import enum
 import math
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
-import numpy as np
+import keras
 from keras import ops
 
 from keras_samplers import backend
-from keras_samplers._typing import Tensor
-from keras_samplers.models.transformer.attention import Attention
+from keras_samplers._typing import Tensor, Tree
 
-_OUTLIERS = 8
-ATTENTION_LAYERS = {
-    "_self_attention_layer._query_dense": "EinsumDense",
-    "_self_attention_layer._key_dense": "EinsumDense",
-    "_self_attention_layer._value_dense": "EinsumDense",
-    "_self_attention_layer._output_dense": "EinsumDense",
-    "_self_attention_layer._softmax": "Softmax",
-    "_self_attention_layer._dropout_layer": "Dropout",
-}
+Layer = Any  # A function of tensors. To mypy, no named tuple is callable.
 
 
 class Target(enum.Enum):
@@ -31,120 +21,161 @@ class Target(enum.Enum):
     INT8_FILE = enum.auto()
 
 
-def _is_plain(layer: Any) -> bool:
-    """Whether the layer does no more than multiply by its weights."""
-    return (
-        layer.quantization_mode is None
-        and not getattr(layer, "lora_enabled", False)
-        and layer.compute_dtype == layer.variable_dtype
-    )
+def read(node: Tree, target: Target) -> Tree:
+    """A description with tensors for its variables, and its `target` fields set."""
+    if isinstance(node, keras.Variable):
+        return backend.value_of(node)
+    if not isinstance(node, tuple):
+        return node
+    children = [read(child, target) for child in node]
+    if not hasattr(node, "_make"):
+        return tuple(children)
+    made = node._make(children)
+    return made._replace(target=target) if hasattr(made, "target") else made
 
 
-def _outliers(backbone: Any) -> dict[int, np.ndarray]:
-    """The channels that the last norm amplifies most, with their weights in the head.
+def optional(layer: Layer | None, x: Tensor) -> Tensor:
+    return x if layer is None else layer(x)
 
-    In GPT-2 a few are hundreds of times as large as the rest. Rounded to 8 bits on one
-    scale with them, the rest would keep almost nothing, so they stay in float.
+
+class Opaque(NamedTuple):
+    """A Keras layer that is called as it is, such as a quantized one."""
+
+    layer: Layer
+    features: tuple[int, ...]  # The shape in which it takes one token.
+
+    def __call__(self, x: Tensor) -> Tensor:
+        y = self.layer(backend.reshape(x, (-1, 1, *self.features)))
+        return backend.reshape(y, (-1, math.prod(y.shape[2:])))
+
+
+class Dense(NamedTuple):
+    """One product. The kernel's axes may be split by head."""
+
+    kernel: Tensor
+    bias: Tensor | None = None
+    activation: Layer | None = None
+    heads_first: bool = False  # Whether the kernel is `[heads, inputs, head size]`.
+    transposed: bool = False  # Or `[outputs, inputs]`.
+    target: Target = Target.LIVE
+
+    def __call__(self, x: Tensor) -> Tensor:
+        y = self._product(backend.cast(x, self.kernel.dtype))
+        if self.bias is not None:
+            y = y + backend.reshape(self.bias, (-1,))
+        return optional(self.activation, y)
+
+    def _product(self, x: Tensor) -> Tensor:
+        kernel, live = self.kernel, self.target is Target.LIVE
+        if self.heads_first and (heads := kernel.shape[0]) > 1:
+            if live:  # A file stores the kernel transposed; here that would copy it.
+                by_head = backend.swap_axes(backend.matmul(x[None], kernel), 0, 1)
+                return backend.reshape(by_head, (-1, heads * kernel.shape[2]))
+            kernel = backend.swap_axes(kernel, 0, 1)
+        if len(kernel.shape) > 2:
+            kernel = backend.reshape(
+                kernel, (-1, math.prod(kernel.shape) // x.shape[1])
+            )
+        return (backend.dense if live else backend.matmul)(x, kernel, self.transposed)
+
+
+class Norm(NamedTuple):
+    """Layer normalization if it has a `bias`, and otherwise RMS normalization."""
+
+    scale: Tensor
+    bias: Tensor | None
+    epsilon: float
+    adds_one: bool = False  # To the scale, as in Gemma.
+
+    def __call__(self, x: Tensor) -> Tensor:
+        scale = backend.cast(self.scale, "float32")
+        bias = None if self.bias is None else backend.cast(self.bias, "float32")
+        y = backend.normalize(
+            backend.cast(x, "float32"),
+            scale + 1.0 if self.adds_one else scale,
+            bias,
+            self.epsilon,
+        )
+        return backend.cast(y, x.dtype)
+
+
+class FeedForward(NamedTuple):
+    """`down(up(x))`, or if it is gated, `down(activation(gate(x)) * up(x))`."""
+
+    up: Layer
+    down: Layer
+    gate: Layer | None = None
+    activation: Layer | None = None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        inner = self.up(x)
+        if self.gate is not None:
+            gate = optional(self.activation, backend.cast(self.gate(x), "float32"))
+            inner = inner * backend.cast(gate, inner.dtype)
+        return self.down(inner)
+
+
+class Lookup(NamedTuple):
+    """The rows of a table. An index beyond it takes the last."""
+
+    table: Tensor
+    dtype: str
+    exact: bool = False  # Whether an int8 file must keep it in float.
+    target: Target = Target.LIVE
+
+    def __call__(self, indices: Tensor) -> Tensor:
+        if not self.exact:
+            return backend.cast(backend.gather(self.table, indices), self.dtype)
+        # A row that has ended rides along with the others, maybe past the context.
+        indices = ops.minimum(indices, self.table.shape[0] - 1)
+        if self.target is Target.LIVE:
+            return backend.cast(backend.gather(self.table, indices), self.dtype)
+        # As integers, the converter cannot round these to 8 bits with one scale.
+        bits = backend.gather(backend.bits_of(self.table), indices)
+        return backend.cast(backend.float_from_bits(bits), self.dtype)
+
+
+class Embedding(NamedTuple):
+    """From token ids and position ids, both `[N]`."""
+
+    tokens: Layer
+    positions: Layer | None = None
+    scale: float | None = None
+    norm: Layer | None = None
+
+    def __call__(self, token_ids: Tensor, position_ids: Tensor) -> Tensor:
+        x = self.tokens(token_ids)
+        if self.scale is not None:
+            x = x * self.scale
+        if self.positions is not None:
+            x = x + backend.cast(self.positions(position_ids), x.dtype)
+        return optional(self.norm, x)
+
+
+def soft_capped(x: Tensor, cap: float | None) -> Tensor:
+    return x if cap is None else ops.tanh(x / cap) * cap
+
+
+class Head(NamedTuple):
+    """From the last hidden states to logits.
+
+    Attributes:
+        outliers: For an int8 file, channels that stay in float, with their weights.
     """
-    table = backbone.token_embedding
-    if not _is_plain(table) or table.logit_soft_cap is not None:
-        return {}
-    gains = np.abs(backbone.layer_norm.weights[0].numpy())
-    channels = np.argsort(-gains)[:_OUTLIERS]
-    channels = channels[gains[channels] > 4 * np.median(gains)]
-    weights = table(ops.one_hot(channels, len(gains)), reverse=True)
-    return dict(zip(channels.tolist(), ops.convert_to_numpy(weights), strict=True))
 
+    dense: Layer
+    scale: float | None = None
+    soft_cap: float | None = None
+    outliers: tuple[tuple[int, Any], ...] = ()
 
-class Decoder(abc.ABC):
-    """The forward pass of one family of KerasHub's backbones, on their own weights.
-
-    It serves only a model that is made of just the layers that it names.
-    """
-
-    task: ClassVar[str]
-    """The class in `keras_hub.models`."""
-    backbone_layers: ClassVar[dict[str, str]]
-    """The name of each layer's class, by its attribute of the backbone."""
-    block: ClassVar[str]
-    """The name of the class of `backbone.transformer_layers`."""
-    block_layers: ClassVar[dict[str, str]]
-    """As `backbone_layers`, for each of those."""
-    heads: int  # Of keys and values.
-    head_size: int
-
-    def __init__(self, backbone: Any, target: Target) -> None:
-        self.backbone = backbone
-        self._target = target
-        self._product = backend.dense if target is Target.LIVE else backend.matmul
-        self._outliers = _outliers(backbone) if target is Target.INT8_FILE else {}
-
-    @abc.abstractmethod
-    def covers(self, block: Any) -> bool:
-        """Whether `hidden` computes what `block` does, given its options."""
-
-    def _has_our_heads(self, attention: Any) -> bool:
-        shape = tuple(attention._key_dense.partial_output_shape[-2:])
-        return shape == (self.heads, self.head_size)
-
-    @abc.abstractmethod
-    def hidden(
-        self, tokens: Tensor, position_ids: Tensor, attention: Attention
-    ) -> Tensor:
-        """`[rows, count, hidden size]`, the last hidden states of `tokens`."""
-
-    def logits(self, hidden: Tensor) -> Tensor:
-        if not self._outliers:
-            return self._head(hidden)
-        rest = ~np.isin(np.arange(hidden.shape[-1]), list(self._outliers))
-        logits = self._head(ops.where(rest, hidden, 0))
-        for channel, weights in self._outliers.items():
+    def __call__(self, x: Tensor) -> Tensor:
+        x = x if self.scale is None else x * self.scale
+        if not self.outliers:
+            return soft_capped(self.dense(x), self.soft_cap)
+        apart = dict(self.outliers)
+        rest = [channel not in apart for channel in range(x.shape[1])]
+        logits = self.dense(ops.where(rest, x, 0))
+        for channel, weights in self.outliers:
             # One by one, since the converter would quantize a matrix of them.
-            logits += ops.multiply(hidden[..., channel : channel + 1], weights)
-        return logits
-
-    def _head(self, hidden: Tensor) -> Tensor:
-        table = self.backbone.token_embedding
-        if not (
-            _is_plain(table) and table.tie_weights and table.logit_soft_cap is None
-        ):
-            return table(hidden, reverse=True)
-        flat = ops.reshape(hidden, (-1, hidden.shape[-1]))
-        logits = self._product(
-            flat, ops.convert_to_tensor(table.embeddings), transposed=True
-        )
-        return ops.reshape(logits, (-1, hidden.shape[1], table.input_dim))
-
-    def _embed(self, tokens: Tensor) -> Tensor:
-        table = self.backbone.token_embedding
-        if not _is_plain(table):
-            return table(tokens)
-        return backend.gather(ops.convert_to_tensor(table.embeddings), tokens)
-
-    def _dense(self, layer: Any, x: Tensor) -> Tensor:
-        """A `Dense` or `EinsumDense` on `[rows, count, ...]`, as one product."""
-        if not _is_plain(layer):
-            return layer(x)
-        inputs = math.prod(x.shape[2:])
-        kernel = ops.convert_to_tensor(layer.kernel)
-        y = self._product(
-            ops.reshape(x, (-1, inputs)), ops.reshape(kernel, (inputs, -1))
-        )
-        if layer.bias is not None:
-            y = y + ops.reshape(layer.bias, (-1,))
-        y = y if layer.activation is None else layer.activation(y)
-        return ops.reshape(y, (-1, x.shape[1], *kernel.shape[len(x.shape) - 2 :]))
-
-    def _project(self, layer: Any, x: Tensor) -> list[Tensor]:
-        parts = layer._query_dense, layer._key_dense, layer._value_dense
-        return [self._dense(part, x) for part in parts]
-
-
-def layer_norm(layer: Any, x: Tensor) -> Tensor:
-    """A `LayerNormalization`, in half its ops."""
-    usual = layer.center and layer.scale and not layer.rms_scaling
-    if not usual or {layer.compute_dtype, layer.variable_dtype} != {"float32"}:
-        return layer(x)
-    x = x - ops.mean(x, axis=-1, keepdims=True)
-    x = x * ops.rsqrt(ops.mean(x * x, axis=-1, keepdims=True) + layer.epsilon)
-    return x * ops.convert_to_tensor(layer.gamma) + ops.convert_to_tensor(layer.beta)
+            logits += ops.multiply(x[:, channel : channel + 1], weights)
+        return soft_capped(logits, self.soft_cap)

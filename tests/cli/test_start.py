@@ -1,0 +1,46 @@
+"""What the command line does about a slow start."""
+
+import time
+
+import pytest
+
+import keras_samplers as ks
+from keras_samplers import _waits
+from keras_samplers.cli import loading, waits
+from keras_samplers.cli.command import make_parser
+
+
+@pytest.mark.parametrize("shown", [True, False])
+def test_a_long_wait_is_named_once_and_a_short_one_never(shown, monkeypatch, capsys):
+    with waits.shown(shown):
+        with _waits.announced("Short..."):
+            pass
+        monkeypatch.setattr(_waits, "_LONG_SECONDS", 0)
+        for _ in range(2):
+            with _waits.announced("Long, at 100%..."):
+                time.sleep(0.3)
+    assert capsys.readouterr() == ("", "Long, at 100%...\n" * shown)
+
+
+@pytest.mark.parametrize(
+    ("variable", "flags", "expected"),
+    [
+        ("", [], True),
+        ("", ["--no-compilation-cache"], False),
+        ("0", [], False),
+        ("0", ["--compilation-cache"], True),
+    ],
+)
+def test_the_cache_can_be_switched_off(variable, flags, expected, monkeypatch):
+    monkeypatch.setenv("KERAS_SAMPLERS_COMPILATION_CACHE", variable)
+    args = make_parser().parse_args(["generate", "a", *flags])
+    assert args.compilation_cache is expected
+
+
+def test_a_folder_that_cannot_be_written_costs_only_a_warning(monkeypatch):
+    def refuse():
+        raise PermissionError("Permission denied: '/cache'")
+
+    monkeypatch.setattr(ks, "enable_compilation_cache", refuse, raising=False)
+    with pytest.warns(UserWarning, match="not kept. Permission denied"):
+        loading._enable_the_cache()

@@ -1,0 +1,187 @@
+"""Each family of the fast path, beside KerasHub's uncached pass."""
+
+import functools
+
+import keras
+import numpy as np
+import pytest
+
+import keras_samplers as ks
+from keras_samplers.models.adapters.choice import adapter_for
+from keras_samplers.models.adapters.fast_path import FastAdapter
+from keras_samplers.models.transformer import model as passes
+from tests.support import array, lay_out
+from tests.support.models import generator
+from tests.support.whole_pass import assert_scored_by
+
+pytestmark = pytest.mark.hub
+slow = pytest.mark.slow
+
+PROMPTS = [[5, 9, 14], [7, 21, 3, 30, 11] * 4, [8]]
+SOURCES = [[4, 17, 8, 25, 13, 6] * 4, [19, 10, 28], [6]]
+SIZE = {"vocabulary_size": 32, "hidden_dim": 16, "intermediate_dim": 24}
+GROUPED = {"num_query_heads": 4, "num_key_value_heads": 2}
+# Elsewhere KerasHub's Qwen uses a fused op, and forgets its window.
+WINDOW = 5 if keras.config.backend() == "tensorflow" else 512
+GEMMA2 = {
+    "use_post_ffw_norm": True,
+    "use_post_attention_norm": True,
+    "attention_logit_soft_cap": 1.5,
+    "final_logit_soft_cap": 2.0,
+    "use_sliding_window_attention": True,
+    "sliding_window_size": 5,
+}
+FAMILIES = {
+    "gpt2": ("GPT2", {"num_heads": 2, "max_sequence_length": 64}),
+    "llama3": (
+        "Llama3",
+        GROUPED
+        | {
+            "rope_frequency_adjustment_factor": 8.0,
+            "rope_low_freq_factor": 1.0,
+            "rope_high_freq_factor": 4.0,
+            "rope_pretraining_sequence_length": 16,
+            "tie_word_embeddings": True,
+        },
+    ),
+    "mistral": ("Mistral", GROUPED | {"sliding_window": 5, "head_dim": 6}),
+    "qwen2": (
+        "Qwen",
+        GROUPED
+        | {
+            "use_sliding_window_attention": True,
+            "sliding_window_size": WINDOW,
+            "rope_scaling_factor": 2.0,
+        },
+    ),
+    "qwen3": (
+        "Qwen3",
+        GROUPED
+        | {"head_dim": 6, "sliding_window_size": WINDOW, "tie_word_embeddings": False},
+    ),
+    "gemma": ("Gemma", {"num_query_heads": 2, "num_key_value_heads": 1, "head_dim": 6}),
+    "gemma2": ("Gemma", GROUPED | GEMMA2 | {"head_dim": 6}),
+    "gemma3": (
+        "Gemma3",
+        GROUPED
+        | GEMMA2
+        | {"head_dim": 6, "image_size": None, "num_layers": 6}
+        | {"global_rope_scaling_factor": 8.0},
+    ),
+    "phi3": ("Phi3", GROUPED),
+    "smollm3": (
+        "SmolLM3",
+        {
+            "num_attention_heads": 4,
+            "num_key_value_heads": 2,
+            "attention_bias": True,
+            "attention_dropout": 0.0,
+            "rope_layer_enabled_list": [True, False],
+            "layer_types": ["full_attention"] * 2,
+            "mlp_bias": True,
+            "layer_norm_epsilon": 1e-2,
+            "max_position_embeddings": 64,
+            "rope_theta": 100.0,
+            "partial_rotary_factor": 1.0,
+        },
+    ),
+    "t5": ("T5", {"num_heads": 2, "key_value_dim": 6, "use_gated_activation": False}),
+    "flan_t5": ("T5", {"num_heads": 2, "tie_embedding_weights": False}),
+    "bart": ("Bart", {"num_heads": 2, "max_sequence_length": 64}),
+}
+
+
+def build(name, **changes):
+    """Every weight is random, so that no bias or scale can go unread."""
+    from keras_hub import models
+
+    family, options = FAMILIES[name]
+    options = SIZE | {"num_layers": 2} | options | changes
+    backbone, rng = (
+        getattr(models, f"{family}Backbone")(**options),
+        np.random.default_rng(0),
+    )
+    for weight in backbone.trainable_weights:
+        usual = array(weight) if len(weight.shape) == 1 else 0
+        weight.assign(usual + 0.3 * rng.normal(size=weight.shape))
+    kind = "Seq2SeqLM" if family in ("T5", "Bart") else "CausalLM"
+    return getattr(models, family + kind)(backbone=backbone, preprocessor=None)
+
+
+shared = functools.cache(build)
+
+
+def assert_as_uncached(model, sampler, steps=12, atol=2e-3, **flags):
+    inputs, seq2seq = PROMPTS, "decoder_token_ids" in model.input
+    if seq2seq:
+        source, target = lay_out(SOURCES, 24), lay_out(PROMPTS, 20 + steps)
+        inputs = {
+            f"{side}_{key}": own[name]
+            for side, own in (("encoder", source), ("decoder", target))
+            for key, name in (("token_ids", "prompt"), ("padding_mask", "mask"))
+        }
+
+    def logits(row, ids):
+        sides = {"encoder_": np.int32([SOURCES[row]]), "decoder_": ids}
+        feed = {}
+        for prefix, own in (sides if seq2seq else {"": ids}).items():
+            feed[f"{prefix}token_ids"] = own
+            feed[f"{prefix}padding_mask"] = np.ones_like(own)
+        return keras.ops.cast(model(feed)[0], "float32")
+
+    made = generator(model, sampler, **flags)
+    result = made.decode(inputs, max_new_tokens=steps, stop_token_ids=None, seed=1)
+    assert_scored_by(logits, result, PROMPTS, atol)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_beams_get_the_models_own_probabilities(name):
+    assert isinstance(adapter_for(shared(name)), FastAdapter)
+    assert_as_uncached(shared(name), ks.BeamSampler(2), 6, run_eagerly=True)
+
+
+@slow
+@pytest.mark.parametrize("name", FAMILIES)
+def test_so_do_compiled_samples(name):
+    assert_as_uncached(shared(name), ks.RandomSampler(num_return_sequences=2))
+
+
+@slow
+@pytest.mark.parametrize("name", ["gemma2", "t5"])
+def test_so_do_drafts_that_are_verified_at_once(name):
+    sampler, draft = ks.SpeculativeSampler(3), shared(name)
+    assert_as_uncached(shared(name), sampler, draft_model=draft, run_eagerly=True)
+
+
+@slow
+def test_t5_holds_beyond_its_last_bucket_of_distances():
+    assert_as_uncached(shared("t5"), "random", 150)
+
+
+@slow
+@pytest.mark.parametrize("name", ["gemma2", "qwen3", "bart"])
+@pytest.mark.parametrize("change", ["int8", "bfloat16", "mixed_bfloat16"])
+def test_other_precisions_stay_on_the_fast_path(name, change):
+    model = build(name, **{} if change == "int8" else {"dtype": change})
+    if change == "int8":
+        model.quantize("int8")
+    assert isinstance(adapter_for(model), FastAdapter)
+    assert_as_uncached(model, "greedy", 3, 0.3, run_eagerly=True)
+
+
+def test_what_no_family_describes_keeps_keras_hubs_own_pass():
+    factors = {f"rope_scaling_{x}_factor": [1.0, 2.0] for x in ("short", "long")}
+    long_phi3 = build("phi3", rope_scaling_type="su", **factors)
+    both_ways = build("gemma3", num_layers=1, use_bidirectional_attention=True)
+    for model in (long_phi3, both_ways):
+        assert not isinstance(adapter_for(model), FastAdapter)
+
+
+@pytest.mark.skipif(keras.config.backend() == "torch", reason="It traces nothing.")
+def test_like_layers_are_traced_once_for_the_prompt_and_once_for_a_step(monkeypatch):
+    calls, run_block = [], passes.run_block
+    monkeypatch.setattr(
+        passes, "run_block", lambda *args: calls.append(1) or run_block(*args)
+    )
+    assert_as_uncached(shared("gemma3"), "greedy")
+    assert len(calls) == 2
