@@ -26,13 +26,13 @@ MIX = [
 @pytest.fixture
 def batches(monkeypatch):
     """The prompts of each batch that is run."""
-    found, stages = [], Runner.stages
+    found, start = [], Runner.start
 
     def noted(runner, scheduled, *args, **kwargs):
         found.append(sorted(scheduled.numbers.tolist()))
-        return stages(runner, scheduled, *args, **kwargs)
+        return start(runner, scheduled, *args, **kwargs)
 
-    monkeypatch.setattr(Runner, "stages", noted)
+    monkeypatch.setattr(Runner, "start", noted)
     return found
 
 
