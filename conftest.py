@@ -26,6 +26,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 # The markers of tests that need more than the `test` extra, and what they import.
 EXTRAS = {
+    "browser": ["playwright"],
     "hub": ["keras_hub"],
     "jax": ["jax"],
     "notebooks": ["ipykernel", "matplotlib", "nbclient"],

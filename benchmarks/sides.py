@@ -119,16 +119,16 @@ class Transformers:
 
 
 class CTranslate2:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, dtype: str = "float32") -> None:
         import ctranslate2
         from transformers import AutoTokenizer
 
         self.spell = AutoTokenizer.from_pretrained(name).convert_ids_to_tokens
         with tempfile.TemporaryDirectory() as folder:
             converter = ctranslate2.converters.TransformersConverter(name)
-            converter.convert(folder, quantization="float32", force=True)
+            converter.convert(folder, quantization=dtype, force=True)
             self.model = ctranslate2.Generator(
-                folder, compute_type="float32", intra_threads=os.cpu_count()
+                folder, compute_type=dtype, intra_threads=os.cpu_count()
             )
 
     def prepare(self, cell: Cell) -> Run:

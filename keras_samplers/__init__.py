@@ -1,7 +1,7 @@
 """Exact, fast and deployable samplers for text generation with Keras 3.
 
 The names in `__all__` are the public API. The modules beneath are private. Keras and
-its backend start only when one of the names is first used.
+its backend start only when a name that needs them is first used.
 """
 
 import importlib as _importlib
@@ -40,18 +40,23 @@ __all__ = [  # noqa: F405
     "ensemble",
     "from_generation_config",
     "get",
+    "load_litert",
     "serialize",
 ]
+
+_WITHOUT_KERAS = dict.fromkeys(_registration.CONSTRAINTS, "constraints") | {
+    "FinishReason": "decoding.result",
+    "Result": "decoding.result",
+    "enable_compilation_cache": "_compilation_cache",
+    "load_litert": "models.litert.file_generator",
+}
 
 
 def __getattr__(name: str) -> _typing.Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name in _registration.CONSTRAINTS:  # These need no Keras.
-        return getattr(_importlib.import_module("keras_samplers.constraints"), name)
-    if name == "enable_compilation_cache":  # Nor may this start a backend.
-        module = _importlib.import_module("keras_samplers._compilation_cache")
-        return module.enable_compilation_cache
+    if module := _WITHOUT_KERAS.get(name):
+        return getattr(_importlib.import_module(f"{__name__}.{module}"), name)
     with _garbage.paused_collection():
         api = _importlib.import_module("keras_samplers._api")
     globals().update({public: getattr(api, public) for public in __all__})

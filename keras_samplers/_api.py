@@ -6,6 +6,7 @@ from keras_samplers.decoding.ensemble import ensemble
 from keras_samplers.decoding.result import FinishReason, Result
 from keras_samplers.logits.logits_processor import LogitsProcessor
 from keras_samplers.models.generator import Generator
+from keras_samplers.models.litert.file_generator import load_litert
 from keras_samplers.models.prompt_cache import PromptCache
 from keras_samplers.samplers.beam_sampler import BeamSampler
 from keras_samplers.samplers.contrastive_sampler import ContrastiveSampler

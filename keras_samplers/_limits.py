@@ -13,6 +13,9 @@ RETURNED = 2**16
 DRAFT_TOKENS = 1024
 LENGTH = 2**20  # A search keeps buffers of the full length from its start.
 EXPORT_LENGTH = 2**17
+FLATBUFFER_BYTES = (
+    2**31 - 2**27
+)  # Of weights: it ends at 2 GB, and graphs need room too.
 STOP_STRING_BYTES = 512  # The automaton has a row of the vocabulary's size for each.
 LINE = 2**22  # Characters: about a million tokens of English.
 CONSTRAINT_STATES = 2**18

@@ -85,7 +85,9 @@ def test_the_examples_run(found, request, tmp_path, monkeypatch):
     names = {}
     for language, code in found:
         code = re.sub(r"hf://[\w/.-]+", preset, code)
-        code = re.sub(r"keras-samplers \w+", rf"\g<0> --model {preset}", code)
+        code = re.sub(
+            r"keras-samplers \w+", rf"\g<0> --model {preset}", code
+        )  # A later one wins.
         if code.startswith(OWN_PROCESS):
             command = code.removeprefix(OWN_PROCESS).partition("\n")[0]
             Path(command.split()[-1]).write_text(code)

@@ -1,14 +1,14 @@
 """The loop, compilation and the few ops that need a native form.
 
 `on_tensorflow` lists the names, and its modules document them. `on_jax` and `on_torch`
-have the same ones, but for `bits_of`, which only export needs.
+have the same ones, but for those that only export needs: `extend`, and the stand-ins.
 """
 
 from typing import TYPE_CHECKING
 
 import keras
 
-from keras_samplers.backend.containers import (  # noqa: F401
+from keras_samplers._containers import (  # noqa: F401
     dataset_batches,
     is_dataset,
     is_ragged,

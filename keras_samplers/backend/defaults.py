@@ -126,10 +126,11 @@ def step_mode(mode: Mode | None) -> Mode | None:
     return None
 
 
-def subroutine(function: T) -> T:
+def subroutine(function: T, inline: bool = False) -> T:
     """`function`, which within one trace is traced once for like arguments.
 
     Arguments are alike if their tensors have the same shapes, and all else is equal.
+    `inline` leaves an optimizer free to copy it into each place that calls it.
     """
     return function
 

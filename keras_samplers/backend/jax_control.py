@@ -137,7 +137,9 @@ class Compiled:
         return self._traces.run(_outline(args), trace, *args)
 
 
-def subroutine(function: Callable[..., Tree]) -> Callable[..., Tree]:
+def subroutine(
+    function: Callable[..., Tree], inline: bool = False
+) -> Callable[..., Tree]:
     traces: dict[Any, _Trace] = {}
 
     def call(*args: Tree) -> Tree:

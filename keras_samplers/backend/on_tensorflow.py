@@ -39,8 +39,8 @@ from keras_samplers.backend.tf_control import (
 from keras_samplers.backend.tf_ops import (
     argmax,
     attend,
-    bits_of,
     dense,
+    extend,
     float_from_bits,
     gather,
     gather_each,
@@ -58,6 +58,7 @@ from keras_samplers.backend.tf_ops import (
     xor_shift,
 )
 from keras_samplers.backend.tf_replicas import Replicas
+from keras_samplers.backend.tf_stand_ins import collecting_stand_ins, opaque, stand_in
 
 __all__ = [
     "Compiled",
@@ -65,14 +66,15 @@ __all__ = [
     "arange",
     "argmax",
     "attend",
-    "bits_of",
     "cast",
     "choose",
     "close_over",
+    "collecting_stand_ins",
     "compiles",
     "constant",
     "dense",
     "effective_mode",
+    "extend",
     "float_from_bits",
     "gather",
     "gather_each",
@@ -84,6 +86,7 @@ __all__ = [
     "next_seed",
     "normalize",
     "on_device_of",
+    "opaque",
     "output_shapes",
     "outside_trace",
     "overwrite",
@@ -96,6 +99,7 @@ __all__ = [
     "retry",
     "scatter_add",
     "split_words",
+    "stand_in",
     "step_mode",
     "subroutine",
     "swap_axes",

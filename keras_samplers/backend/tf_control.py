@@ -115,7 +115,7 @@ def _trace(
     return concrete
 
 
-def subroutine(function: Function) -> Function:
+def subroutine(function: Function, inline: bool = False) -> Function:
     traces: dict[Any, Any] = {}
 
     def call(*args: Tree) -> Tree:
@@ -123,7 +123,7 @@ def subroutine(function: Function) -> Function:
             return function(*args)
         specs = tf.nest.map_structure(_spec, args)
         if specs not in traces:
-            traces[specs] = _trace(function, args)
+            traces[specs] = _trace(function, args, False if inline else None)
         tensors = (x for x in tf.nest.flatten(args) if isinstance(x, tf.Tensor))
         return traces[specs](*tensors)
 

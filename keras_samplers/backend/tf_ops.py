@@ -97,8 +97,14 @@ def float_from_bits(x: Tensor) -> Tensor:
     return tf.bitcast(x, tf.float32)
 
 
-def bits_of(x: Tensor) -> Tensor:
-    return tf.bitcast(tf.cast(x, tf.float32), tf.int32)
+def extend(x: Tensor, length: int | Tensor, axis: int) -> Tensor:
+    """`x` padded with zeros to `length` along `axis`. Either may be unknown."""
+    last = np.zeros((len(x.shape), 2), "int32")
+    last[axis, 1] = 1
+    padded = tf.pad(x, last * (length - tf.shape(x)[axis]))
+    known = length if isinstance(length, int) else None
+    padded.set_shape([*x.shape[:axis], known, *x.shape[axis + 1 :]])
+    return padded
 
 
 def to_ragged(x: Tensor, lengths: Tensor) -> Tensor:

@@ -8,9 +8,12 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 import keras_samplers as ks
+from keras_samplers.cli.loading import is_exported
 
 
-def converse(generator: Any, args: argparse.Namespace, output: TextIO) -> None:
+def converse(
+    generator: Any, arguments: dict[str, Any], args: argparse.Namespace, output: TextIO
+) -> None:
     if generator.chat_template is None:
         raise ValueError(
             "This model has no chat template. Use `generate`, or a model that is tuned "
@@ -21,18 +24,12 @@ def converse(generator: Any, args: argparse.Namespace, output: TextIO) -> None:
     messages = (
         [] if args.system is None else [{"role": "system", "content": args.system}]
     )
-    cache = ks.PromptCache()
+    if not is_exported(args.model):
+        arguments = arguments | {"cache": ks.PromptCache()}
     for line in _lines():
         message = {"role": "user", "content": line}
         try:
-            pieces = generator.stream(
-                [*messages, message],
-                args.max_length,
-                max_new_tokens=args.max_new_tokens,
-                stop_strings=args.stop_strings,
-                cache=cache,
-                constraint=args.constraint,
-            )
+            pieces = generator.stream([*messages, message], **arguments)
         except ValueError as error:
             if not sys.stdin.isatty():
                 raise

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-from keras_samplers import __version__, _checks
+from keras_samplers import __version__, _checks, _native_logs
 from keras_samplers.cli import (
     chat,
     constraint_flags,
@@ -48,8 +48,8 @@ def make_parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--model",
             default=CHAT_MODEL if name == "chat" else DEFAULT_MODEL,
-            help="hf://owner/model, a KerasHub preset, a folder, or a .keras file "
-            "(default: %(default)s)",
+            help="hf://owner/model, a KerasHub preset, a folder, or a .keras or "
+            ".tflite file (default: %(default)s)",
         )
         command.add_argument(
             "--compilation-cache",
@@ -59,8 +59,7 @@ def make_parser() -> argparse.ArgumentParser:
         )
         add_flags(command)
         add_sampler_flags(command)
-        if name != "export":
-            constraint_flags.add(command)
+        constraint_flags.add(command, several=name == "export")
     return parser
 
 
@@ -123,7 +122,13 @@ def _add_export_flags(parser: argparse.ArgumentParser) -> None:
         help="the most tokens, prompt included",
     )
     add("--batch-size", type=int, metavar="N", help="rows in a call (default: any)")
-    add("--quantize", choices=("int8",), help="litert: store the weights in 8 bits")
+    add("--quantize", choices=("int8", "int4"), help="litert: the bits of a weight")
+    add("--target", choices=("web",), help="litert: a file for LiteRT.js")
+    add(
+        "--runtime-settings",
+        action="store_true",
+        help="take the limit, the cuts and the penalties as inputs",
+    )
 
 
 def _generate(args: argparse.Namespace, output: TextIO) -> None:
@@ -132,14 +137,9 @@ def _generate(args: argparse.Namespace, output: TextIO) -> None:
     if args.prompt is None or args.output or args.scores:
         _answer_in_json(args, output)
         return
-    generator = loading.load(args)
+    generator, arguments = loading.load(args)
     answer = (generator.stream if args.stream else generator.generate)(
-        args.prompt,
-        args.max_length,
-        max_new_tokens=args.max_new_tokens,
-        stop_strings=args.stop_strings,
-        strip_prompt=args.strip_prompt,
-        constraint=args.constraint,
+        args.prompt, **arguments
     )
     for piece in answer if args.stream else [answer]:
         output.write(piece if isinstance(piece, str) else "\n\n".join(piece))
@@ -155,7 +155,7 @@ def _chat(args: argparse.Namespace, output: TextIO) -> None:
             "`chat` shows one reply. "
             f"Received: --num-return-sequences {args.num_return_sequences}"
         )
-    chat.converse(loading.load(args), args, output)
+    chat.converse(*loading.load(args), args, output)
 
 
 def _check_limits(args: argparse.Namespace) -> None:
@@ -214,8 +214,13 @@ def _export(args: argparse.Namespace, output: TextIO) -> None:
         )
     path = args.path or args.output
     format = args.format or ("litert" if path.endswith(".tflite") else "tf_saved_model")
-    generator = loading.load(args)
-    print(f"Exporting to {path}, which may take minutes...", file=sys.stderr)
+    if loading.is_exported(args.model):
+        raise ValueError(
+            f"This file is exported already. Received: --model {args.model}"
+        )
+    constraints = constraint_flags.for_export(args)
+    generator, _ = loading.load(args)
+    _native_logs.hide_at_exit()
     with loading.quiet():
         generator.export(
             path,
@@ -223,6 +228,9 @@ def _export(args: argparse.Namespace, output: TextIO) -> None:
             max_length=args.max_length,
             batch_size=args.batch_size,
             quantize=args.quantize,
+            runtime_settings=args.runtime_settings,
+            constraint=constraints,
+            target=args.target,
         )
     print(path, file=output)
 

@@ -7,18 +7,30 @@ from pathlib import Path
 from typing import Any
 
 import keras_samplers as ks
-from keras_samplers.cli.flags import several
+from keras_samplers.cli import flags
 
 KINDS = ("regex", "choices", "json_schema")
 _SCHEMA_OPTIONS = ("strict", "max_depth", "additional_properties")
 
 
-def add(parser: argparse.ArgumentParser) -> None:
+class _Listed(argparse.Action):
+    def __call__(self, _: Any, args: Any, value: Any, __: Any = None) -> None:
+        args.listed = [*args.listed, {self.dest: value}]
+
+
+def add(parser: argparse.ArgumentParser, several: bool) -> None:
+    """With `several`, the constraints of all flags are kept in order, as `listed`."""
     group = parser.add_argument_group("constraints on the generated text")
-    add = group.add_mutually_exclusive_group().add_argument
-    add("--regex", metavar="PATTERN", help="it matches this from end to end")
-    add("--choices", **several(str, "TEXT", "it is one of these"))
-    add("--json-schema", metavar="FILE", help="it is JSON, valid under this schema")
+    add: Any = group.add_mutually_exclusive_group().add_argument
+    own: dict[str, Any] = {}
+    if several:
+        add, own = group.add_argument, {"action": _Listed}
+        parser.set_defaults(listed=[])
+        about = "let the input `constraint` choose, as it does among several"
+        add("--optional-constraint", action="store_true", help=about)
+    add("--regex", metavar="PATTERN", help="it matches this from end to end", **own)
+    add("--choices", **flags.several(str, "TEXT", "it is one of these") | own)
+    add("--json-schema", metavar="FILE", help="it is JSON, valid under this", **own)
     add, switch = group.add_argument, argparse.BooleanOptionalAction
     add("--strict", action=switch, help="refuse keywords that cannot be enforced")
     add("--max-depth", type=int, metavar="N", help="of recursion and free values")
@@ -41,6 +53,16 @@ def from_flags(args: argparse.Namespace) -> "ks.Constraint | None":
         listed = args.choices[0].split(",") if len(args.choices) == 1 else args.choices
         return ks.Choice(listed)
     return None if args.regex is None else ks.Regex(args.regex)
+
+
+def for_export(args: argparse.Namespace) -> Any:
+    """The argument `constraint` of `export`."""
+    found = [from_flags(argparse.Namespace(**vars(args) | x)) for x in args.listed]
+    if args.optional_constraint and not found:
+        raise ValueError("`--optional-constraint` needs a constraint.")
+    return (
+        found if len(found) > 1 or args.optional_constraint else next(iter(found), None)
+    )
 
 
 def from_override(given: dict[str, Any], args: argparse.Namespace) -> "ks.Constraint":

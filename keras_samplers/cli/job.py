@@ -1,9 +1,8 @@
-"""Answers a file of prompts, some batches at a time. Importing this starts Keras."""
+"""Answers a file of prompts, some batches at a time."""
 
 import argparse
 import collections
 import dataclasses
-import hashlib
 import itertools
 import json
 import math
@@ -12,12 +11,12 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import keras
 import numpy as np
 
 import keras_samplers as ks
 from keras_samplers import _answers
-from keras_samplers.cli import constraint_flags, records, sampler_choice
+from keras_samplers._arrays import to_numpy
+from keras_samplers.cli import constraint_flags, records
 from keras_samplers.cli.line_settings import Line
 from keras_samplers.cli.loading import Loaded
 from keras_samplers.cli.output_file import Output
@@ -25,7 +24,6 @@ from keras_samplers.cli.progress import Progress
 from keras_samplers.cli.prompt_file import Prompt, Prompts
 
 _MOST_NAMED = 6  # Of the prompts that are refused.
-_PROMPTS, _ROWS = 32, 64  # The most in a batch, by default.
 _MOST_BATCHES = 8  # In one call.
 
 Numbered = list[tuple[int, Prompt]]
@@ -39,12 +37,11 @@ class Job:
     """
 
     def __init__(self, loaded: Loaded, args: argparse.Namespace) -> None:
-        self._generator, self._draft, self._lines = loaded
-        fit = _ROWS // sampler_choice.rows_per_prompt(self._generator.sampler)
-        self._size = args.batch_size or max(min(_PROMPTS, fit), 1)
+        self._generator, self._lines, self._digests = loaded
+        self._size = args.batch_size or self._lines.batch_size
         self._scores = args.scores
         self._seed = (
-            args.seed if args.seed is not None else _seed(self._generator.sampler)
+            args.seed if args.seed is not None else _seed(self._lines.default.sampler)
         )
 
     def run(self, prompts: Prompts, output: Output, progress: bool) -> None:
@@ -69,11 +66,10 @@ class Job:
 
     def _settings(self) -> dict[str, Any]:
         sampler, options = self._lines.default.sampler, self._lines.default.options
-        seeded = sampler_choice.draws(sampler) or (self._seed and self._lines.any_draws)
+        seeded = self._lines.draws(sampler) or (self._seed and self._lines.any_draws)
         settings = {
-            "model": _digest(self._generator.model),
-            "draft_model": _digest(self._draft and self._draft.model),
-            **sampler_choice.describe(sampler),
+            **self._digests(),
+            **self._lines.describe(sampler),
             "seed": self._seed if seeded else None,
             **options,
             **constraint_flags.describe(self._lines.default.constraint),
@@ -100,7 +96,7 @@ class Job:
         for number, prompt in batch:
             line = self._lines.of(prompt)
             shared = line.options | {"max_new_tokens": _new_tokens(line) is None}
-            count = sampler_choice.sequences_per_prompt(line.sampler)
+            count = self._lines.sequences_per_prompt(line.sampler)
             parts[json.dumps([shared, count, prompt.kind])].append((number, prompt))
         return list(parts.values())
 
@@ -154,7 +150,9 @@ class Job:
         result = _arrays(generator.decode(**arguments | {"strip_prompt": False}))
         # For a seq2seq model, the answer follows the decoder's start and not the input.
         starts = _arrays(
-            generator.decode(inputs, max_new_tokens=0, sampler="greedy", verbose=False)
+            generator.decode(
+                inputs, max_new_tokens=0, sampler=self._lines.cheapest, verbose=False
+            )
         ).lengths[:, 0]
         places = list(np.ndindex(result.lengths.shape))
         spans = [slice(starts[i[0]], result.lengths[i]) for i in places]
@@ -233,7 +231,8 @@ class Job:
                 x.stopped and own and not own.matches(text) for x, own, text in checked
             ):
                 # The tokenizer has tidied a text, which `generate` leaves as it is.
-                return keras.tree.flatten(generator.generate(**arguments))
+                found = generator.generate(**arguments)
+                return np.array(found, object).ravel().tolist()
         return _answers.texts(answers, generator.detokenize, arguments["strip_prompt"])
 
 
@@ -243,27 +242,15 @@ def _new_tokens(line: Line) -> int | None:
 
 
 def _arrays(result: ks.Result) -> ks.Result:
-    fields = {k: keras.ops.convert_to_numpy(x) for k, x in vars(result).items()}
-    return ks.Result(**fields)
+    return ks.Result(**{k: to_numpy(x) for k, x in vars(result).items()})
 
 
 def _number(x: float) -> float | None:
     return round(float(x), 5) if math.isfinite(x) else None  # JSON has no infinity.
 
 
-def _seed(sampler: ks.Sampler | None) -> int:
+def _seed(sampler: Any) -> int:
     """That of a saved sampler, or else 0: a job must be able to repeat itself."""
     if (seed := getattr(sampler, "seed", None)) is not None:
         return seed
     return _seed(base) if (base := getattr(sampler, "base_sampler", None)) else 0
-
-
-def _digest(model: keras.Model | None) -> str | None:
-    """Knows a model by its weights, wherever it is stored, in whichever order."""
-    if model is None:
-        return None
-    digests = sorted(
-        hashlib.sha256(np.ascontiguousarray(weight.numpy()).view("uint8").data).digest()
-        for weight in model.weights
-    )
-    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]

@@ -17,6 +17,7 @@ _OPTIONS = ("max_length", "max_new_tokens", "stop_strings", "strip_prompt")
 # The mode belongs to the whole run.
 _SETTINGS = [x for x in flags.SETTINGS if x not in ("jit_compile", "run_eagerly")]
 _KEYS = ("sampler", *_OPTIONS, *constraint_flags.KINDS, *_SETTINGS)
+_PROMPTS, _ROWS = 32, 64  # The most in a batch, by default.
 
 
 class Stored(NamedTuple):
@@ -44,7 +45,13 @@ class LineSettings:
     Attributes:
         default: For a line without an override.
         any_draws: Whether the sampler of any line that was checked depends on a seed.
+        cheapest: A sampler for a call that generates nothing.
     """
+
+    cheapest: Any = "greedy"
+    draws = staticmethod(sampler_choice.draws)
+    describe = staticmethod(sampler_choice.describe)
+    sequences_per_prompt = staticmethod(sampler_choice.sequences_per_prompt)
 
     def __init__(
         self, args: argparse.Namespace, saved: Any, own: Callable[[], Any]
@@ -64,7 +71,7 @@ class LineSettings:
 
     def check(self, prompts: Iterable[Prompt]) -> None:
         for prompt in prompts:
-            self.any_draws |= sampler_choice.draws(self.of(prompt).sampler)
+            self.any_draws |= self.draws(self.of(prompt).sampler)
 
     def of(self, prompt: Prompt) -> Line:
         if (override := prompt.fields.get(FIELD)) is None:
@@ -94,12 +101,21 @@ class LineSettings:
         if name is not None:
             if not isinstance(name, str):
                 raise TypeError(complaint("sampler", "a sampler's name", name))
-            sampler = self._own().sampler if _is_model(name) else ks.get(name)
-            given = {k: x for k, x in given.items() if sampler_choice.takes(sampler, k)}
+            given = self._taken_by(name, given)
         given = _without_synonyms(given, override, self.default.sampler)
         return Line(
             *self._pick(name or self._name, given | override, options), seed, constraint
         )
+
+    @property
+    def batch_size(self) -> int:
+        """The prompts in a batch, unless the flag says otherwise."""
+        fit = _ROWS // sampler_choice.rows_per_prompt(self.default.sampler)
+        return max(min(_PROMPTS, fit), 1)
+
+    def _taken_by(self, name: str, given: dict[str, Any]) -> dict[str, Any]:
+        sampler = self._own().sampler if _is_model(name) else ks.get(name)
+        return {k: x for k, x in given.items() if sampler_choice.takes(sampler, k)}
 
     def _pick(
         self, name: str | None, given: dict[str, Any], options: dict[str, Any]
@@ -122,6 +138,39 @@ class LineSettings:
             and options["stop_strings"] is None
         ):
             options = options | {"stop_strings": start.stop_strings}
+        return sampler, options
+
+
+class FileLineSettings(LineSettings):
+    """For an exported file, whose samplers are dicts of the given settings."""
+
+    cheapest, batch_size = None, 8
+
+    def __init__(self, args: argparse.Namespace, file: Any) -> None:
+        self._file = file
+        if args.draft_model:
+            raise ValueError("An exported file takes no `--draft-model`.")
+        super().__init__(args, None, lambda: None)
+
+    @staticmethod
+    def draws(sampler: Any) -> bool:
+        return True
+
+    @staticmethod
+    def describe(sampler: Any) -> dict[str, Any]:
+        return dict(sampler)
+
+    def sequences_per_prompt(self, sampler: Any) -> int:
+        return self._file.num_return_sequences
+
+    def _taken_by(self, name: str, given: dict[str, Any]) -> dict[str, Any]:
+        return {k: x for k, x in given.items() if k not in ("k", "p")}
+
+    def _pick(
+        self, name: str | None, given: dict[str, Any], options: dict[str, Any]
+    ) -> tuple[Any, dict[str, Any]]:
+        sampler = {"sampler": name} | {k: x for k, x in given.items() if k != "seed"}
+        self._file.stream([], sampler=sampler)  # Raises unless the file can act so.
         return sampler, options
 
 

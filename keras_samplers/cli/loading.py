@@ -3,53 +3,47 @@
 import argparse
 import contextlib
 import functools
+import hashlib
 import os
 import sys
-import tempfile
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import keras_samplers as ks
-from keras_samplers import _checkpoint_files
-from keras_samplers.cli.line_settings import LineSettings, Stored
+from keras_samplers import _checkpoint_files, _native_logs
+from keras_samplers.cli.line_settings import FileLineSettings, LineSettings, Stored
 from keras_samplers.cli.prompt_file import Prompt
 
 
 class Loaded(NamedTuple):
     generator: Any
-    draft: Any  # A `Generator`, or `None`.
     lines: LineSettings
+    digests: Callable[[], dict[str, str | None]]  # What an output file knows it by.
 
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """Hides what TensorFlow's native code prints when it starts or converts.
-
-    Some of it ignores every setting, so the file descriptor itself is redirected.
-    Python's warnings are held back until the end.
-    """
+    """Hides what TensorFlow's native code prints when it starts or converts."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    sys.stderr.flush()
-    terminal = os.dup(2)
-    with tempfile.TemporaryFile() as sink, warnings.catch_warnings(record=True) as held:
-        os.dup2(sink.fileno(), 2)
-        try:
-            yield
-        finally:
-            sys.stderr.flush()
-            os.dup2(terminal, 2)
-            os.close(terminal)
-    for x in held:
-        warnings.showwarning(x.message, x.category, x.filename, x.lineno)
+    with _native_logs.hidden():
+        yield
 
 
-def load(args: argparse.Namespace) -> "ks.Generator":
-    return load_for(args, []).generator
+def load(args: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
+    """The generator, and the arguments that the flags give to each of its calls."""
+    generator, lines, _ = load_for(args, [])
+    arguments = lines.default.options | {"constraint": lines.default.constraint}
+    arguments["strip_prompt"] = bool(arguments["strip_prompt"])
+    if is_exported(args.model):
+        arguments |= {"sampler": lines.default.sampler, "seed": args.seed}
+    return generator, arguments
 
 
 def load_for(args: argparse.Namespace, prompts: Iterable[Prompt]) -> Loaded:
     """Bad settings, in the flags or a line, fail before a model is downloaded."""
+    if is_exported(args.model):
+        return _load_file(args, prompts)
     if args.compilation_cache:
         _enable_the_cache()
     if sys.stderr.isatty():
@@ -72,7 +66,37 @@ def load_for(args: argparse.Namespace, prompts: Iterable[Prompt]) -> Loaded:
         mode = {name: stored[name] for name in ("jit_compile", "run_eagerly")}
     draft = args.draft_model and _open(args.draft_model)
     generator.compile(sampler=lines.default.sampler, draft_model=draft, **mode)
-    return Loaded(generator, draft, lines)
+    both = {"model": generator, "draft_model": draft}
+    return Loaded(
+        generator, lines, lambda: {k: x and _digest(x) for k, x in both.items()}
+    )
+
+
+def is_exported(name: str) -> bool:
+    return name.lower().endswith(".tflite")
+
+
+def _load_file(args: argparse.Namespace, prompts: Iterable[Prompt]) -> Loaded:
+    _native_logs.hide_at_exit()
+    with quiet():
+        file = ks.load_litert(args.model)
+    lines = FileLineSettings(args, file)
+    lines.check(prompts)
+
+    def digests() -> dict[str, str | None]:
+        with open(args.model, "rb") as content:
+            return {"model": hashlib.file_digest(content, "sha256").hexdigest()[:16]}
+
+    return Loaded(file, lines, digests)
+
+
+def _digest(generator: Any) -> str:
+    """Knows a model by its weights, wherever it is stored, in whichever order."""
+    digests = sorted(
+        hashlib.sha256(weight.numpy().ravel().view("uint8").data).digest()
+        for weight in generator.model.weights
+    )
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
 def _stored(generator: Any) -> Stored:

@@ -26,8 +26,13 @@ def shift_back(result: Result, shifts: np.ndarray, length: int) -> Result:
     )
 
 
-def resize_axis(x: Tensor, length: int, axis: int) -> Tensor:
-    """`x` cut, or padded with zeros, to `length` along `axis`."""
+def resize_axis(x: Tensor, length: int | Tensor, axis: int) -> Tensor:
+    """`x` cut, or padded with zeros, to `length` along `axis`.
+
+    Where only the running graph knows either size, `x` must not be the longer.
+    """
+    if x.shape[axis] is None or not isinstance(length, int):
+        return backend.extend(x, length, axis)
     if x.shape[axis] == length:
         return x
     if x.shape[axis] > length:

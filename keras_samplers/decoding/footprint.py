@@ -2,7 +2,7 @@
 
 import re
 
-from keras_samplers import _limits, backend
+from keras_samplers import _limits
 
 # Of a search's state: ids, masks and log-probabilities, and their next versions.
 STATE_BYTES = 24
@@ -27,6 +27,8 @@ def check_length(length: int, received: str) -> None:
 
 def check(prompts: int, rows_per_prompt: int, length: int, row_bytes: int) -> None:
     """Raises unless rows fit that each take `row_bytes` at this `length`."""
+    from keras_samplers import backend  # The other checks also run without Keras.
+
     needed = prompts * rows_per_prompt * row_bytes
     # An accelerator has its own memory, and raises an error when that runs out.
     if needed > _limits.memory() and not backend.has_accelerator():

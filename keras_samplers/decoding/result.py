@@ -4,7 +4,6 @@ import dataclasses
 import enum
 from collections.abc import Callable
 
-from keras_samplers import backend
 from keras_samplers._typing import Tensor
 
 
@@ -24,7 +23,6 @@ RUNNING = 0
 STOP, LENGTH, NO_TOKEN = (int(reason) for reason in FinishReason)
 
 
-@backend.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Result:
     """N sequences for each of B prompts, in buffers of length T.
@@ -48,5 +46,10 @@ class Result:
     finish_reasons: Tensor
 
 
+def fields_of(result: Result) -> dict[str, Tensor]:
+    """Those that are filled in, by name."""
+    return {name: x for name, x in vars(result).items() if x is not None}
+
+
 def map_fields(function: Callable[[Tensor], Tensor], result: Result) -> Result:
-    return Result(*map(function, vars(result).values()))
+    return Result(**{name: function(x) for name, x in fields_of(result).items()})

@@ -12,6 +12,7 @@ route depends on its own settings alone, so no other row changes its token.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from keras import ops
@@ -38,6 +39,7 @@ from keras_samplers.logits.scores import (
 _SLACK = 2.0**-21
 _SMALLEST_P, _KEEP_ALL = 1e-30, 2.0
 _MOST_ROUNDS = rejection_rounds(_SMALLEST_P)
+_USUAL_TOP_K = 128  # Where any k may come, only a larger one sorts the vocabulary.
 
 GREEDY: Params = {"greedy": Param(1, 0)}
 
@@ -77,8 +79,34 @@ def truncation_params(
     return params
 
 
+def params_from_tensors(
+    temperature: Tensor, top_k: Tensor, top_p: Tensor, min_p: Tensor, vocab_size: int
+) -> dict[str, Any]:
+    """`truncation_params` of settings `[R]` that only the running program knows."""
+    greedy = ops.logical_or(temperature == 0.0, top_k == 1)
+    temperature = ops.where(greedy, 1.0, ops.clip(temperature, 1e-37, 1e30))
+    mass = ops.maximum(top_p * (1.0 - _SLACK), _SMALLEST_P)
+    gap = -ops.log(ops.maximum(min_p, 1e-37)) * temperature * (1.0 + 2 * _SLACK)
+    return {
+        "greedy": ops.cast(greedy, "int32"),
+        "inverse_temperature": 1.0 / temperature,
+        "full_vocabulary": ops.ones_like(top_k),
+        "top_k": ops.where(greedy, 0, top_k),
+        "max_top_k": vocab_size,
+        "usual_top_k": _USUAL_TOP_K,
+        "top_p": ops.where(top_p < 1.0, mass, _KEEP_ALL),
+        "max_rejection_rounds": _MOST_ROUNDS,
+        "min_p_gap": ops.where(min_p > 0.0, gap, HIGHEST),
+    }
+
+
 def _mass(p: float) -> float:
     return _KEEP_ALL if p == 1.0 else max(p * (1.0 - _SLACK), _SMALLEST_P)
+
+
+def _draw_among(noise: Noise, kept: Tensor, ids: Tensor) -> Tensor:
+    place = pick(kept, noise.uniforms()[:, :1])
+    return ops.where(place < 0, -1, backend.gather_each(ids, ops.maximum(place, 0)))
 
 
 class Truncation:
@@ -110,9 +138,7 @@ class Truncation:
             rounds = self._params.get("max_rejection_rounds", 1)
             tokens = draw(in_blocks, noise, self._scale, *self._other_cuts(), rounds)
         if self._top_k is not None:
-            tokens = self._with_top_k(
-                logits, tokens, lambda: self._draw_among_top_k(logits, noise)
-            )
+            tokens = self._with_top_k(logits, tokens, partial(_draw_among, noise))
         if "greedy" not in self._params:
             return tokens
         best = (in_blocks or blocks.Blocks(logits)).argmax()
@@ -122,8 +148,7 @@ class Truncation:
         """What `sample` draws from: `[R, V]`, all zero where all are banned."""
         vocab_size, found = logits.shape[-1], None
 
-        def of_top_k() -> Tensor:
-            kept, ids = self._top_k_weights(logits)
+        def of_top_k(kept: Tensor, ids: Tensor) -> Tensor:
             return blocks.scatter(ids, normalize(kept), vocab_size)
 
         if self._uses_full_vocabulary(logits):
@@ -146,25 +171,33 @@ class Truncation:
         return "full_vocabulary" in self._params or self._top_k_may_be_off(logits)
 
     def _with_top_k(
-        self, logits: Tensor, others: Tensor | None, route: Callable[[], Tensor]
+        self, logits: Tensor, others: Tensor | None, use: Callable[..., Tensor]
     ) -> Tensor:
-        """`route()` for the rows that top-k cuts, and `others` for the rest."""
+        """`use(weights, ids)` of the best where top-k cuts, and elsewhere `others`."""
+        cut = ops.logical_and(self._top_k > 0, self._top_k < logits.shape[-1])
+
+        def among(most: int) -> Tensor:
+            return use(*self._top_k_weights(logits, most))
+
+        def route() -> Tensor:
+            most, usual = self._params["max_top_k"], self._params.get("usual_top_k")
+            if usual is None or usual >= most:
+                return among(most)
+            few = ops.all(ops.where(cut, self._top_k, 0) <= usual)
+            return backend.choose(
+                lambda: few, lambda: among(usual), lambda: among(most)
+            )
+
         if others is None:
             return route()
-        cut = ops.logical_and(self._top_k > 0, self._top_k < logits.shape[-1])
-        cut = cut if len(others.shape) == 2 else cut[:, 0]
+        own = cut if len(others.shape) == 2 else cut[:, 0]
         if not self._top_k_may_be_off(logits):
-            return ops.where(cut, route(), others)
+            return ops.where(own, route(), others)
         return backend.choose(
-            lambda: ops.logical_not(ops.any(cut)),
+            lambda: ops.logical_not(ops.any(own)),
             lambda: others,
-            lambda: ops.where(cut, route(), others),
+            lambda: ops.where(own, route(), others),
         )
-
-    def _draw_among_top_k(self, logits: Tensor, noise: Noise) -> Tensor:
-        kept, ids = self._top_k_weights(logits)
-        place = pick(kept, noise.uniforms()[:, :1])
-        return ops.where(place < 0, -1, backend.gather_each(ids, ops.maximum(place, 0)))
 
     def _only_typical(self, logits: Tensor) -> Tensor:
         """In rows with typical-p, bans what any cut drops, since rejection cannot."""
@@ -189,9 +222,9 @@ class Truncation:
             None if gap is None else ops.where(left, gap, HIGHEST),
         )
 
-    def _top_k_weights(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """The weights `[R, max_top_k]` that the best tokens keep, and their ids."""
-        scores, ids = blocks.top_k(logits, self._params["max_top_k"])
+    def _top_k_weights(self, logits: Tensor, most: int) -> tuple[Tensor, Tensor]:
+        """The weights `[R, most]` that the best tokens keep, and their ids."""
+        scores, ids = blocks.top_k(logits, most)
         within = self._top_k > backend.arange(ids.shape[1])[None]
         kept = ops.where(within, weights(scores, self._scale), 0.0)
         if self._top_p is not None:

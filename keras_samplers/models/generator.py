@@ -11,13 +11,13 @@ from keras_samplers import backend
 from keras_samplers._checks import complaint
 from keras_samplers.constraints import Constraint
 from keras_samplers.decoding.result import Result, map_fields
-from keras_samplers.models import request, results, scheduler
+from keras_samplers.models import request, results, scheduler, streams
 from keras_samplers.models.adapters.ensemble import Ensemble, check_same_tokens
 from keras_samplers.models.base_generator import BaseGenerator
 from keras_samplers.models.checkpoints import loading
 from keras_samplers.models.prompt_cache import PromptCache
 from keras_samplers.models.request import Options
-from keras_samplers.models.text import conversion, outputs, streaming
+from keras_samplers.models.text import conversion, outputs
 
 
 @keras.saving.register_keras_serializable(package="keras_samplers")
@@ -233,14 +233,16 @@ class Generator(BaseGenerator):
             constraint,
         )
         call = request.read(self._setup(), inputs, options)
-        return streaming.stream(call)
+        return streams.stream(call)
 
     def tokenize(self, inputs: Any) -> Any:
         """The ids of a prompt, or of each in a list, as `generate` would read them.
 
         For a seq2seq model these are the encoder's.
         """
-        return conversion.tokenize(inputs, self._setup())
+        return conversion.tokenize(
+            inputs, self._setup().models.adapters[0], self._text(), self.chat_template
+        )
 
     def detokenize(self, ids: Any) -> Any:
         """The text of a list of ids, or of each in a list, without special tokens."""
@@ -255,6 +257,10 @@ class Generator(BaseGenerator):
         batch_size: int | None = None,
         stop_token_ids: Any = "auto",
         quantize: str | None = None,
+        runtime_settings: bool = False,
+        constraint: Constraint | Sequence[Constraint] | None = None,
+        target: str | None = None,
+        verbose: bool = True,
     ) -> None:
         """Writes the model, its cache, the sampler and the stops to one file.
 
@@ -269,7 +275,14 @@ class Generator(BaseGenerator):
             max_length: The length of the file's buffers, prompt included.
             batch_size: The rows that the file takes. By default, any number.
             stop_token_ids: As for `generate`.
-            quantize: `"int8"` stores a LiteRT file's weights in 8 bits.
+            quantize: `"int8"` or `"int4"`, the bits of a LiteRT file's weights.
+            runtime_settings: Whether `generate` and `prefill` also take the limit, the
+                temperature, the cuts and the penalties, with a value for each row.
+            constraint: One that all text follows, or a list, among which the input
+                `constraint` chooses for each row; -1 is none.
+            target: `"web"` makes a LiteRT file that LiteRT.js can run. Its batch is
+                fixed, by default at 1.
+            verbose: Whether to say on standard error how far the export is.
         """
         if backend.NAME != "tensorflow":
             raise RuntimeError(
@@ -278,14 +291,15 @@ class Generator(BaseGenerator):
             )
         from keras_samplers.models.export import exporter
 
-        exporter.export(
-            [self.model, self._decoding.draft],
-            self.sampler._strategy,
-            self._text(),
-            filepath,
+        options = exporter.Options(
             format,
             max_length,
             batch_size,
             stop_token_ids,
             quantize,
+            runtime_settings,
+            constraint,
+            target,
+            verbose,
         )
+        exporter.export(self._setup(), self._decoding.draft, filepath, options)

@@ -9,6 +9,7 @@ import numpy as np
 from keras_samplers.decoding import alignment
 from keras_samplers.decoding.batch import Batch
 from keras_samplers.decoding.calls.arguments import bucket
+from keras_samplers.models import constraint_tables
 from keras_samplers.models.prompts import SOURCE_MASK, mask_ends, resize
 from keras_samplers.models.request import Request
 from keras_samplers.models.runner import Runner, ScheduledBatch
@@ -112,7 +113,7 @@ class Group:
                 model_inputs = {k: resize(x, size) for k, x in model_inputs.items()}
         automaton, starts = request.stop_automata[numbers[0]], padding + lengths
         constraints = [request.constraints[i] for i in rows]
-        own, tables = constrained.batch_inputs(constraints, self._any_constraint)
+        own, tables = constraint_tables.batch_inputs(constraints, self._any_constraint)
         if self.pads_left:
             own = own | {"padding": padding.astype("int32")}
         if automaton is not None:

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from keras import ops
 
+from keras_samplers import _arrays
 from keras_samplers.decoding import footprint
-from keras_samplers.decoding.calls import arguments
-from keras_samplers.models.adapters.base import Adapter
+from keras_samplers.models.adapters.facts import ModelFacts
 from keras_samplers.models.prompts import SOURCE_IDS, SOURCE_MASK, Prompts, mask_ends
 
 DEFAULT_NEW_TOKENS = 256
@@ -31,7 +30,7 @@ class Limits(NamedTuple):
 
 
 def check_prompts(
-    prompts: Prompts, adapter: Adapter, max_length: int | None, name: str
+    prompts: Prompts, adapter: ModelFacts, max_length: int | None, name: str
 ) -> None:
     """`name` is what an error calls a prompt."""
     _check_tokens(name, prompts.token_ids, prompts.mask, adapter)
@@ -43,7 +42,7 @@ def check_prompts(
 
 
 def _check_tokens(
-    name: str, ids: np.ndarray, mask: np.ndarray, adapter: Adapter
+    name: str, ids: np.ndarray, mask: np.ndarray, adapter: ModelFacts
 ) -> None:
     lengths = mask_ends(mask)
     if not lengths.all():
@@ -52,7 +51,7 @@ def _check_tokens(
             f"Received: {name} {lengths.argmin()} is empty"
         )
     if adapter.context is not None:
-        _check_length(name, lengths, adapter.context, "the model's context")
+        _check_length(name, lengths, adapter.context, adapter.context_name)
     unknown = mask & ((ids < 0) | (ids >= adapter.vocab_size))
     if unknown.any():
         raise ValueError(
@@ -70,16 +69,11 @@ def _check_length(name: str, lengths: np.ndarray, limit: int, what: str) -> None
         )
 
 
-def _new_tokens(value: Any, count: int | None) -> np.ndarray | None:
-    given = arguments.max_new_tokens(value, count)
-    return None if given is None else ops.convert_to_numpy(given)
-
-
 def plan(
-    prompts: Prompts, adapter: Adapter, max_length: int | None, max_new_tokens: Any
+    prompts: Prompts, adapter: ModelFacts, max_length: int | None, max_new_tokens: Any
 ) -> Limits:
     buffer = prompts.token_ids.shape[1] if prompts.fixed else None
-    wanted: Any = _new_tokens(max_new_tokens, len(prompts))
+    wanted: Any = _arrays.max_new_tokens(max_new_tokens, len(prompts))
     if wanted is None:
         wanted = max_length or buffer or DEFAULT_NEW_TOKENS
     ends = np.minimum(prompts.lengths + wanted, max_length or 2**31 - 1)
@@ -120,12 +114,12 @@ def from_defaults(prompts: Prompts, defaults: list[Any]) -> np.ndarray:
 
 
 def for_dicts(
-    adapter: Adapter, max_length: int | None, max_new_tokens: Any
+    adapter: ModelFacts, max_length: int | None, max_new_tokens: Any
 ) -> Callable[[int, int], int]:
     """Gives the length of the buffers that a preprocessor is to make."""
 
     def length_for(longest_prompt: int, usual: int) -> int:
-        given = _new_tokens(max_new_tokens, None)
+        given = _arrays.max_new_tokens(max_new_tokens, None)
         needed = longest_prompt + int(
             DEFAULT_NEW_TOKENS if given is None else given.max()
         )

@@ -10,10 +10,11 @@ from keras import ops
 
 from keras_samplers import backend
 from keras_samplers._answers import shared_length
+from keras_samplers._arrays import pad_rows
 from keras_samplers._typing import Tensor
 from keras_samplers.backend import Mode
 from keras_samplers.decoding.batch import Batch
-from keras_samplers.decoding.calls.arguments import pad_rows, tensors
+from keras_samplers.decoding.calls.arguments import tensors
 from keras_samplers.decoding.language_model import Prefix
 from keras_samplers.decoding.result import Result
 from keras_samplers.decoding.search.base import DecodeState, SearchConfig

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from keras_samplers.decoding.calls.arguments import pad_rows
+from keras_samplers._arrays import pad_rows
 
 SOURCE_IDS, SOURCE_MASK = "encoder_token_ids", "encoder_padding_mask"
 
 
 def resize(x: np.ndarray, length: int, axis: int = -1) -> np.ndarray:
     """`x` cut, or padded with zeros, to `length` along `axis`."""
-    widths = [(0, 0)] * x.ndim
-    widths[axis] = (0, max(length - x.shape[axis], 0))
-    return np.pad(x, widths).take(np.arange(length), axis=axis)
+    resized = np.zeros((*x.shape[:axis], length, *x.shape[axis:][1:]), x.dtype)
+    kept = (slice(None),) * (axis % x.ndim) + (slice(min(length, x.shape[axis])),)
+    resized[kept] = x[kept]
+    return resized
 
 
 def mask_ends(mask: np.ndarray) -> np.ndarray:

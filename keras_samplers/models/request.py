@@ -1,28 +1,27 @@
 """A call of `Generator`, checked and ready to run."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from keras import ops
 
-from keras_samplers import _checks, backend
+from keras_samplers import _arrays, _checks, backend
 from keras_samplers._checks import complaint
 from keras_samplers._typing import Tensor
 from keras_samplers.decoding import footprint
 from keras_samplers.decoding.calls import arguments
 from keras_samplers.decoding.strategy import Strategy
 from keras_samplers.logits.params import capacity
-from keras_samplers.models import lengths
+from keras_samplers.models import call, constraint_tables, lengths
 from keras_samplers.models.adapters.base import Adapter
 from keras_samplers.models.adapters.model_set import ModelSet
+from keras_samplers.models.call import Call
 from keras_samplers.models.checkpoints.checkpoint import Checkpoint
 from keras_samplers.models.checkpoints.own_sampler import sampler_of
 from keras_samplers.models.prompt_cache import PromptCache
-from keras_samplers.models.prompts import Prompts
-from keras_samplers.models.text import constrained, stop_strings
+from keras_samplers.models.text import constrained
 from keras_samplers.models.text import inputs as text_inputs
 from keras_samplers.models.text.token_bytes import VocabularyCache
 from keras_samplers.models.text.tokenizers import Tokenizer
@@ -60,48 +59,20 @@ class Setup(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Request:
-    """B prompts, with all that is needed to answer them.
+class Request(Call):
+    """A call, with all that a live model needs to answer it.
 
     Attributes:
         strategies: That of each prompt's sampler.
-        stop_automata: That of each prompt's stop strings.
-        constraints: That of each prompt, bound to the vocabulary.
         with_draft: The models for those that need a draft.
-        seeds: int32 `[B, 3]`, as in `Batch`. They are drawn once for all prompts, so
-            that batching changes no token.
     """
 
     setup: Setup
-    inputs: text_inputs.Inputs
     strategies: list[Strategy]
     with_draft: ModelSet | None
-    limits: lengths.Limits
     stop_ids: Tensor | None
-    stop_automata: list[stop_strings.StopAutomaton | None]
-    constraints: list[constrained.Constrained | None]
-    seeds: np.ndarray
-    strip_prompt: bool
-    batch_size: int | None
     verbose: bool | str
     cache: PromptCache | None
-
-    @property
-    def prompts(self) -> Prompts:
-        return self.inputs.prompts
-
-    @property
-    def adapter(self) -> Adapter:
-        return self.setup.models.adapters[0]
-
-    @functools.cached_property
-    def counts(self) -> np.ndarray:
-        """The number of sequences for each prompt."""
-        return np.array([x.config.num_return_sequences for x in self.strategies], int)
-
-    @property
-    def most_sequences(self) -> int:
-        return int(self.counts.max(initial=1))
 
     def require_one_count(self, what: str) -> None:
         if len(counts := sorted(set(self.counts.tolist()))) > 1:
@@ -137,27 +108,29 @@ def read(setup: Setup, inputs: Any, options: Options) -> Request:
             "A list of samplers must have one for each prompt. "
             f"Received: {len(samplers)} samplers for {count} prompts"
         )
-    name = "conversation" if given.chat else "prompt"
-    lengths.check_prompts(given.prompts, adapter, max_length, name)
-    max_new_tokens, defaults = (
-        options.max_new_tokens,
-        [x._call_defaults for x in samplers],
-    )
-    if max_length is None and max_new_tokens is None and any(defaults):
-        max_new_tokens = lengths.from_defaults(given.prompts, defaults)
-    limits = lengths.plan(given.prompts, adapter, max_length, max_new_tokens)
+    defaults = [x._call_defaults for x in samplers]
+    limits = call.limits(given, adapter, max_length, options.max_new_tokens, defaults)
     strategies = [x._strategy for x in samplers]
     most = max((x.config.num_return_sequences for x in distinct), default=1)
     footprint.check_result(count * most, limits.length)
     request = Request(
         setup=setup,
+        adapter=adapter,
+        tokenizer=tokenizer,
+        counts=np.array([x.config.num_return_sequences for x in strategies], int),
         inputs=given,
         strategies=strategies,
         with_draft=with_draft,
         limits=limits,
         stop_ids=_rounded_up(ids),
-        stop_automata=_stop_automata(setup, options.stop_strings, defaults),
-        constraints=constrained.bind(
+        stop_automata=call.stop_automata(
+            options.stop_strings,
+            defaults,
+            lambda x: setup.vocabularies.stop_automaton(
+                x, tokenizer, adapter.vocab_size
+            ),
+        ),
+        constraints=constraint_tables.bind(
             constrained.listed(options.constraint, count),
             strategies,
             given,
@@ -201,33 +174,13 @@ def _check_strategies(
     return with_draft
 
 
-def _stop_automata(
-    setup: Setup, value: Any, defaults: list[Any]
-) -> list[stop_strings.StopAutomaton | None]:
-    given, vocab_size = _checks.stop_strings(value), setup.models.adapters[0].vocab_size
-    own = [
-        tuple(x.get("stop_strings", ())) if value is None else given for x in defaults
-    ]
-    made = {
-        x: setup.vocabularies.stop_automaton(x, setup.tokenizer, vocab_size)
-        for x in {given, *own}
-    }
-    return [made[strings] for strings in own]
-
-
 def _seeds(strategies: list[Strategy], seed: Any) -> np.ndarray:
-    seeds = np.zeros((len(strategies), 3), "int32")
-    if (words := arguments.seed_words(seed, len(strategies))) is not None:
-        seeds[:, :2] = ops.convert_to_numpy(words)
-    else:
+    seeds = _arrays.row_seeds(0 if seed is None else seed, len(strategies))
+    if seed is None:
         fresh = {x: x.seed_words(None, None) for x in dict.fromkeys(strategies)}
-        known = {
-            k: 0 if x is None else ops.convert_to_numpy(x) for k, x in fresh.items()
-        }
+        known = {k: 0 if x is None else _arrays.to_numpy(x) for k, x in fresh.items()}
         for row, strategy in zip(seeds, strategies, strict=True):
             row[:2] = known[strategy]
-    if words is None or len(words.shape) == 1:  # See `row_seeds`.
-        seeds[:, 2] = np.arange(len(seeds))
     return seeds
 
 

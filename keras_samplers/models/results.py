@@ -6,9 +6,9 @@ import warnings
 import numpy as np
 
 from keras_samplers.decoding.result import LENGTH, NO_TOKEN, Result
+from keras_samplers.models.call import Call
 from keras_samplers.models.lengths import Limits
 from keras_samplers.models.prompts import Prompts, resize
-from keras_samplers.models.request import Request
 
 
 def blank(prompts: int, count: int, length: int) -> Result:
@@ -49,21 +49,21 @@ def unpack(packed: np.ndarray) -> Result:
     )
 
 
-def warn_of_early_ends(finish_reasons: np.ndarray, request: Request) -> None:
+def warn_of_early_ends(finish_reasons: np.ndarray, call: Call) -> None:
     if len(dead := np.flatnonzero((finish_reasons == NO_TOKEN).any(axis=1))):
         warnings.warn(
             f"Sequences of the prompts {dead[:10].tolist()} ended early with no usable "
             "token: all were banned, or the model gave NaN.",
             stacklevel=3,
         )
-    constrained = np.array([x is not None for x in request.constraints], bool)
+    constrained = np.array([x is not None for x in call.constraints], bool)
     if len(cut := np.flatnonzero(constrained & (finish_reasons == LENGTH).any(axis=1))):
         warnings.warn(
             f"Sequences of the prompts {cut[:10].tolist()} reached their length limit, "
             "so they may not meet their constraint; raise `max_new_tokens`.",
             stacklevel=3,
         )
-    warn_of_short_answers(finish_reasons, request.limits)
+    warn_of_short_answers(finish_reasons, call.limits)
 
 
 def warn_of_short_answers(finish_reasons: np.ndarray, limits: Limits) -> None:

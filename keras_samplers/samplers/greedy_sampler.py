@@ -1,5 +1,7 @@
 """Greedy search."""
 
+from typing import Any
+
 from keras.saving import register_keras_serializable
 
 from keras_samplers.logits.params import Params
@@ -19,6 +21,9 @@ class GreedySampler(TruncatedSampler):
     >>> sampler.sample(logits=[[0.0, 5.0, -1.0], [2.0, 0.0, 2.0]]).numpy()
     array([1, 0], dtype=int32)
     """
+
+    def _cuts(self) -> dict[str, Any]:
+        return {}
 
     def _params(self, temperature: float) -> Params:
         return GREEDY

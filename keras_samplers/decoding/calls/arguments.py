@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from keras import ops, tree
 
-from keras_samplers import _checks, backend
+from keras_samplers import _arrays, _checks, backend
 from keras_samplers._checks import complaint
 from keras_samplers._typing import Tensor, Tree
 from keras_samplers.decoding import footprint
@@ -94,8 +94,7 @@ def _integers(name: str, value: Any) -> Tensor:
 
 def _per_row(name: str, x: Tensor, batch_size: int | None) -> Tensor:
     if not backend.fits(x, (), (batch_size,)):
-        expected = f"`[]` or `[{batch_size or 'batch'}]`, one for each prompt"
-        raise wrong_shape(name, x, expected)
+        raise ValueError(_arrays.not_per_row(name, backend.static_shape(x), batch_size))
     return x
 
 
@@ -116,12 +115,9 @@ def max_new_tokens(value: Any, batch_size: int | None) -> Tensor | None:
         return None
     name = "max_new_tokens"
     x = _per_row(name, _integers(name, value), batch_size)
-    known = backend.known_value(x)
-    if known is None:
+    if (known := backend.known_value(x)) is None:
         return ops.cast(x, "int32")
-    if (known < 0).any():
-        raise ValueError(complaint(name, "at least 0", known.tolist()))
-    return ops.convert_to_tensor(np.minimum(known.astype("int64"), 2**30), "int32")
+    return ops.convert_to_tensor(_arrays.max_new_tokens(known, batch_size))
 
 
 def stop_ids(value: Any, name: str = "stop_token_ids") -> Tensor | None:
@@ -150,13 +146,7 @@ def seed_words(value: Any, batch_size: int | None) -> Tensor | None:
         return backend.split_words(
             _per_row("seed", _integers("seed", value), batch_size)
         )
-    # Python's integers can be of any size, and JAX's have only 32 bits.
-    seeds = np.asarray(value.tolist() if hasattr(value, "tolist") else value, object)
-    if not all(map(_checks.is_integer, seeds.flat)):
-        raise TypeError(complaint("seed", "an integer, or integers", value))
-    wide = np.array([int(seed) % 2**64 for seed in seeds.flat], "<u8")
-    shape = _per_row("seed", seeds, batch_size).shape
-    return ops.convert_to_tensor(wide.view("<i4").reshape(*shape, 2))
+    return ops.convert_to_tensor(_arrays.seed_words(value, batch_size))
 
 
 def bucket(length: int, limit: int | None = None) -> int:
@@ -192,19 +182,6 @@ def step_inputs(
         widths = [(0, 0)] * (known.ndim - 1) + [(0, spare)]
         ids = np.pad(known.astype("int32"), widths, constant_values=-1)
     return logits, ops.cast(ids, "int32")
-
-
-def pad_rows(name: str, value: Any, fill: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Lists of ids as an int32 array padded on the right, and its mask."""
-    lists = [
-        _checks.token_ids(name, backend.known_value(x) if ops.is_tensor(x) else x)
-        for x in value
-    ]
-    lengths = np.array([len(ids) for ids in lists])
-    mask = np.arange(lengths.max(initial=0)) < lengths[:, None]
-    padded = np.full(mask.shape, fill, "int32")
-    padded[mask] = [token for ids in lists for token in ids]
-    return padded, mask
 
 
 def tensors(values: Tree, keep: Any = NoneType) -> Tree:

@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from keras_samplers import _checks, backend
+from keras_samplers._arrays import pad_rows
 from keras_samplers._checks import complaint
 from keras_samplers._typing import Tensor
 from keras_samplers.backend import Mode
@@ -44,7 +45,7 @@ def _read_prompts(prompts: Any) -> tuple[np.ndarray, np.ndarray]:
         )
     if not _checks.is_list(prompts) or any(map(_checks.is_integer, prompts)):
         raise TypeError(complaint("prompts", "a list of lists of token ids", prompts))
-    ids, mask = arguments.pad_rows("prompts", prompts)
+    ids, mask = pad_rows("prompts", prompts)
     if not (len(mask) and mask.any(axis=1).all()):
         expected = "one or more prompts, each of at least one token"
         raise ValueError(complaint("prompts", expected, prompts))

@@ -5,6 +5,7 @@ from typing import Any
 from keras import ops
 
 from keras_samplers import _checks, _limits, backend
+from keras_samplers._arrays import pad_rows
 from keras_samplers._typing import Tensor
 from keras_samplers.decoding import footprint
 from keras_samplers.decoding.batch import ends
@@ -19,7 +20,7 @@ def read(prompt: Any, mask: Any, max_length: Any) -> tuple[Tensor, Tensor, bool]
     elif (
         mask is None and isinstance(prompt, list | tuple) and any(map(_is_row, prompt))
     ):
-        prompt, real = arguments.pad_rows("prompt", prompt)
+        prompt, real = pad_rows("prompt", prompt)
     ids = arguments.numeric("prompt", prompt, "token ids")
     if not backend.fits(ids, (None,), (None, None)):
         raise arguments.wrong_shape("prompt", ids, "`[length]` or `[batch, length]`")

@@ -18,6 +18,8 @@ from keras_samplers.logits.chain import Chain
 from keras_samplers.logits.logits_processor import LogitsProcessor
 from keras_samplers.logits.scores import log_softmax, sanitize
 
+backend.register_dataclass(Result)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SearchConfig(abc.ABC):

@@ -20,6 +20,16 @@ from keras_samplers.models.transformer.model import Passes, Rows, Transformer
 
 # Sharing a cache costs each beam a product with every slot, which a copy beats at last.
 _MAX_SLOTS = 16
+SMALLEST_CHUNK = 16
+
+
+def _chunk(length: int | Tensor) -> int:
+    """How many positions of a prompt one pass reads."""
+    if not isinstance(length, int):
+        return SMALLEST_CHUNK
+    if backend.has_accelerator():  # It takes little longer for hundreds than for one.
+        return min(512, length)
+    return min(SMALLEST_CHUNK if length < 256 else 64, length)
 
 
 class FastAdapter(Adapter):
@@ -54,7 +64,10 @@ class FastAdapter(Adapter):
 
 
 class FastModel(LanguageModel):
-    """A `Transformer` with a `KVCache`, which can read any run of positions."""
+    """A `Transformer` with a `KVCache`, which can read any run of positions.
+
+    In an exported file its `length` may be a tensor, of at least `SMALLEST_CHUNK`.
+    """
 
     length: int
     can_verify = True
@@ -87,9 +100,7 @@ class FastModel(LanguageModel):
     ) -> tuple[KVCache, Tensor | None]:
         """From `offset` on, in chunks, so that the cost follows the prompts' length."""
         length, batch, prompts = self.length, self._batch, self._rows(1, 1)
-        # An accelerator takes little longer for hundreds of tokens than for one.
-        chunk = 512 if backend.has_accelerator() else 16 if length < 256 else 64
-        chunk, size = min(chunk, length), self._model.hidden_size
+        chunk, size = _chunk(length), self._model.hidden_size
         states, end = None, batch.start - 1  # The first step reads the last token.
         if self._needs_hidden:
             shape = ops.shape(batch.token_ids)[0], length, size

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import signal
 import tempfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +29,7 @@ def replacing(filepath: Any, folder: bool) -> Iterator[Path]:
         raise type(error)(
             f"Cannot write there: {cause}. Received: filepath='{filepath}'"
         ) from None
-    with scratch as name:
+    with _cleaning_up_if_terminated(scratch.cleanup), scratch as name:
         new, old = Path(name, "new"), Path(name, "old")
         yield new
         _check_replaceable(target, folder)
@@ -39,6 +41,23 @@ def replacing(filepath: Any, folder: bool) -> Iterator[Path]:
             if old.exists():
                 old.rename(target)
             raise
+
+
+@contextlib.contextmanager
+def _cleaning_up_if_terminated(cleanup: Callable[[], None]) -> Iterator[None]:
+    """By default SIGTERM ends a process at once, with no `finally` run."""
+
+    def handler(*_: Any) -> None:
+        cleanup()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+    with contextlib.ExitStack() as stack:
+        default = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+        if default and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+            stack.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
+        yield
 
 
 def _check_replaceable(target: Path, folder: bool) -> None:

@@ -1,16 +1,23 @@
-"""Converts a SavedModel to a TFLite file of builtin ops, and runs it."""
+"""Converts a SavedModel to a TFLite file of builtin ops."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import NoReturn
 
 import tensorflow as tf
 
-SIGNATURES = ("generate", "prefill", "step")
+from keras_samplers.models.litert.manifest import SIGNATURES
+
+_ADVICE = 'The format "tf_saved_model" takes any op.'
 
 
 def check_installed() -> None:
+    if not hasattr(getattr(tf, "lite", None), "TFLiteConverter"):
+        raise ImportError(
+            "Export to LiteRT needs `tf.lite`, which this TensorFlow lacks. Install "
+            f'"tensorflow<2.23". Received: tensorflow {tf.__version__}'
+        )
     try:
         import ai_edge_litert.interpreter  # noqa: F401
     except ImportError as error:
@@ -20,46 +27,36 @@ def check_installed() -> None:
         ) from error
 
 
-def convert(folder: Path, path: Path, int8: bool) -> None:
+def convert(folder: Path) -> bytes:
+    """An op with no builtin becomes a custom op, as the stand-ins for weights must."""
     converter = tf.lite.TFLiteConverter.from_saved_model(str(folder), list(SIGNATURES))
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
-    converter.optimizations = [tf.lite.Optimize.DEFAULT] if int8 else []
+    converter.allow_custom_ops = True
+    converter.exclude_conversion_metadata = True  # Adding it rewrites the whole file.
+    # Or it may find that out by failing once, and say so.
+    converter._experimental_guarantee_all_funcs_one_use = True
     try:
-        content = converter.convert()
+        return converter.convert()
     except Exception as error:  # The converter's own class is not public.
-        raise ValueError(_explain(str(error))) from None
-    converted = path.with_name("converted") if int8 else path
-    converted.write_bytes(content)
-    if int8:
-        from keras_samplers.models.export import tied
-
-        tied.share_embeddings(converted, path)
+        _explain(str(error))
 
 
-def _explain(log: str) -> str:
+def refuse_ops(names: Iterable[str]) -> NoReturn:
+    raise ValueError(
+        "The model or the sampler uses ops that LiteRT has no builtin for, "
+        f"on these types. {_ADVICE} Received: ops={', '.join(sorted(set(names)))}"
+    ) from None
+
+
+def _explain(log: str) -> NoReturn:
     """The converter's log runs to thousands of lines."""
-    advice = 'The format "tf_saved_model" takes any op.'
-    names = re.findall(r"'tf\.(\w+)' op", log) + re.findall(
-        r"operation 'tf\.(\w+)'", log
-    )
-    if names:
-        return (
-            "The model or the sampler uses ops that LiteRT has no builtin for, "
-            f"on these types. {advice} Received: ops={', '.join(sorted(set(names)))}"
-        )
+    if names := re.findall(r"(?:operation )?'tf\.(\w+)'", log):
+        refuse_ops(names)
     if failed := re.search(r'fused\["(\w+):', log):
-        return (
-            f"An op does not convert as it is used; a fixed `batch_size` may help. "
-            f"{advice} Received: ops={failed[1]}"
-        )
+        raise ValueError(
+            "An op does not convert as it is used; a fixed `batch_size` may help. "
+            f"{_ADVICE} Received: ops={failed[1]}"
+        ) from None
     first = re.search(r"error: (.{0,300})", log)
-    return (
-        f"The conversion failed. {advice} Received: {first[1] if first else log[:300]}"
-    )
-
-
-def load(path: Path) -> dict[str, Callable[..., Any]]:
-    from ai_edge_litert.interpreter import Interpreter
-
-    interpreter = Interpreter(model_path=str(path))
-    return {name: interpreter.get_signature_runner(name) for name in SIGNATURES}
+    cause = first[1] if first else log[:300]
+    raise ValueError(f"The conversion failed. {_ADVICE} Received: {cause}") from None

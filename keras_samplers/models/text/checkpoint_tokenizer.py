@@ -6,10 +6,9 @@ from typing import Any
 from keras_samplers._checks import complaint
 from keras_samplers.models.checkpoints.checkpoint import Checkpoint
 from keras_samplers.models.prompts import Prompts
-from keras_samplers.models.text.hub_tokenizers import text_pairs
 from keras_samplers.models.text.hugging_face import HuggingFaceTokenizer
 from keras_samplers.models.text.incremental import SPACED_PUNCTUATION, Unsettled
-from keras_samplers.models.text.tokenizers import Tokenizer
+from keras_samplers.models.text.tokenizers import Tokenizer, text_pairs
 
 
 class CheckpointTokenizer(Tokenizer):

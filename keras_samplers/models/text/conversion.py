@@ -1,21 +1,21 @@
-"""`Generator.tokenize` and `Generator.detokenize`."""
+"""The methods `tokenize` and `detokenize`."""
 
 from typing import Any
 
 from keras_samplers import _checks
+from keras_samplers._arrays import to_python
 from keras_samplers.models import lengths
+from keras_samplers.models.adapters.facts import ModelFacts
 from keras_samplers.models.prompts import SOURCE_IDS, SOURCE_MASK
-from keras_samplers.models.request import Setup
 from keras_samplers.models.text import inputs
-from keras_samplers.models.text.tokenizers import Tokenizer, to_python
+from keras_samplers.models.text.tokenizers import Tokenizer
 
 
-def tokenize(value: Any, setup: Setup) -> Any:
-    adapter = setup.models.adapters[0]
+def tokenize(
+    value: Any, adapter: ModelFacts, tokenizer: Tokenizer | None, template: str | None
+) -> Any:
     length_for = lengths.for_dicts(adapter, None, None)
-    given = inputs.read(
-        value, adapter, setup.tokenizer, length_for, setup.chat_template
-    )
+    given = inputs.read(value, adapter, tokenizer, length_for, template)
     prompts = given.prompts
     ids, mask = prompts.token_ids, prompts.mask
     if SOURCE_IDS in prompts.model_inputs:
@@ -27,7 +27,7 @@ def tokenize(value: Any, setup: Setup) -> Any:
 def detokenize(value: Any, tokenizer: Tokenizer | None) -> Any:
     if tokenizer is None:
         raise TypeError(
-            "`detokenize` needs a tokenizer, and this `Generator` has none. "
+            "`detokenize` needs a tokenizer, and this model has none. "
             "Received: tokenizer=None"
         )
     items = to_python(value)

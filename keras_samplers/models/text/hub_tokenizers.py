@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_samplers._checks import complaint
-from keras_samplers.decoding.calls.arguments import pad_rows
+from keras_samplers._arrays import pad_rows, to_python
 from keras_samplers.models.prompts import Prompts
-from keras_samplers.models.text.tokenizers import Tokenizer, to_python
+from keras_samplers.models.text.tokenizers import Tokenizer, text_pairs
 
 _CHUNK, _CHUNK_LETTERS = 256, 2**22
 
@@ -20,16 +19,6 @@ def _rows(arrays: dict[str, Any], prefix: str = "") -> list[np.ndarray]:
         for key in ("token_ids", "padding_mask")
     )
     return [row[real] for row, real in zip(ids, mask.astype(bool), strict=True)]
-
-
-def text_pairs(inputs: dict[str, Any]) -> tuple[list[str], list[str]]:
-    """A dict's `encoder_text`, and its `decoder_text`, which may be left out."""
-    sources = to_python(inputs["encoder_text"])
-    starts = to_python(inputs.get("decoder_text", [""] * len(sources)))
-    if len(starts) != len(sources):
-        expected = f"a list of {len(sources)} texts, like `encoder_text`"
-        raise ValueError(complaint("decoder_text", expected, starts))
-    return sources, starts
 
 
 class CausalPreprocessor(Tokenizer):

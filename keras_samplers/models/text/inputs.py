@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import numpy as np
-from keras import ops, tree
 
-from keras_samplers import backend
+from keras_samplers import _containers
+from keras_samplers._arrays import to_numpy, to_python
 from keras_samplers._checks import complaint, is_integer
-from keras_samplers.models.adapters.base import Adapter
+from keras_samplers.models.adapters.facts import ModelFacts
 from keras_samplers.models.prompts import SOURCE_MASK, Prompts
 from keras_samplers.models.text import chat
-from keras_samplers.models.text.tokenizers import Tokenizer, to_python
+from keras_samplers.models.text.tokenizers import Tokenizer
 
 _SAMPLED_LETTERS = 2**16
 
@@ -29,23 +29,24 @@ class Inputs:
 
 
 def has_text(x: Any) -> bool:
-    return any(
-        isinstance(leaf, str | bytes)
-        or "string" in str(getattr(leaf, "dtype", ""))
-        or getattr(getattr(leaf, "dtype", None), "kind", "") in ("U", "S", "O")
-        for leaf in tree.flatten(x)
+    if isinstance(x, list | tuple | Mapping):
+        return any(map(has_text, x.values() if isinstance(x, Mapping) else x))
+    return (
+        isinstance(x, str | bytes)
+        or "string" in str(getattr(x, "dtype", ""))
+        or getattr(getattr(x, "dtype", None), "kind", "") in ("U", "S", "O")
     )
 
 
 def read(
     value: Any,
-    adapter: Adapter,
+    adapter: ModelFacts,
     tokenizer: Tokenizer | None,
     length_for: Callable[[int, int], int],
     chat_template: str | None,
 ) -> Inputs:
-    if backend.is_dataset(value):
-        value = _join(list(backend.dataset_batches(value)))
+    if _containers.is_dataset(value):
+        value = _join(list(_containers.dataset_batches(value)))
     if isinstance(value, Mapping):
         return _read_dict(dict(value), adapter, tokenizer, length_for)
     items = to_python(list(value) if isinstance(value, range) else value)
@@ -104,7 +105,7 @@ def encode_chat(
 
 def need_tokenizer(tokenizer: Tokenizer | None, value: Any) -> Tokenizer:
     if tokenizer is None:
-        expected = "token ids, not text, since this `Generator` has no tokenizer"
+        expected = "token ids, not text, since this model has no tokenizer"
         raise TypeError(complaint("inputs", expected, value))
     return tokenizer
 
@@ -134,7 +135,7 @@ def _refuse_huge(texts: list[str], tokenizer: Tokenizer, context: int | None) ->
 
 def _read_dict(
     value: dict[str, Any],
-    adapter: Adapter,
+    adapter: ModelFacts,
     tokenizer: Tokenizer | None,
     length_for: Callable[[int, int], int],
 ) -> Inputs:
@@ -159,9 +160,7 @@ def _arrays(values: dict[str, Any]) -> dict[str, np.ndarray]:
         if x is None:
             continue
         try:
-            arrays[name] = np.asarray(
-                ops.convert_to_numpy(x) if ops.is_tensor(x) else x
-            )
+            arrays[name] = np.asarray(to_numpy(x))
         except ValueError:
             expected = "an array with rows of one length"
             raise ValueError(complaint(name, expected, x)) from None

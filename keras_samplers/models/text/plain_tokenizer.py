@@ -7,11 +7,12 @@ import keras
 import numpy as np
 
 from keras_samplers._answers import shared_length
+from keras_samplers._arrays import to_python
 from keras_samplers._checks import complaint
 from keras_samplers.models.prompts import Prompts
 from keras_samplers.models.text import special_tokens
 from keras_samplers.models.text.incremental import SPACED_PUNCTUATION, Unsettled
-from keras_samplers.models.text.tokenizers import Tokenizer, has_methods, to_python
+from keras_samplers.models.text.tokenizers import Tokenizer, has_methods
 
 
 class PlainTokenizer(Tokenizer):

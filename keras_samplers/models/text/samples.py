@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from keras_samplers._arrays import to_python
 from keras_samplers._checks import complaint
 from keras_samplers.decoding.calls.arguments import bucket
 from keras_samplers.models import lengths
 from keras_samplers.models.adapters.base import Adapter
 from keras_samplers.models.prompts import Prompts, resize
 from keras_samplers.models.text import inputs
-from keras_samplers.models.text.tokenizers import to_python
 
 
 def from_text(

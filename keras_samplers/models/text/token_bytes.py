@@ -91,7 +91,7 @@ class VocabularyCache:
             return None
         if tokenizer is None:
             raise ValueError(
-                "`stop_strings` need a tokenizer, and this `Generator` has none; a "
+                "`stop_strings` need a tokenizer, and this model has none; a "
                 f"sampler's `stop_sequences` take ids. Received: stop_strings={strings}"
             )
         with self._lock:

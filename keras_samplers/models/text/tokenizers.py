@@ -8,29 +8,11 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-from keras import ops
-
-from keras_samplers import backend
+from keras_samplers._arrays import to_python
 from keras_samplers._checks import complaint, is_integer
 from keras_samplers.models.prompts import Prompts
 from keras_samplers.models.text import special_tokens
 from keras_samplers.models.text.incremental import Unsettled
-
-
-def to_python(x: Any) -> Any:
-    """Tensors and arrays as nested lists, with bytes as text."""
-    if backend.is_ragged(x):
-        x = x.to_list()
-    elif ops.is_tensor(x):
-        x = np.asarray(ops.convert_to_numpy(x))
-    if isinstance(x, np.ndarray | np.generic):
-        if x.dtype.kind not in "OS":
-            return x.tolist()
-        x = x.tolist()
-    if isinstance(x, list | tuple):
-        return [to_python(item) for item in x]
-    return x.decode("utf-8", "replace") if isinstance(x, bytes) else x
 
 
 class Tokenizer(abc.ABC):
@@ -160,3 +142,13 @@ def has_methods(obj: object, *methods: str) -> bool:
     return not isinstance(obj, str | bytes) and all(
         callable(getattr(obj, name, None)) for name in methods
     )
+
+
+def text_pairs(inputs: dict[str, Any]) -> tuple[list[str], list[str]]:
+    """A dict's `encoder_text`, and its `decoder_text`, which may be left out."""
+    sources = to_python(inputs["encoder_text"])
+    starts = to_python(inputs.get("decoder_text", [""] * len(sources)))
+    if len(starts) != len(sources):
+        expected = f"a list of {len(sources)} texts, like `encoder_text`"
+        raise ValueError(complaint("decoder_text", expected, starts))
+    return sources, starts

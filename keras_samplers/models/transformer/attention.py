@@ -57,8 +57,10 @@ class Attention(NamedTuple):
         # Query heads that share their keys go through one product.
         query = _swap(query, view.queries, heads, groups * size)
         query = backend.reshape(query, (-1, heads, view.queries * groups, size))
-        shape = -1, heads, stored[0].shape[2] * view.slots, size
-        keys, values = (backend.reshape(y, shape) for y in stored)
+        keys, values = stored
+        if view.slots > 1:
+            shape = -1, heads, ops.shape(keys)[2] * view.slots, size
+            keys, values = (backend.reshape(y, shape) for y in stored)
         scale = size**-0.5 if self.scale is None else self.scale
         if self.soft_cap is None:
             mixed = backend.attend(query, keys, values, view.bias, scale)
@@ -98,7 +100,7 @@ def score_bias(
         learned: `[R, 1 or heads, 1 or count, L]`, to be added.
         held: bool `[R, L, slots]`, the slot that has each position of a row.
     """
-    count, keys = seen.shape[1:]
+    _, count, keys = ops.shape(seen)
     bias, heads = _hiding(seen)[:, None], 1
     if learned is not None:
         bias, heads = bias + backend.cast(learned, "float32"), learned.shape[1]

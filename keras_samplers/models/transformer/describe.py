@@ -106,7 +106,7 @@ def tokens(table: Any) -> Layer:
 
 def learned_positions(layer: Any) -> Layer:
     table = expect(layer, "PositionEmbedding").position_embeddings
-    return Lookup(table, layer.compute_dtype, exact=True)
+    return Lookup(table, layer.compute_dtype, clips=True)
 
 
 def head(table: Any, scale: float | None = None) -> Head:
@@ -131,14 +131,14 @@ def decoder_only(
 
 
 def for_target(model: Transformer, target: Target) -> Transformer:
-    """For an int8 file, the channels that the last norm amplifies most stay in float.
+    """In a quantized file, the channels that the last norm amplifies stay in float.
 
     In GPT-2 a few are hundreds of times as large as the rest. Rounded to 8 bits on one
     scale with them, the rest would keep almost nothing.
     """
     last, own = getattr(model.decoder, "norm", None), model.head
     if not (
-        target is Target.INT8_FILE
+        target is Target.QUANTIZED
         and isinstance(last, Norm)
         and isinstance(own, Head)
         and isinstance(own.dense, Dense)
@@ -149,5 +149,5 @@ def for_target(model: Transformer, target: Target) -> Transformer:
     kernel = own.dense.kernel.numpy()
     kernel = kernel.T if own.dense.transposed else kernel
     large = channels[gains[channels] > 4 * np.median(gains)].tolist()
-    outliers = tuple((channel, kernel[channel].copy()) for channel in large)
-    return model._replace(head=own._replace(outliers=outliers))
+    own = own._replace(outliers=tuple(large), outlier_kernel=kernel[large])
+    return model._replace(head=own)

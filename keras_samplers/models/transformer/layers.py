@@ -17,13 +17,21 @@ class Target(enum.Enum):
     """What a model's pass is written for."""
 
     LIVE = enum.auto()
-    FILE = enum.auto()
-    INT8_FILE = enum.auto()
+    SAVED_MODEL = enum.auto()
+    LITERT = enum.auto()
+    QUANTIZED = enum.auto()  # A LiteRT file too.
+
+    @property
+    def has_stand_ins(self) -> bool:
+        """Whether its float32 matrices are left out, to be filled in afterwards."""
+        return self in (Target.LITERT, Target.QUANTIZED)
 
 
 def read(node: Tree, target: Target) -> Tree:
     """A description with tensors for its variables, and its `target` fields set."""
     if isinstance(node, keras.Variable):
+        if target.has_stand_ins and len(node.shape) > 1 and node.dtype == "float32":
+            return backend.stand_in(node)
         return backend.value_of(node)
     if not isinstance(node, tuple):
         return node
@@ -76,6 +84,9 @@ class Dense(NamedTuple):
             kernel = backend.reshape(
                 kernel, (-1, math.prod(kernel.shape) // x.shape[1])
             )
+        if self.target.has_stand_ins and kernel.dtype == "float32":
+            rows = kernel if self.transposed else backend.swap_axes(kernel, 0, 1)
+            return backend.matmul(x, backend.opaque(rows), transposed=True)
         return (backend.dense if live else backend.matmul)(x, kernel, self.transposed)
 
 
@@ -116,23 +127,16 @@ class FeedForward(NamedTuple):
 
 
 class Lookup(NamedTuple):
-    """The rows of a table. An index beyond it takes the last."""
+    """The rows of a table."""
 
     table: Tensor
     dtype: str
-    exact: bool = False  # Whether an int8 file must keep it in float.
-    target: Target = Target.LIVE
+    clips: bool = False  # Whether an index beyond it takes the last.
 
     def __call__(self, indices: Tensor) -> Tensor:
-        if not self.exact:
-            return backend.cast(backend.gather(self.table, indices), self.dtype)
-        # A row that has ended rides along with the others, maybe past the context.
-        indices = ops.minimum(indices, self.table.shape[0] - 1)
-        if self.target is Target.LIVE:
-            return backend.cast(backend.gather(self.table, indices), self.dtype)
-        # As integers, the converter cannot round these to 8 bits with one scale.
-        bits = backend.gather(backend.bits_of(self.table), indices)
-        return backend.cast(backend.float_from_bits(bits), self.dtype)
+        if self.clips:  # A row that has ended rides along, maybe past the context.
+            indices = ops.minimum(indices, self.table.shape[0] - 1)
+        return backend.cast(backend.gather(self.table, indices), self.dtype)
 
 
 class Embedding(NamedTuple):
@@ -160,22 +164,21 @@ class Head(NamedTuple):
     """From the last hidden states to logits.
 
     Attributes:
-        outliers: For an int8 file, channels that stay in float, with their weights.
+        outliers: For a quantized file, channels that stay in float,
+        outlier_kernel: and their weights, `[channels, V]`.
     """
 
     dense: Layer
     scale: float | None = None
     soft_cap: float | None = None
-    outliers: tuple[tuple[int, Any], ...] = ()
+    outliers: tuple[int, ...] = ()
+    outlier_kernel: Any = None
 
     def __call__(self, x: Tensor) -> Tensor:
         x = x if self.scale is None else x * self.scale
         if not self.outliers:
             return soft_capped(self.dense(x), self.soft_cap)
-        apart = dict(self.outliers)
-        rest = [channel not in apart for channel in range(x.shape[1])]
-        logits = self.dense(ops.where(rest, x, 0))
-        for channel, weights in self.outliers:
-            # One by one, since the converter would quantize a matrix of them.
-            logits += ops.multiply(x[:, channel : channel + 1], weights)
+        rest = [channel not in self.outliers for channel in range(x.shape[1])]
+        apart = backend.gather(x, self.outliers, axis=1)
+        logits = self.dense(ops.where(rest, x, 0)) + apart @ self.outlier_kernel
         return soft_capped(logits, self.soft_cap)

@@ -1,6 +1,7 @@
 """A whole transformer, and its passes over a batch."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -61,9 +62,7 @@ class Passes:
     def __init__(self, model: Transformer, target: Target) -> None:
         self._model, self._target = model, target
         self._read: Transformer | None = None
-        # Like blocks are traced once. A converter would inline them again.
-        live = target is Target.LIVE
-        self._run_block = backend.subroutine(run_block) if live else run_block
+        self._run_block = backend.subroutine(run_block, inline=target != Target.LIVE)
 
     def weights(self) -> Transformer:
         """A graph reads its variables where it uses them, and eager code only once."""
@@ -167,7 +166,8 @@ class _Views:
         if cache.beam_slots is not None:
             slot = rows.numbers(cache.beam_slots)[:, None] % batch.slots
             self.beam_slots = ops.where(places >= start, slot, cache.beam_slots)
-            self._held = self.beam_slots[..., None] == backend.arange(batch.slots)
+            own = ops.expand_dims(self.beam_slots, -1)
+            self._held = own == backend.arange(batch.slots)
         self._masks: dict[Any, Tensor] = {}
         self._rotations: dict[Any, Any] = {None: None}
 
@@ -191,8 +191,8 @@ class _Views:
         return View(bias, self._rows.copies * self._count)
 
     def _mask(self, window: int | None, hidden_id: int | None, groups: int) -> Tensor:
-        seen, length, added = self._seen, self._seen.shape[2], None
-        if window is not None and window < length:
+        seen, length, added = self._seen, ops.shape(self._seen)[2], None
+        if window is not None and window < (seen.shape[2] or math.inf):
             seen = ops.logical_and(seen, self._distances < window)
         if hidden_id is not None:
             # Less than for padding, so that it is seen where nothing else is.

@@ -6,7 +6,7 @@ import pytest
 
 import keras_samplers as ks
 from tests import ROOT
-from tests.models.export.test_export import assert_same, exported, inputs_for
+from tests.support.exports import assert_same, exported, inputs_for
 from tests.support.models import generator, pretrained
 
 pytestmark = [pytest.mark.hub, pytest.mark.slow]

@@ -11,7 +11,15 @@ from keras import ops
 import keras_samplers as ks
 from keras_samplers import cli
 from keras_samplers.models.export import litert
-from tests.support import array, lay_out
+from tests.support import array
+from tests.support.exports import (
+    assert_same,
+    compiled,
+    exported,
+    inputs_for,
+    interpreted,
+    stepwise,
+)
 from tests.support.models import (
     FAMILIES,
     alphabet,
@@ -35,45 +43,20 @@ KEYWORDS = {
 }
 
 
-def inputs_for(prompts, length, seeds):
-    ids = lay_out(prompts, length)["prompt"]
-    return {
-        "token_ids": ids,
-        "prompt_lengths": np.int32([len(p) for p in prompts]),
-        "seed": np.int32(seeds),
-    }
-
-
-def exported(made, folder, length=12, **options):
-    made.export(
-        folder / "model.tflite",
-        "litert",
-        max_length=length,
-        stop_token_ids=[1],
-        **options,
-    )
-    return litert.load(folder / "model.tflite")
-
-
-def assert_same(found, result):
-    for name, x in vars(result).items():
-        np.testing.assert_allclose(found[name], array(x), atol=2e-3, err_msg=name)
-
-
-def stepwise(file, inputs):
-    """Every output of `prefill` and `step`, to the end."""
-    outputs = [file["prefill"](**inputs)]
-    while not outputs[-1]["done"]:
-        state = {k: x for k, x in outputs[-1].items() if k.startswith("state_")}
-        outputs.append(file["step"](**state))
-    return outputs
-
-
-def assert_equals_decode(made, file, length=12):
+def assert_equals_decode(made, folder, length=12):
+    file = exported(made, folder, length)
     for prompts, seeds in [(PROMPTS, [3, -4]), (PROMPTS[1:], [5])]:
         expected = made.decode(prompts, length, stop_token_ids=[1], seed=seeds)
         assert_same(file["generate"](**inputs_for(prompts, length, seeds)), expected)
-    assert_same(stepwise(file, inputs_for(prompts, length, seeds))[-1], expected)
+    inputs, other = (
+        inputs_for(prompts, length, seeds),
+        compiled(folder / "model.tflite"),
+    )
+    assert_same(other["generate"](**inputs), expected)
+    for one, two in zip(stepwise(file, inputs), stepwise(other, inputs), strict=True):
+        for name in one:
+            np.testing.assert_allclose(one[name], two[name], atol=1e-4, err_msg=name)
+    assert_same(one, expected)
 
 
 @pytest.mark.parametrize(
@@ -94,14 +77,14 @@ def assert_equals_decode(made, file, length=12):
 def test_the_file_gives_what_decode_gives(sampler, tmp_path):
     draft = random_model(seed=1) if isinstance(sampler, ks.SpeculativeSampler) else None
     made = generator(random_model(), sampler, draft_model=draft, run_eagerly=True)
-    assert_equals_decode(made, exported(made, tmp_path))
+    assert_equals_decode(made, tmp_path)
 
 
 @hub
 @slow
 def test_contrastive_search_exports(tmp_path):
     made = generator(family("gpt2")[0], ks.ContrastiveSampler(3), run_eagerly=True)
-    assert_equals_decode(made, exported(made, tmp_path))
+    assert_equals_decode(made, tmp_path)
 
 
 @hub
@@ -246,8 +229,8 @@ def test_a_file_that_disagrees_with_the_model_is_not_kept(tmp_path, monkeypatch)
     model, convert = random_model(), litert.convert
 
     def convert_then_change_the_model(*args):
-        convert(*args)
         model.set_weights(random_model(seed=1).get_weights())
+        return convert(*args)
 
     monkeypatch.setattr(litert, "convert", convert_then_change_the_model)
     with pytest.raises(RuntimeError, match="disagrees with the live model"):
@@ -266,7 +249,13 @@ def test_a_file_that_disagrees_with_the_model_is_not_kept(tmp_path, monkeypatch)
         ({"max_length": None}, TypeError, "Received: max_length=None"),
         ({"max_length": 9}, ValueError, "context, 8. Received: max_length=9"),
         ({"batch_size": 0}, ValueError, "Received: batch_size=0"),
-        ({"quantize": "int4"}, ValueError, "Received: quantize='int4'"),
+        ({"quantize": "int2"}, ValueError, "Received: quantize='int2'"),
+        ({"target": "ios"}, ValueError, "Received: target='ios'"),
+        ({"format": "tf_saved_model", "target": "web"}, ValueError, 'is "litert"'),
+        ({"runtime_settings": "yes"}, TypeError, "Received: runtime_settings='yes'"),
+        ({"constraint": "a+"}, TypeError, "Received: constraint='a"),
+        ({"constraint": []}, TypeError, "Received: constraint=\\["),
+        ({"constraint": ks.Regex("a")}, ValueError, "without a tokenizer"),
         (
             {"format": "tf_saved_model", "quantize": "int8"},
             ValueError,
@@ -323,6 +312,8 @@ def test_the_command_exports(tmp_path, capsys):
         )
         == 0
     )
-    assert capsys.readouterr().out == f"{path}\n"
-    found = litert.load(path)["generate"](**inputs_for([[2]], 4, [0]))
+    printed = capsys.readouterr()
+    assert printed.out == f"{path}\n"
+    assert "[2/4, at " in printed.err
+    found = interpreted(path)["generate"](**inputs_for([[2]], 4, [0]))
     assert found["token_ids"].tolist() == [[[2, 3, 0, 1]]]

@@ -48,7 +48,7 @@ def _relative_bias(attention: Any) -> RelativeBias:
         attention.relative_attention_buckets,
         reach,
     )
-    table = Lookup(attention.relative_attention_bias, "float32", exact=True)
+    table = Lookup(attention.relative_attention_bias, "float32")
     return RelativeBias(table, ops.convert_to_numpy(buckets).astype("int32"))
 
 

@@ -1,0 +1,1 @@
+"""Runs an exported LiteRT file. Nothing here imports Keras or TensorFlow."""
