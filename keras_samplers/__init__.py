@@ -26,6 +26,7 @@ __all__ = [  # noqa: F405
     "JsonSchema",
     "LogitsProcessor",
     "MinPSampler",
+    "MirostatSampler",
     "PromptCache",
     "PromptLookupSampler",
     "RandomSampler",

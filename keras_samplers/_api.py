@@ -14,6 +14,7 @@ from keras_samplers.samplers.generation_config import from_generation_config
 from keras_samplers.samplers.greedy_sampler import GreedySampler
 from keras_samplers.samplers.group_beam_sampler import GroupBeamSampler
 from keras_samplers.samplers.min_p_sampler import MinPSampler
+from keras_samplers.samplers.mirostat_sampler import MirostatSampler
 from keras_samplers.samplers.prompt_lookup_sampler import PromptLookupSampler
 from keras_samplers.samplers.random_sampler import RandomSampler
 from keras_samplers.samplers.registry import deserialize, get, serialize

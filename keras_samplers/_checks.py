@@ -125,6 +125,12 @@ def id_list(name: str, value: Any) -> list[int] | None:
     return None if value is None else list(token_ids(name, value))
 
 
+def some_ids(name: str, value: Any) -> list[int] | None:
+    if (ids := id_list(name, value)) == []:
+        raise ValueError(complaint(name, "at least one token id, or None", value))
+    return ids
+
+
 def id_lists(name: str, value: Any) -> list[list[int]] | None:
     if value is None:
         return None

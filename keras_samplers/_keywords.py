@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from keras_samplers import _checks
+from keras_samplers import _checks, _limits
 
 
 class Kind(NamedTuple):
@@ -22,9 +22,13 @@ class Kind(NamedTuple):
 
 NUMBER = Kind("number", _checks.number)
 POSITIVE = Kind("number", partial(_checks.number, low=0.0, above=True))
+AT_LEAST_0 = Kind("number", partial(_checks.number, low=0.0))
+AT_LEAST_1 = Kind("number", partial(_checks.number, low=1.0))
 COUNT = Kind("integer", partial(_checks.integer, minimum=0))
+REPEAT = Kind("integer", partial(_checks.integer, minimum=1, maximum=_limits.REPEAT))
 ID = Kind("integer", partial(_checks.optional_integer, minimum=0), lambda x: [x])
 IDS = Kind("ids", _checks.id_list, list)
+SOME_IDS = Kind("ids", _checks.some_ids, list)
 ID_LISTS = Kind("id lists", _checks.id_lists, lambda x: [i for ids in x for i in ids])
 BIASES = Kind("biases", _checks.id_to_bias, list)
 
@@ -51,5 +55,10 @@ KEYWORDS = {
     "forced_first_token_id": Keyword(None, ID, "FirstAndLastTokens", "follows a prompt of one token"),
     "forced_last_token_id": Keyword(None, ID, "FirstAndLastTokens", "the token at the length limit"),
     "begin_banned_token_ids": Keyword(None, IDS, "FirstAndLastTokens", "never the first token"),
+    "allowed_token_ids": Keyword(None, SOME_IDS, "AllowedTokens", "no others are generated"),
+    "dry_multiplier": Keyword(0.0, AT_LEAST_0, "Dry", "DRY: the cost of extending a repeat, such as 0.8"),
+    "dry_base": Keyword(1.75, AT_LEAST_1, "Dry", "DRY: its factor for each further token"),
+    "dry_allowed_length": Keyword(2, REPEAT, "Dry", "DRY: the shortest repeat that costs"),
+    "dry_breaker_ids": Keyword(None, IDS, "Dry", "DRY: tokens that no repeat contains"),
 }
 # fmt: on

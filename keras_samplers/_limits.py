@@ -11,11 +11,10 @@ BEAMS = 4096  # Each beam has as many candidates, so the cost is quadratic.
 GROUPS = 256  # Each adds its own ops to the graph.
 RETURNED = 2**16
 DRAFT_TOKENS = 1024
+REPEAT = 64  # The longest that DRY looks for.
 LENGTH = 2**20  # A search keeps buffers of the full length from its start.
 EXPORT_LENGTH = 2**17
-FLATBUFFER_BYTES = (
-    2**31 - 2**27
-)  # Of weights: it ends at 2 GB, and graphs need room too.
+FLATBUFFER_BYTES = 2**31 - 2**27  # Of weights. It ends at 2 GB, with its graphs.
 STOP_STRING_BYTES = 512  # The automaton has a row of the vocabulary's size for each.
 LINE = 2**22  # Characters: about a million tokens of English.
 CONSTRAINT_STATES = 2**18

@@ -66,7 +66,7 @@ def test_imports_go_only_down(layer):
 def test_the_command_line_reads_no_private_attribute():
     private = [
         ast.unparse(node)
-        for path in (PACKAGE / "cli").glob("*.py")
+        for path in (PACKAGE / "cli").rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Attribute)
         and node.attr.startswith("_")

@@ -9,6 +9,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy.special import log_softmax
 
 import keras_samplers as ks
 from keras_samplers.samplers.registry import CLASSES
@@ -50,6 +51,11 @@ def random_controls(rng, vocab_size):
         logit_bias=dict(zip(ids(2), rng.normal(size=2).tolist(), strict=True)),
         banned_token_ids=ids(2),
         banned_sequences=[ids(2), ids(3)],
+        allowed_token_ids=ids(vocab_size - vocab_size // 4),
+        dry_multiplier=rng.uniform(0.2, 3),
+        dry_base=rng.uniform(1, 2),
+        dry_allowed_length=pick(rng, 1, 1, 3),
+        dry_breaker_ids=ids(1),
     )
 
 
@@ -61,6 +67,11 @@ def random_cuts(rng, vocab_size):
         top_p=rng.uniform(0.05, 0.99),
         min_p=rng.uniform(0, 0.3),
         typical_p=rng.uniform(0.2, 0.99),
+        top_n_sigma=rng.uniform(0.5, 3),
+        epsilon_cutoff=rng.uniform(0, 2) / vocab_size,
+        eta_cutoff=rng.uniform(0, 0.1),
+        xtc_probability=pick(rng, rng.random(), 1.0),
+        xtc_threshold=rng.uniform(0.01, 0.2),
     )
 
 
@@ -89,6 +100,7 @@ def random_sampler(rng, name, vocab_size, mode):
         "top_k": drawn | {"k": pick(rng, 2, 5, 99)},
         "top_p": drawn | {"p": rng.uniform(0.1, 1), "num_return_sequences": 2},
         "min_p": drawn | {"p": rng.uniform(0, 0.5)},
+        "mirostat": drawn | {"tau": rng.uniform(0.5, 4), "eta": rng.random()},
         "beam": beams | {"num_beams": pick(rng, 2, 3, 5)},
         "group_beam": beams | {"num_beams": 4, "num_groups": 2},
         "contrastive": {"k": pick(rng, 2, 4), "alpha": rng.random()},
@@ -166,6 +178,7 @@ def test_rows_are_independent_and_keep_prompts_and_bans(case, rng):
             max_new_tokens=limits[rows],
             seed=seeds[rows],
             draft_next=draft.next,
+            top_log_probs=pick(np.random.default_rng(case), 1, 3),
         )
 
     together = decode(list(range(len(prompts))))
@@ -174,7 +187,10 @@ def test_rows_are_independent_and_keep_prompts_and_bans(case, rng):
             found = array(getattr(together, field))[row]
             np.testing.assert_allclose(found, array(alone)[0], atol=1e-4)
         assert (array(together.token_ids)[row, :, : len(prompt)] == prompt).all()
-        for tokens in new_tokens(together, prompts)[row]:
+        for i, tokens in enumerate(new_tokens(together, prompts)[row]):
+            tops = together.top_token_ids, together.top_log_probs
+            ids, top = (array(x)[row, i, len(prompt) :] for x in tops)
+            assert not top[len(tokens) :].any()
             assert len(tokens) <= limits[row]
             assert STOP not in tokens[:-1]
             for n, token in enumerate(tokens):
@@ -183,6 +199,9 @@ def test_rows_are_independent_and_keep_prompts_and_bans(case, rng):
                     model.logits(past[0]), *past, [STOP], **controls
                 )
                 assert scores[token] > -np.inf
+                own = log_softmax(model.logits(past[0]))
+                assert ids[n].tolist() == np.argsort(-own)[: len(ids[n])].tolist()
+                np.testing.assert_allclose(top[n], own[ids[n]], atol=1e-4)
                 assert name != "greedy" or token == scores.argmax()
 
 

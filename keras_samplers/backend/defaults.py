@@ -114,6 +114,11 @@ def scatter_add(places: Tensor, values: Tensor, size: Tensor) -> Tensor:
     return ops.scatter(places[:, None], values, (size,))
 
 
+def scatter_max(places: Tensor, values: Tensor, size: Tensor) -> Tensor:
+    """`[size]`: the largest of `values` `[n]` at each place; at most 0 without any."""
+    return ops.segment_max(values, places, size)
+
+
 def matmul(x: Tensor, y: Tensor, transposed: bool = False) -> Tensor:
     return x @ (y.mT if transposed else y)
 

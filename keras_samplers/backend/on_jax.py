@@ -26,6 +26,7 @@ from keras_samplers.backend.defaults import (  # noqa: F401
     repair_unless,
     reshape,
     scatter_add,
+    scatter_max,
     split_words,
     step_mode,
     swap_axes,

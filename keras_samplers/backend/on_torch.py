@@ -109,6 +109,10 @@ def scatter_add(places: Tensor, values: Tensor, size: int) -> Tensor:
     return values.new_zeros(size).index_add_(0, places, values)
 
 
+def scatter_max(places: Tensor, values: Tensor, size: int) -> Tensor:
+    return values.new_zeros(size).scatter_reduce_(0, places.long(), values, "amax")
+
+
 def place(start: Tensor, count: int, length: int) -> Tensor:
     return start.clamp(0, length - count) + torch.arange(count, device=start.device)
 

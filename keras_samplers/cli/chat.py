@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 import keras_samplers as ks
+from keras_samplers.cli.files.output_file import show
 from keras_samplers.cli.loading import is_exported
 
 
@@ -60,6 +61,6 @@ def _show(pieces: Iterator[str], output: TextIO) -> str:
     with contextlib.suppress(KeyboardInterrupt):
         for piece in pieces:
             shown.append(piece)
-            print(piece, end="", file=output, flush=True)
-    print(file=output, flush=True)
+            show(output, piece)
+    show(output, "\n")
     return "".join(shown)

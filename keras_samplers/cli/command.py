@@ -1,140 +1,25 @@
-"""The commands, their flags, and the exit status."""
+"""Runs each command, and gives the exit status."""
 
 import argparse
 import contextlib
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TextIO
 
-from keras_samplers import __version__, _checks, _native_logs
-from keras_samplers.cli import (
-    chat,
-    constraint_flags,
-    loading,
-    output_file,
-    prompt_file,
-    waits,
-)
-from keras_samplers.cli.flags import add_sampler_flags, several
-from keras_samplers.cli.prompt_file import Prompt
-
-DEFAULT_MODEL = "hf://distilbert/distilgpt2"
-CHAT_MODEL = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
-_EXPECTED = (ImportError, MemoryError, OSError, RuntimeError, TypeError, ValueError)
-
-
-def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="keras-samplers", description="Generate text with Keras 3."
-    )
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, usage, add_flags, run in (
-        ("generate", "(PROMPT | --input FILE)", _add_generate_flags, _generate),
-        ("chat", "[--system TEXT]", _add_chat_flags, _chat),
-        ("export", "PATH --max-length N", _add_export_flags, _export),
-    ):
-        # An abbreviation would break as soon as another flag began the same way.
-        command = commands.add_parser(
-            name,
-            usage=f"%(prog)s {usage} [options]",
-            help=run.__doc__,
-            description=run.__doc__,
-            allow_abbrev=False,
-        )
-        command.set_defaults(run=run)
-        command.add_argument(
-            "--model",
-            default=CHAT_MODEL if name == "chat" else DEFAULT_MODEL,
-            help="hf://owner/model, a KerasHub preset, a folder, or a .keras or "
-            ".tflite file (default: %(default)s)",
-        )
-        command.add_argument(
-            "--compilation-cache",
-            action=argparse.BooleanOptionalAction,
-            default=os.environ.get("KERAS_SAMPLERS_COMPILATION_CACHE") != "0",
-            help="keep compiled programs in the user's cache folder",
-        )
-        add_flags(command)
-        add_sampler_flags(command)
-        constraint_flags.add(command, several=name == "export")
-    return parser
-
-
-def _add_generate_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_mutually_exclusive_group(required=True).add_argument
-    add("prompt", metavar="PROMPT", nargs="?", help="the text to continue")
-    add("--input", "-i", metavar="FILE", help="a prompt on each line; - is stdin")
-
-    _add_limit_flags(parser)
-    add = parser.add_argument
-    add("--stream", action="store_true", help="print the text as it is generated")
-    add("--strip-prompt", action="store_true", help="print only what is generated")
-
-    files = parser.add_argument_group("files of prompts, answered in JSON Lines")
-    add = files.add_argument
-    add("--output", "-o", metavar="FILE", help="where to write (default: stdout)")
-    add(
-        "--input-format", choices=("text", "jsonl"), help="default: by name, or content"
-    )
-    add(
-        "--prompt-key",
-        metavar="KEY",
-        help="a JSON field (default: prompt, text, messages)",
-    )
-    add("--scores", action="store_true", help="add scores and log-probabilities")
-    add("--batch-size", type=int, metavar="N", help="prompts at once (default: 32)")
-    add("--progress", action=argparse.BooleanOptionalAction, help="shown on stderr")
-
-    add = files.add_mutually_exclusive_group().add_argument
-    add("--resume", action="store_true", help="go on with an unfinished output")
-    add("--overwrite", action="store_true", help="replace an existing output")
-
-
-def _add_limit_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--max-new-tokens", type=int, metavar="N", help="tokens to add (default: 256)")
-    add("--max-length", type=int, metavar="N", help="the most tokens, prompt included")
-    add("--stop-strings", "--stop", **several(str, "TEXT", "end the text before these"))
-
-
-def _add_chat_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--system", metavar="TEXT", help="the system message")
-    _add_limit_flags(parser)
-
-
-def _add_export_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("path", metavar="PATH", nargs="?", help="the file or folder to write")
-    add("--output", "-o", metavar="PATH", help="the same, as a flag")
-    add(
-        "--format",
-        choices=("litert", "tf_saved_model"),
-        help="default: litert if PATH ends in .tflite",
-    )
-    add(
-        "--max-length",
-        type=int,
-        metavar="N",
-        required=True,
-        help="the most tokens, prompt included",
-    )
-    add("--batch-size", type=int, metavar="N", help="rows in a call (default: any)")
-    add("--quantize", choices=("int8", "int4"), help="litert: the bits of a weight")
-    add("--target", choices=("web",), help="litert: a file for LiteRT.js")
-    add(
-        "--runtime-settings",
-        action="store_true",
-        help="take the limit, the cuts and the penalties as inputs",
-    )
+from keras_samplers import _checks, _native_logs
+from keras_samplers.cli import chat, constraint_flags, loading, score, waits
+from keras_samplers.cli.batches import BatchJob
+from keras_samplers.cli.files import failures, output_file, prompt_file, records
+from keras_samplers.cli.files.fields import Prompt, set_aside
+from keras_samplers.cli.files.output_file import show
+from keras_samplers.cli.parser import make_parser
 
 
 def _generate(args: argparse.Namespace, output: TextIO) -> None:
-    """Continue a prompt, or each in a file."""
     _check_generate(args)
-    if args.prompt is None or args.output or args.scores:
+    if args.prompt is None or args.output or args.scores or args.top_log_probs:
         _answer_in_json(args, output)
         return
     generator, arguments = loading.load(args)
@@ -142,13 +27,11 @@ def _generate(args: argparse.Namespace, output: TextIO) -> None:
         args.prompt, **arguments
     )
     for piece in answer if args.stream else [answer]:
-        output.write(piece if isinstance(piece, str) else "\n\n".join(piece))
-        output.flush()
-    output.write("\n")
+        show(output, piece if isinstance(piece, str) else "\n\n".join(piece))
+    show(output, "\n")
 
 
 def _chat(args: argparse.Namespace, output: TextIO) -> None:
-    """Hold a conversation. Ctrl-C ends a reply, and Ctrl-D the conversation."""
     _check_limits(args)
     if (args.num_return_sequences or 1) > 1:
         raise ValueError(
@@ -173,10 +56,19 @@ def _check_generate(args: argparse.Namespace) -> None:
             "`--stream` shows one sequence. "
             f"Received: --num-return-sequences {args.num_return_sequences}"
         )
-    if args.stream and (args.input or args.output or args.scores):
+    if args.stream and (args.input or args.output or args.scores or args.top_log_probs):
         raise ValueError("`--stream` shows the text of one PROMPT, and no JSON.")
+    _checks.optional_integer("top_log_probs", args.top_log_probs, 1)
+    if args.top_log_probs and loading.is_exported(args.model):
+        raise ValueError(
+            f"An exported file has no `--top-log-probs`. Received: --model {args.model}"
+        )
+    _check_files(args)
+
+
+def _check_files(args: argparse.Namespace) -> None:
     if args.prompt_key and (args.input is None or args.input_format == "text"):
-        raise ValueError("`--prompt-key` needs an `--input` in JSON Lines.")
+        raise ValueError("`--prompt-key` needs an `--input` in JSON, CSV or TSV.")
     if (args.resume or args.overwrite) and args.output in (None, "-"):
         raise ValueError("`--resume` and `--overwrite` need a file as `--output`.")
     with contextlib.suppress(OSError, TypeError):  # Either may be missing.
@@ -187,11 +79,61 @@ def _check_generate(args: argparse.Namespace) -> None:
             )
 
 
+def _score(args: argparse.Namespace, output: TextIO) -> None:
+    _checks.optional_integer("batch_size", args.batch_size, 1)
+    _check_files(args)
+    if loading.is_exported(args.model):
+        raise ValueError(
+            "An exported file only generates; score with the model that it was made "
+            f"from. Received: --model {args.model}"
+        )
+    given: Iterable[Prompt] = [
+        Prompt(f"CONTINUATION {i}", {"prompt": args.prompt, score.FIELD: text})
+        for i, text in enumerate(args.continuations, 1)
+    ]
+    if args.prompt is None:
+        pairs = prompt_file.read(args.input, args.input_format, args.prompt_key)
+        given = score.with_continuations(pairs, args.continuation_key)
+    elif not given:
+        raise ValueError("Give at least one CONTINUATION after the PROMPT.")
+    if args.prompt is None or args.output or args.per_token:
+        _run(
+            args,
+            output,
+            given,
+            lambda _: score.ScoreJob(loading.load_alone(args), args),
+        )
+        return
+    generator = loading.load_alone(args)
+    for x in generator.score(
+        args.prompt, args.continuations, batch_size=args.batch_size
+    ):
+        show(output, f"{x:.5f}\n")
+
+
 def _answer_in_json(args: argparse.Namespace, stream: TextIO) -> None:
-    """The input and the output are checked before the model loads."""
     given: Iterable[Prompt] = [Prompt("PROMPT", {"prompt": args.prompt})]
     if args.prompt is None:
         given = prompt_file.read(args.input, args.input_format, args.prompt_key)
+    if args.top_log_probs:
+        given = (Prompt(x.place, set_aside(x.fields, records.TOP)) for x in given)
+
+    def job(prompts: prompt_file.Prompts) -> BatchJob:
+        loaded = loading.load_for(args, prompts)
+        from keras_samplers.cli.job import Job
+
+        return Job(loaded, args)
+
+    _run(args, stream, given, job)
+
+
+def _run(
+    args: argparse.Namespace,
+    stream: TextIO,
+    given: Iterable[Prompt],
+    job: Callable[[prompt_file.Prompts], BatchJob],
+) -> None:
+    """The input and the output are checked before `job` loads the model."""
     with contextlib.ExitStack() as stack:
         prompts = stack.enter_context(contextlib.closing(prompt_file.Prompts(given)))
         if args.output in (None, "-"):
@@ -199,15 +141,11 @@ def _answer_in_json(args: argparse.Namespace, stream: TextIO) -> None:
         else:
             file = output_file.opened(args.output, prompts, args.resume, args.overwrite)
             output, in_view = stack.enter_context(file), False
-        loaded = loading.load_for(args, prompts)
-        from keras_samplers.cli.job import Job
-
         shown = not in_view if args.progress is None else args.progress
-        Job(loaded, args).run(prompts, output, shown)
+        job(prompts).run(prompts, output, shown)
 
 
 def _export(args: argparse.Namespace, output: TextIO) -> None:
-    """Write the model and its sampler to a file that runs without this package."""
     if (args.path is None) == (args.output is None):
         raise ValueError(
             f"Give one PATH to write. Received: {[args.path, args.output]}"
@@ -232,11 +170,19 @@ def _export(args: argparse.Namespace, output: TextIO) -> None:
             constraint=constraints,
             target=args.target,
         )
-    print(path, file=output)
+    show(output, f"{path}\n")
+
+
+_COMMANDS = {"generate": _generate, "chat": _chat, "score": _score, "export": _export}
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(f"keras-samplers: warning: {message}", file=sys.stderr)
+
+
+def _abandon(output: TextIO) -> None:
+    """Or Python would try once more to flush it, and complain as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -248,16 +194,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             with waits.shown(getattr(args, "progress", None) is not False):
-                args.run(args, output)
-        output.flush()
+                _COMMANDS[args.command](args, output)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
+        _abandon(output)
         return 141
     except KeyboardInterrupt:
         if getattr(args, "input", None) and args.output:
             print("\nkeras-samplers: stopped; `--resume` goes on.", file=sys.stderr)
         return 130
-    except _EXPECTED as error:
-        print(f"keras-samplers: error: {error}", file=sys.stderr)
+    except Exception as error:
+        print(f"keras-samplers: error: {failures.cause(error)}", file=sys.stderr)
+        try:
+            output.flush()
+        except OSError:
+            _abandon(output)
         return 1
     return 0

@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 from typing import Any
 
-from keras_samplers._keywords import IDS, KEYWORDS
+from keras_samplers._keywords import KEYWORDS
 
 NAMES = (
     "greedy",
@@ -12,6 +12,7 @@ NAMES = (
     "top_k",
     "top_p",
     "min_p",
+    "mirostat",
     "beam",
     "group_beam",
     "contrastive",
@@ -65,6 +66,13 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "top_p": _value(float, "X", "keep the likeliest tokens up to this mass"),
     "min_p": _value(float, "X", "keep tokens this many times as likely as the best"),
     "typical_p": _value(float, "X", "keep the most typical tokens up to this mass"),
+    "top_n_sigma": _value(float, "X", "keep scores this many deviations from the best"),
+    "epsilon_cutoff": _value(float, "X", "drop tokens less likely than this"),
+    "eta_cutoff": _value(float, "X", "the same, but lower where the entropy is high"),
+    "xtc_probability": _value(float, "X", "XTC: how often to drop the top choices"),
+    "xtc_threshold": _value(float, "X", "XTC: the probability of a top choice"),
+    "tau": _value(float, "X", "mirostat: the surprise to aim for, in bits"),
+    "eta": _value(float, "X", "mirostat: how fast it corrects"),
     "num_beams": _value(int, "N", "beams to keep"),
     "length_penalty": _value(float, "X", "beams: higher favours longer sequences"),
     "length_normalization": _value(_word, "{power,gnmt}", "beams: how length counts"),
@@ -112,6 +120,6 @@ def given_settings(args: argparse.Namespace) -> dict[str, Any]:
     """The value of each sampler flag that was given, as a sampler takes it."""
     given = {k: x for k, x in vars(args).items() if k in SETTINGS and x is not None}
     for name in given.keys() & KEYWORDS.keys():
-        if KEYWORDS[name].kind is IDS:  # `1,2 3` is one list.
+        if KEYWORDS[name].kind.name == "ids":  # `1,2 3` is one list.
             given[name] = [token for part in given[name] for token in part]
     return given

@@ -1,14 +1,10 @@
-"""Answers a file of prompts, some batches at a time."""
+"""`generate` for a file of prompts."""
 
 import argparse
 import collections
 import dataclasses
-import itertools
 import json
-import math
-import re
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,53 +12,33 @@ import numpy as np
 import keras_samplers as ks
 from keras_samplers import _answers
 from keras_samplers._arrays import to_numpy
-from keras_samplers.cli import constraint_flags, records
+from keras_samplers.cli import constraint_flags
+from keras_samplers.cli.batches import BatchJob, Numbered
+from keras_samplers.cli.files import records
 from keras_samplers.cli.line_settings import Line
 from keras_samplers.cli.loading import Loaded
-from keras_samplers.cli.output_file import Output
-from keras_samplers.cli.progress import Progress
-from keras_samplers.cli.prompt_file import Prompt, Prompts
-
-_MOST_NAMED = 6  # Of the prompts that are refused.
-_MOST_BATCHES = 8  # In one call.
-
-Numbered = list[tuple[int, Prompt]]
 
 
-class Job:
-    """A prompt's answer depends on its number, its settings and nothing else.
-
-    Calls always begin at the same prompts, so that a resumed run also rounds its
-    numbers as an unbroken one does.
-    """
+class Job(BatchJob):
+    """Generates an answer to each prompt."""
 
     def __init__(self, loaded: Loaded, args: argparse.Namespace) -> None:
         self._generator, self._lines, self._digests = loaded
         self._size = args.batch_size or self._lines.batch_size
-        self._scores = args.scores
+        self._top = {"top_log_probs": args.top_log_probs} if args.top_log_probs else {}
+        self._scores = args.scores or bool(self._top)
         self._seed = (
             args.seed if args.seed is not None else _seed(self._lines.default.sampler)
         )
 
-    def run(self, prompts: Prompts, output: Output, progress: bool) -> None:
-        settings, done = self._settings(), output.done
-        output.check(settings)
-        default = self._lines.default
         # A fault here is no line's.
+        default = self._lines.default
         self._generator.stream([], **default.options, constraint=default.constraint)
-        self._check(prompts, done)
-        bar = Progress(len(prompts), done, progress)
-        for batch in self._batches(prompts, done):
-            answers: dict[int, Any] = {}
-            for part in self._calls(batch):
-                answers |= dict(zip(dict(part), self._answer(part), strict=True))
-            lines = [
-                records.line(prompt, answers[number], {} if number else settings)
-                for number, prompt in batch
-                if number >= done
-            ]
-            output.write(b"".join(lines))
-            bar.add(len(lines))
+        if self._top:
+            self._generator.decode([], **self._top)
+
+    def _try(self, part: Numbered) -> None:
+        self._generator.stream(**self._arguments(part))  # It checks before it is read.
 
     def _settings(self) -> dict[str, Any]:
         sampler, options = self._lines.default.sampler, self._lines.default.options
@@ -74,24 +50,12 @@ class Job:
             **options,
             **constraint_flags.describe(self._lines.default.constraint),
             "scores": self._scores,
+            **self._top,
         }
         given = {k: x for k, x in settings.items() if x is not None and x is not False}
         return json.loads(json.dumps(given), parse_constant=str)  # A bias may be -inf.
 
-    def _batches(self, prompts: Prompts, done: int) -> Iterator[Numbered]:
-        """The prompts of each call, if it has one after the first `done`.
-
-        Calls grow to several batches, among which a row that ends is refilled. The
-        first are short, so that the first answers come soon.
-        """
-        remaining, size = enumerate(prompts), self._size
-        while batch := list(itertools.islice(remaining, size)):
-            if batch[-1][0] >= done:
-                yield batch
-            size = min(batch[-1][0] + 1, _MOST_BATCHES * self._size)
-
     def _calls(self, batch: Numbered) -> list[Numbered]:
-        """Splits a batch by what a call cannot take for each prompt."""
         parts = collections.defaultdict(list)
         for number, prompt in batch:
             line = self._lines.of(prompt)
@@ -117,43 +81,17 @@ class Job:
             "verbose": False,
         }
 
-    def _check(self, prompts: Prompts, done: int) -> None:
-        """So that a prompt which the model refuses does not end a job hours later."""
-        parts = (
-            x for batch in self._batches(prompts, done) for x in self._calls(batch)
-        )
-        found = (fault for part in parts for fault in self._faults(part))
-        if not (faults := list(itertools.islice(found, _MOST_NAMED + 1))):
-            return
-        message = ": ".join(faults[0])
-        if others := [place for place, _ in faults[1:_MOST_NAMED]]:
-            more = ["and more"] * (len(faults) > _MOST_NAMED)
-            message += f". Also refused: {'; '.join(others + more)}"
-        raise ValueError(message)
-
-    def _faults(self, part: Numbered) -> Iterator[tuple[str, str]]:
-        """The place of each prompt that is refused, and why."""
-        try:  # A stream checks its arguments at once, and this one is never read.
-            self._generator.stream(**self._arguments(part))
-        except (TypeError, ValueError) as error:
-            place = part[0][1].place
-            if len(part) == 1:
-                yield place, re.sub("(prompt|conversation) 0", r"this \1", str(error))
-            elif own := [x for one in part for x in self._faults([one])]:
-                yield from own
-            else:
-                yield f"{place}, and the rest of its batch", str(error)
-
     def _answer(self, part: Numbered) -> list[dict[str, Any]]:
         arguments, generator = self._arguments(part), self._generator
         inputs, strip = arguments["inputs"], arguments["strip_prompt"]
-        result = _arrays(generator.decode(**arguments | {"strip_prompt": False}))
+        result = generator.decode(**arguments | {"strip_prompt": False}, **self._top)
+        result = ks.Result(**{name: to_numpy(x) for name, x in vars(result).items()})
         # For a seq2seq model, the answer follows the decoder's start and not the input.
-        starts = _arrays(
+        starts = to_numpy(
             generator.decode(
                 inputs, max_new_tokens=0, sampler=self._lines.cheapest, verbose=False
-            )
-        ).lengths[:, 0]
+            ).lengths
+        )[:, 0]
         places = list(np.ndindex(result.lengths.shape))
         spans = [slice(starts[i[0]], result.lengths[i]) for i in places]
         reasons = [ks.FinishReason(result.finish_reasons[i]) for i in places]
@@ -174,11 +112,14 @@ class Job:
             columns["text"] = self._texts(answers, [i[0] for i in places], arguments)
         columns["finish_reason"] = [reason.name.lower() for reason in reasons]
         if self._scores:
-            columns["score"] = [_number(x) for x in result.scores.flat]
+            columns["score"] = [records.number(x) for x in result.scores.flat]
             columns["token_log_probs"] = [
-                [_number(x) for x in result.token_log_probs[i][span]]
+                [records.number(x) for x in result.token_log_probs[i][span]]
                 for i, span in zip(places, spans, strict=True)
             ]
+        if self._top:
+            own = [(*i, span) for i, span in zip(places, spans, strict=True)]
+            columns |= self._likeliest(result, own, "text" in columns)
         self._warn(part, result.finish_reasons)
         count = result.lengths.shape[1]
         return [
@@ -188,6 +129,18 @@ class Job:
             }
             for row in range(0, len(places), count)
         ]
+
+    def _likeliest(self, result: Any, spans: list[Any], text: bool) -> dict[str, Any]:
+        ids = [result.top_token_ids[span] for span in spans]
+        columns = {"top_token_ids": [x.tolist() for x in ids]}
+        if text:
+            spell = self._generator.detokenize
+            columns["top_tokens"] = [[spell(x[:, None]) for x in own] for own in ids]
+        columns["top_log_probs"] = [
+            [list(map(records.number, x)) for x in result.top_log_probs[span]]
+            for span in spans
+        ]
+        return columns
 
     def _warn(self, part: Numbered, reasons: np.ndarray) -> None:
         for (_, prompt), own in zip(part, reasons, strict=True):
@@ -239,14 +192,6 @@ class Job:
 def _new_tokens(line: Line) -> int | None:
     given = line.options["max_new_tokens"]
     return line.options["max_length"] if given is None else given
-
-
-def _arrays(result: ks.Result) -> ks.Result:
-    return ks.Result(**{k: to_numpy(x) for k, x in vars(result).items()})
-
-
-def _number(x: float) -> float | None:
-    return round(float(x), 5) if math.isfinite(x) else None  # JSON has no infinity.
 
 
 def _seed(sampler: Any) -> int:

@@ -10,9 +10,8 @@ import keras_samplers as ks
 from keras_samplers import _checks
 from keras_samplers._checks import complaint
 from keras_samplers.cli import constraint_flags, flags, sampler_choice
-from keras_samplers.cli.prompt_file import Prompt
+from keras_samplers.cli.files.fields import OVERRIDE, Prompt
 
-FIELD = "settings_override"
 _OPTIONS = ("max_length", "max_new_tokens", "stop_strings", "strip_prompt")
 # The mode belongs to the whole run.
 _SETTINGS = [x for x in flags.SETTINGS if x not in ("jit_compile", "run_eagerly")]
@@ -74,16 +73,16 @@ class LineSettings:
             self.any_draws |= self.draws(self.of(prompt).sampler)
 
     def of(self, prompt: Prompt) -> Line:
-        if (override := prompt.fields.get(FIELD)) is None:
+        if (override := prompt.fields.get(OVERRIDE)) is None:
             return self.default
         try:
             return self._amended(json.dumps(override))
         except (TypeError, ValueError) as error:
-            raise ValueError(f"{prompt.place}: In `{FIELD}`: {error}") from None
+            raise ValueError(f"{prompt.place}: In `{OVERRIDE}`: {error}") from None
 
     def _amend(self, text: str) -> Line:
         if not isinstance(override := json.loads(text), dict):
-            raise TypeError(complaint(FIELD, "a JSON object of settings", override))
+            raise TypeError(complaint(OVERRIDE, "a JSON object of settings", override))
         # A table with empty cells gives nulls.
         override = {k: x for k, x in override.items() if x is not None}
         if "stop" in override and "stop_strings" not in override:

@@ -7,13 +7,15 @@ import hashlib
 import os
 import sys
 import warnings
+import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import keras_samplers as ks
 from keras_samplers import _checkpoint_files, _native_logs
+from keras_samplers.cli.files import failures
+from keras_samplers.cli.files.fields import Prompt
 from keras_samplers.cli.line_settings import FileLineSettings, LineSettings, Stored
-from keras_samplers.cli.prompt_file import Prompt
 
 
 class Loaded(NamedTuple):
@@ -44,12 +46,7 @@ def load_for(args: argparse.Namespace, prompts: Iterable[Prompt]) -> Loaded:
     """Bad settings, in the flags or a line, fail before a model is downloaded."""
     if is_exported(args.model):
         return _load_file(args, prompts)
-    if args.compilation_cache:
-        _enable_the_cache()
-    if sys.stderr.isatty():
-        print("Starting Keras...", file=sys.stderr)
-    with quiet():
-        _start_the_backend()
+    _start(args)
     model = functools.cache(lambda: _open(args.model))
 
     @functools.cache
@@ -68,8 +65,23 @@ def load_for(args: argparse.Namespace, prompts: Iterable[Prompt]) -> Loaded:
     generator.compile(sampler=lines.default.sampler, draft_model=draft, **mode)
     both = {"model": generator, "draft_model": draft}
     return Loaded(
-        generator, lines, lambda: {k: x and _digest(x) for k, x in both.items()}
+        generator, lines, lambda: {k: x and digest(x) for k, x in both.items()}
     )
+
+
+def load_alone(args: argparse.Namespace) -> Any:
+    """The generator, for a command that has no sampler."""
+    _start(args)
+    return _open(args.model)
+
+
+def _start(args: argparse.Namespace) -> None:
+    if args.compilation_cache:
+        _enable_the_cache()
+    if sys.stderr.isatty():
+        print("Starting Keras...", file=sys.stderr)
+    with quiet():
+        _start_the_backend()
 
 
 def is_exported(name: str) -> bool:
@@ -90,7 +102,7 @@ def _load_file(args: argparse.Namespace, prompts: Iterable[Prompt]) -> Loaded:
     return Loaded(file, lines, digests)
 
 
-def _digest(generator: Any) -> str:
+def digest(generator: Any) -> str:
     """Knows a model by its weights, wherever it is stored, in whichever order."""
     digests = sorted(
         hashlib.sha256(weight.numpy().ravel().view("uint8").data).digest()
@@ -119,7 +131,7 @@ def _start_the_backend() -> None:
 
 
 def _is_saved(name: str) -> bool:
-    return name.endswith(".keras")
+    return name.lower().endswith(".keras")
 
 
 def _without_preprocessor(name: str) -> dict[str, None]:
@@ -136,7 +148,30 @@ def _without_preprocessor(name: str) -> dict[str, None]:
 def _open(name: str) -> Any:
     import keras
 
-    if not _is_saved(name):
-        return ks.Generator.from_preset(name, **_without_preprocessor(name))
-    model = keras.saving.load_model(name, compile=False)
-    return model if isinstance(model, ks.Generator) else ks.Generator(model)
+    try:
+        if not _is_saved(name):
+            return ks.Generator.from_preset(name, **_without_preprocessor(name))
+        _check_archive(name)
+        model = keras.saving.load_model(name, compile=False)
+        return model if isinstance(model, ks.Generator) else ks.Generator(model)
+    except Exception as error:  # Each library raises its own for a damaged file.
+        cause = getattr(error, "strerror", None) or failures.cause(error)
+        raise ValueError(f"Cannot load {name}: {cause}") from error
+
+
+def _check_archive(path: str) -> None:
+    """Keras reports any fault as a missing file, and reads weights unchecked."""
+    if "://" in path or os.path.isdir(path):
+        return
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                damaged, names = archive.testzip(), archive.namelist()
+        except Exception:
+            raise ValueError("It is cut short or damaged, or no .keras file.") from None
+    if damaged:
+        raise ValueError(f"It is damaged: {damaged} in it fails its checksum.")
+    if "config.json" not in names:
+        raise ValueError("It lacks its config.json.")
+    if not any(x.startswith("model.weights") for x in names):
+        raise ValueError("It lacks its weights.")

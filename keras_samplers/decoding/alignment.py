@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_samplers import backend
 from keras_samplers._typing import Tensor
-from keras_samplers.decoding.result import Result
+from keras_samplers.decoding.result import Result, map_buffers
 
 
 def roll(x: np.ndarray, shifts: np.ndarray, length: int | None = None) -> np.ndarray:
@@ -19,9 +19,7 @@ def roll(x: np.ndarray, shifts: np.ndarray, length: int | None = None) -> np.nda
 def shift_back(result: Result, shifts: np.ndarray, length: int) -> Result:
     """A result of arrays, for prompts that were rolled by `shifts`."""
     return dataclasses.replace(
-        result,
-        token_ids=roll(result.token_ids, -shifts, length),
-        token_log_probs=roll(result.token_log_probs, -shifts, length),
+        map_buffers(lambda x: roll(x, -shifts, length), result),
         lengths=(result.lengths - shifts[:, None]).astype("int32"),
     )
 

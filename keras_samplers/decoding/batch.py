@@ -103,6 +103,12 @@ class Batch(NamedTuple):
         masks = self.token_mask, self.generate_mask
         return Context(token_ids, *(ops.logical_and(mask, before) for mask in masks))
 
+    def prompts(self) -> Context:
+        """What precedes each row's first generated token."""
+        before = _running_count(self.generate_mask) == 0
+        mask = ops.logical_and(self.prompt_mask, before)
+        return Context(self.token_ids, mask, ops.zeros_like(mask))
+
     def generates_at(self, index: Tensor) -> Tensor:
         """bool `[B]`, false outside the buffer."""
         here = positions(self.generate_mask) == index

@@ -43,9 +43,9 @@ def check(prompts: int, rows_per_prompt: int, length: int, row_bytes: int) -> No
         )
 
 
-def check_result(sequences: int, length: int) -> None:
-    """For a whole call's answer, which is on the host."""
-    if (needed := sequences * length * _RESULT_BYTES) > _limits.memory():
+def check_result(sequences: int, length: int, top: int = 0) -> None:
+    """For a whole call's answer, which is on the host. `top` is `top_log_probs`."""
+    if (needed := sequences * length * (1 + top) * _RESULT_BYTES) > _limits.memory():
         raise ValueError(
             f"{_shortage(needed)} Ask for fewer or shorter sequences in one call. "
             f"Received: sequences={sequences}, length={length}"

@@ -37,6 +37,10 @@ class Result:
         scores: float32 `[B, N]`. For beams the score they are ranked by, otherwise
             the sum of `token_log_probs`.
         finish_reasons: int32 `[B, N]`, values of `FinishReason`.
+        top_token_ids: int32 `[B, N, T, n]`, the model's n likeliest tokens at each
+            generated position, best first; 0 elsewhere. `None` unless `decode` was
+            given `top_log_probs=n`.
+        top_log_probs: float32 `[B, N, T, n]`, their log-probabilities, or `None`.
     """
 
     token_ids: Tensor
@@ -44,12 +48,28 @@ class Result:
     token_log_probs: Tensor
     scores: Tensor
     finish_reasons: Tensor
+    top_token_ids: Tensor | None = None
+    top_log_probs: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        # The class holds each `None`, so that `vars` and trees see only tensors.
+        for name in ("top_token_ids", "top_log_probs"):
+            if getattr(self, name) is None:
+                del vars(self)[name]
 
 
 def fields_of(result: Result) -> dict[str, Tensor]:
     """Those that are filled in, by name."""
-    return {name: x for name, x in vars(result).items() if x is not None}
+    return dict(vars(result))
 
 
 def map_fields(function: Callable[[Tensor], Tensor], result: Result) -> Result:
     return Result(**{name: function(x) for name, x in fields_of(result).items()})
+
+
+def map_buffers(function: Callable[[Tensor], Tensor], result: Result) -> Result:
+    """For arrays: `function` on the fields that have positions, with that axis last."""
+    return map_fields(
+        lambda x: x if x.ndim < 3 else function(x.swapaxes(2, -1)).swapaxes(2, -1),
+        result,
+    )

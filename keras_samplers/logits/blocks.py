@@ -7,6 +7,7 @@ it chose.
 
 import functools
 import math
+from collections.abc import Callable
 
 from keras import ops
 
@@ -27,6 +28,15 @@ def _block_size(vocab_size: int, k: int) -> int:
     return min(sizes or near, key=lambda size: abs(math.log(size / ideal)))
 
 
+def in_blocks(x: Tensor, padding: float, k: int = 1) -> Tensor:
+    """`[R, V]` as `[R, count, size]`."""
+    size = _block_size(x.shape[-1], k)
+    count = -(-x.shape[-1] // size)
+    if spare := count * size - x.shape[-1]:
+        x = ops.pad(x, [[0, 0], [0, spare]], constant_values=padding)
+    return ops.reshape(x, (-1, count, size))
+
+
 class Blocks:
     """Logits `[R, V]` as `[R, count, size]`, sized for looking into `k` blocks.
 
@@ -34,13 +44,9 @@ class Blocks:
     """
 
     def __init__(self, logits: Tensor, k: int = 1) -> None:
-        vocab_size = logits.shape[-1]
-        self.size = _block_size(vocab_size, k)
-        self.count = -(-vocab_size // self.size)
         self._sound = functools.cache(functools.partial(is_sound, logits))
-        if spare := self.count * self.size - vocab_size:
-            logits = ops.pad(logits, [[0, 0], [0, spare]], constant_values=BANNED)
-        self._logits = ops.reshape(logits, (-1, self.count, self.size))
+        self._logits = in_blocks(logits, BANNED, k)
+        self.count, self.size = self._logits.shape[1:]
 
     def scores(self) -> Tensor:
         return backend.repair_unless(self._sound, repair, self._logits)
@@ -86,8 +92,19 @@ def scatter(ids: Tensor, values: Tensor, size: Tensor) -> Tensor:
 
     Ids outside that range, such as the padding -1, are left out.
     """
+    return _scatter(backend.scatter_add, ids, values, size)
+
+
+def scatter_max(ids: Tensor, values: Tensor, size: Tensor) -> Tensor:
+    """As `scatter`, but an id gets the largest of its `values`, or else 0."""
+    return ops.maximum(_scatter(backend.scatter_max, ids, values, size), 0.0)
+
+
+def _scatter(
+    combine: Callable[..., Tensor], ids: Tensor, values: Tensor, size: Tensor
+) -> Tensor:
     rows, ids = ops.shape(ids)[0], ops.where(ids < size, ids, -1)
     places = ops.arange(rows, dtype="int32")[:, None] * size + ops.maximum(ids, 0)
     values = ops.reshape(ops.where(ids < 0, 0, values), (-1,))
-    flat = backend.scatter_add(ops.reshape(places, (-1,)), values, rows * size)
+    flat = combine(ops.reshape(places, (-1,)), values, rows * size)
     return ops.reshape(flat, (rows, size))

@@ -93,8 +93,12 @@ class Chain:
     def __bool__(self) -> bool:
         return bool(self._processors)
 
-    def init(self, context: Context) -> Tree:
-        return tuple(processor.init(context) for processor in self._processors)
+    def init(self, context: Context, prompts: Callable[[], Context]) -> Tree:
+        """`context` precedes the first step, and `prompts()` each row's first token."""
+        whole = functools.cache(prompts)
+        return tuple(
+            x.init(context if x.follows_history else whole()) for x in self._processors
+        )
 
     def update(
         self,

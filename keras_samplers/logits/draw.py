@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_samplers import backend
 from keras_samplers._typing import Tensor
-from keras_samplers.logits.blocks import Blocks
+from keras_samplers.logits.blocks import Blocks, in_blocks
 from keras_samplers.logits.noise import Noise
 from keras_samplers.logits.scores import BANNED, log_weights, peak, weights
 
@@ -35,6 +35,14 @@ def pick(weights: Tensor, uniform: Tensor) -> Tensor:
     reached = ops.logical_and(ends - weights <= uniform * ends[:, -1:], weights > 0.0)
     indices = backend.arange(weights.shape[-1])
     return ops.max(ops.where(reached, indices, -1), axis=-1)
+
+
+def draw_by_weight(weights: Tensor, noise: Noise) -> Tensor:
+    """An id `[R]` in proportion to `weights` `[R, V]`; -1 where all are 0."""
+    weights, uniforms = in_blocks(weights, 0.0), noise.uniforms()
+    block = pick(ops.sum(weights, axis=-1), uniforms[:, :1])
+    place = pick(backend.gather_each(weights, ops.maximum(block, 0)), uniforms[:, 1:])
+    return ops.where(block < 0, -1, block * weights.shape[2] + place)
 
 
 class _Cutoff(NamedTuple):

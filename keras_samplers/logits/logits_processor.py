@@ -3,7 +3,7 @@
 import inspect
 from typing import Any, NamedTuple, Self
 
-from keras_samplers._typing import Tensor
+from keras_samplers._typing import Tensor, Tree
 
 
 class Context(NamedTuple):
@@ -24,11 +24,15 @@ class LogitsProcessor:
     after the built-in penalties and bans, so write them in `keras.ops`. To be saved,
     a subclass needs `get_config` and `keras.saving.register_keras_serializable`.
 
+    To keep state for each row, define `init_state` and `update_state`. The state
+    follows beams, and rolls back under speculation.
+
     Call arguments:
         logits: float32 `[rows, vocabulary]`. In a beam search these are
             log-probabilities, and each beam is a row.
         context: Has `token_ids`, `history_mask` (prompt and output so far) and
             `generated_mask` (output alone), each `[rows, length]`.
+        state: Only if `init_state` is defined.
 
     Example:
 
@@ -46,6 +50,17 @@ class LogitsProcessor:
     def __call__(self, logits: Tensor, context: Context) -> Tensor:
         """Returns new logits of the same shape. `-inf` bans a token."""
         raise NotImplementedError(f"{type(self).__name__} must define `__call__`.")
+
+    def init_state(self, context: Context) -> Tree:
+        """A tree of tensors, with the rows on axis 0. The history is the prompt."""
+        return None
+
+    def update_state(self, state: Tree, token_ids: Tensor) -> Tree:
+        """The state after each row has generated its one of `token_ids` `[rows]`.
+
+        It must keep its structure, shapes and dtypes.
+        """
+        return state
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments. A subclass that has any must override this."""

@@ -4,8 +4,15 @@ from keras import ops
 
 from keras_samplers import backend
 from keras_samplers._typing import Tensor
+from keras_samplers.logits.scores import SLACK
 
+SMALLEST_P, KEEP_ALL = 1e-30, 2.0
 _INFINITY_BITS = 0x7F800000
+
+
+def kept_mass(p: float) -> float:
+    """A sampler's `p`, as `nucleus` takes it."""
+    return KEEP_ALL if p == 1.0 else max(p * (1.0 - SLACK), SMALLEST_P)
 
 
 def _nth_float(n: Tensor) -> Tensor:
@@ -28,15 +35,15 @@ def nucleus(ranks: Tensor, weights: Tensor, top_p: Tensor) -> Tensor:
         weights: `[R, V]`, not negative.
         top_p: `[R, 1]`, positive. Above 1 it keeps all.
     """
-    kept_mass = top_p * ops.sum(weights, axis=-1, keepdims=True)
+    target = top_p * ops.sum(weights, axis=-1, keepdims=True)
 
     def halve(state: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         round_, low, high = state
         middle = low // 2 + high // 2 + low % 2  # `low + high` would overflow.
-        fits = _mass_above(ranks, weights, _nth_float(middle)) < kept_mass
+        fits = _mass_above(ranks, weights, _nth_float(middle)) < target
         return round_ + 1, ops.where(fits, low, middle), ops.where(fits, middle, high)
 
-    top = ops.zeros_like(kept_mass, dtype="int32") + _INFINITY_BITS
+    top = ops.zeros_like(target, dtype="int32") + _INFINITY_BITS
     _, _, high = backend.repeat(
         33, lambda state: state[0] < 33, halve, (ops.zeros((), "int32"), -top, top)
     )
@@ -48,4 +55,4 @@ def nucleus(ranks: Tensor, weights: Tensor, top_p: Tensor) -> Tensor:
         ops.cast(counts[:, -1:], "float32"), 1.0
     )
     ahead = _mass_above(ranks, weights, last) + mean * ops.cast(counts - 1, "float32")
-    return ops.where(ranks > last, weights, ops.where(ahead < kept_mass, tied, 0.0))
+    return ops.where(ranks > last, weights, ops.where(ahead < target, tied, 0.0))

@@ -14,6 +14,9 @@ BANNED = -np.inf
 # TFLite turns `-inf` constants into -3.4e38, so bans are found by this threshold.
 LOWEST = -1e37
 HIGHEST = float(np.finfo("float32").max)
+# Cuts that fall exactly on a token, such as p = 0.3 among ten equals, go the way that
+# exact arithmetic takes them, not the way float32 happens to round.
+SLACK = 2.0**-21
 
 
 def usable(scores: Tensor) -> Tensor:

@@ -1,9 +1,8 @@
-"""Temperature, top-k, top-p, min-p and typical-p, in that order, for each row.
+"""Temperature, top-k, top-p, min-p and the other `CUTS`, in that order.
 
 Top-k is from Fan et al. 2018, "Hierarchical Neural Story Generation"; top-p from
 Holtzman et al. 2020, "The Curious Case of Neural Text Degeneration"; min-p from Nguyen
-et al. 2025, "Turning Up the Heat"; typical-p from Meister et al. 2023, "Locally
-Typical Sampling".
+et al. 2025, "Turning Up the Heat".
 
 Each row takes one of three routes: the argmax, a draw among its top k, or a draw from
 the full vocabulary. A program computes the routes that its rows may need. A row's
@@ -12,7 +11,7 @@ route depends on its own settings alone, so no other row changes its token.
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from keras import ops
@@ -20,13 +19,15 @@ from keras import ops
 from keras_samplers import backend
 from keras_samplers._typing import Tensor
 from keras_samplers.logits import blocks
-from keras_samplers.logits.draw import draw, pick, rejection_rounds
+from keras_samplers.logits.cuts import CUTS
+from keras_samplers.logits.draw import draw, draw_by_weight, pick, rejection_rounds
 from keras_samplers.logits.noise import Noise
-from keras_samplers.logits.nucleus import nucleus
+from keras_samplers.logits.nucleus import KEEP_ALL, SMALLEST_P, kept_mass, nucleus
 from keras_samplers.logits.params import Param, Params, Size, capacity, column
+from keras_samplers.logits.processors.top_n_sigma import TopNSigma
 from keras_samplers.logits.scores import (
-    BANNED,
     HIGHEST,
+    SLACK,
     inverse_temperature,
     normalize,
     peak,
@@ -34,11 +35,7 @@ from keras_samplers.logits.scores import (
     weights,
 )
 
-# Cuts that fall exactly on a token, such as p = 0.3 among ten equals, go the way that
-# exact arithmetic takes them, not the way float32 happens to round.
-_SLACK = 2.0**-21
-_SMALLEST_P, _KEEP_ALL = 1e-30, 2.0
-_MOST_ROUNDS = rejection_rounds(_SMALLEST_P)
+_MOST_ROUNDS = rejection_rounds(SMALLEST_P)
 _USUAL_TOP_K = 128  # Where any k may come, only a larger one sorts the vocabulary.
 
 GREEDY: Params = {"greedy": Param(1, 0)}
@@ -53,7 +50,8 @@ def truncation_params(
     top_k: int | None = None,
     top_p: float | None = None,
     min_p: float | None = None,
-    typical_p: float | None = None,
+    top_n_sigma: float | None = None,
+    **cuts: float | None,
 ) -> Params:
     """The params of a sampler that draws. A cut that is `None` costs nothing."""
     draws = temperature != 0.0 and top_k != 1
@@ -68,14 +66,20 @@ def truncation_params(
         add("top_k", top_k, 0)
         params["max_top_k"] = Size(top_k * draws, capacity(top_k))
     if top_p is not None:
-        add("top_p", mass := _mass(top_p), _KEEP_ALL)
+        add("top_p", mass := kept_mass(top_p), KEEP_ALL)
         needed = rejection_rounds(mass) if draws and mass < 1.0 else 0
         params["max_rejection_rounds"] = Size(needed, _MOST_ROUNDS)
     if min_p is not None:
-        gap = -math.log(min_p) * temperature * (1.0 + 2 * _SLACK) if min_p else HIGHEST
+        gap = -math.log(min_p) * temperature * (1.0 + 2 * SLACK) if min_p else HIGHEST
         add("min_p_gap", min(gap, HIGHEST), HIGHEST)
-    if typical_p is not None:
-        add("typical_p", _mass(typical_p), _KEEP_ALL)
+    if top_n_sigma is not None:
+        params |= TopNSigma.params_for(top_n_sigma)
+    for cut in CUTS:
+        settings: list[Any] = [cuts.get(name) for name, _ in cut.off]
+        if None not in settings:
+            values = cut.values(*settings)
+            for (name, off), value in zip(cut.off, values, strict=True):
+                add(name, value, off)
     return params
 
 
@@ -85,8 +89,8 @@ def params_from_tensors(
     """`truncation_params` of settings `[R]` that only the running program knows."""
     greedy = ops.logical_or(temperature == 0.0, top_k == 1)
     temperature = ops.where(greedy, 1.0, ops.clip(temperature, 1e-37, 1e30))
-    mass = ops.maximum(top_p * (1.0 - _SLACK), _SMALLEST_P)
-    gap = -ops.log(ops.maximum(min_p, 1e-37)) * temperature * (1.0 + 2 * _SLACK)
+    mass = ops.maximum(top_p * (1.0 - SLACK), SMALLEST_P)
+    gap = -ops.log(ops.maximum(min_p, 1e-37)) * temperature * (1.0 + 2 * SLACK)
     return {
         "greedy": ops.cast(greedy, "int32"),
         "inverse_temperature": 1.0 / temperature,
@@ -94,14 +98,10 @@ def params_from_tensors(
         "top_k": ops.where(greedy, 0, top_k),
         "max_top_k": vocab_size,
         "usual_top_k": _USUAL_TOP_K,
-        "top_p": ops.where(top_p < 1.0, mass, _KEEP_ALL),
+        "top_p": ops.where(top_p < 1.0, mass, KEEP_ALL),
         "max_rejection_rounds": _MOST_ROUNDS,
         "min_p_gap": ops.where(min_p > 0.0, gap, HIGHEST),
     }
-
-
-def _mass(p: float) -> float:
-    return _KEEP_ALL if p == 1.0 else max(p * (1.0 - _SLACK), _SMALLEST_P)
 
 
 def _draw_among(noise: Noise, kept: Tensor, ids: Tensor) -> Tensor:
@@ -126,17 +126,23 @@ class Truncation:
         self._top_k = column(params, "top_k")
         self._top_p = column(params, "top_p")
         self._min_p_gap = column(params, "min_p_gap")
-        self._typical_p = column(params, "typical_p")
+        # Each with the rows `[R, 1]` in which it is on.
+        self._cuts = {
+            cut: column(params, name) != off
+            for cut in CUTS
+            for name, off in cut.off[:1]
+            if name in params
+        }
 
     def sample(self, logits: Tensor, noise: Noise | None) -> Tensor:
         """One id per row, or -1 where all are banned."""
         if noise is None or not self.draws:
             return blocks.Blocks(logits).argmax()
         tokens, in_blocks = None, None
-        if self._uses_full_vocabulary(logits):
-            in_blocks = blocks.Blocks(self._only_typical(logits))
-            rounds = self._params.get("max_rejection_rounds", 1)
-            tokens = draw(in_blocks, noise, self._scale, *self._other_cuts(), rounds)
+        if self._uses_full_vocabulary(logits) and self._cuts:
+            tokens = self._with_cuts(logits, noise)
+        elif self._uses_full_vocabulary(logits):
+            tokens = self._by_rejection(in_blocks := blocks.Blocks(logits), noise)
         if self._top_k is not None:
             tokens = self._with_top_k(logits, tokens, partial(_draw_among, noise))
         if "greedy" not in self._params:
@@ -199,28 +205,24 @@ class Truncation:
             lambda: ops.where(own, route(), others),
         )
 
-    def _only_typical(self, logits: Tensor) -> Tensor:
-        """In rows with typical-p, bans what any cut drops, since rejection cannot."""
-        if self._typical_p is None:
-            return logits
-        off = self._typical_p > 1.0
+    def _by_rejection(self, logits: blocks.Blocks, noise: Noise) -> Tensor:
+        rounds = self._params.get("max_rejection_rounds", 1)
+        return draw(logits, noise, self._scale, self._top_p, self._min_p_gap, rounds)
 
-        def cut() -> Tensor:
-            kept = ops.logical_or(off, self._all_weights(logits) > 0.0)
-            return ops.where(kept, logits, BANNED)
-
-        return backend.choose(lambda: ops.all(off), lambda: logits, cut)
-
-    def _other_cuts(self) -> tuple[Tensor | None, Tensor | None]:
-        """Top-p and min-p, but off where `_only_typical` has applied them."""
-        top_p, gap = self._top_p, self._min_p_gap
-        if self._typical_p is None:
-            return top_p, gap
-        left = self._typical_p > 1.0
-        return (
-            None if top_p is None else ops.where(left, top_p, _KEEP_ALL),
-            None if gap is None else ops.where(left, gap, HIGHEST),
+    def _with_cuts(self, logits: Tensor, noise: Noise) -> Tensor:
+        """A row with one of `CUTS` needs all its weights, which rejection spares."""
+        cut = reduce(ops.logical_or, self._cuts.values())[:, 0]
+        tokens = backend.choose(
+            lambda: ops.logical_not(ops.any(cut)),
+            lambda: ops.zeros_like(cut, dtype="int32"),
+            lambda: draw_by_weight(self._all_weights(logits), noise),
         )
+
+        def mixed() -> Tensor:
+            plain = self._by_rejection(blocks.Blocks(logits), noise)
+            return ops.where(cut, tokens, plain)
+
+        return backend.choose(lambda: ops.all(cut), lambda: tokens, mixed)
 
     def _top_k_weights(self, logits: Tensor, most: int) -> tuple[Tensor, Tensor]:
         """The weights `[R, most]` that the best tokens keep, and their ids."""
@@ -242,9 +244,7 @@ class Truncation:
     def _after_top_p(self, scores: Tensor, kept: Tensor) -> Tensor:
         if self._min_p_gap is not None:
             kept = ops.where(scores >= peak(scores) - self._min_p_gap, kept, 0.0)
-        if self._typical_p is not None:
-            probabilities = normalize(kept)
-            surprise = -ops.log(ops.maximum(probabilities, 2e-38))
-            entropy = ops.sum(probabilities * surprise, axis=-1, keepdims=True)
-            kept = nucleus(-ops.abs(surprise - entropy), kept, self._typical_p)
+        for cut, on in self._cuts.items():
+            own = (column(self._params, name) for name, _ in cut.off)
+            kept = ops.where(on, cut.apply(normalize(kept), *own), kept)
         return kept

@@ -11,7 +11,7 @@ from keras_samplers import backend
 from keras_samplers._checks import complaint
 from keras_samplers.constraints import Constraint
 from keras_samplers.decoding.result import Result, map_fields
-from keras_samplers.models import request, results, scheduler, streams
+from keras_samplers.models import request, results, scheduler, scoring, streams
 from keras_samplers.models.adapters.ensemble import Ensemble, check_same_tokens
 from keras_samplers.models.base_generator import BaseGenerator
 from keras_samplers.models.checkpoints import loading
@@ -161,11 +161,13 @@ class Generator(BaseGenerator):
         sampler: Any = None,
         cache: PromptCache | None = None,
         constraint: Constraint | Sequence[Constraint | None] | None = None,
+        top_log_probs: int | None = None,
     ) -> Result:
         """As `generate`, but returns ids, lengths, scores and finish reasons.
 
         The result always has a batch axis. With `strip_prompt`, each sequence starts
-        at its first generated token, and `lengths` counts from there.
+        at its first generated token, and `lengths` counts from there. With
+        `top_log_probs=n` it also lists the model's n likeliest tokens at each step.
         """
         options = Options(
             max_length,
@@ -179,6 +181,7 @@ class Generator(BaseGenerator):
             sampler,
             cache,
             constraint,
+            top_log_probs,
         )
         call = request.read(self._setup(), inputs, options)
         call.require_one_count("`decode`")
@@ -234,6 +237,42 @@ class Generator(BaseGenerator):
         )
         call = request.read(self._setup(), inputs, options)
         return streams.stream(call)
+
+    def score(
+        self,
+        prompts: Any,
+        continuations: Any,
+        *,
+        batch_size: int | None = None,
+        per_token: bool = False,
+    ) -> Any:
+        """The model's log-probability of each continuation after its prompt.
+
+        Two texts are tokenized joined, and split at the prompt's number of tokens. So
+        put the space between them at the start of the continuation. For a seq2seq
+        model a continuation is a whole target, and its text gets the end token.
+
+        Args:
+            prompts: As the `inputs` of `generate`.
+            continuations: A text, a list of token ids, or a list of one of these. A
+                single prompt, or a single continuation, goes with each of the other.
+            batch_size: The most pairs to run at once. It changes only rounding.
+            per_token: Whether to give each token's log-probability, and not their sum.
+
+        Returns:
+            A float32 array with a sum for each pair, or with `per_token` a list of
+            arrays. For a single pair, its sum or its array.
+
+        Example:
+
+        >>> table = keras.layers.Embedding(2, 2, weights=[np.log([[1, 3], [1, 1]])])
+        >>> generator = ks.Generator(keras.Sequential([table]))  # A fake model.
+        >>> np.exp(generator.score([0], continuations=[[0], [1], [1, 1]])).round(3)
+        array([0.25 , 0.75 , 0.375], dtype=float32)
+        """
+        return scoring.score(
+            self._setup(), prompts, continuations, batch_size, per_token
+        )
 
     def tokenize(self, inputs: Any) -> Any:
         """The ids of a prompt, or of each in a list, as `generate` would read them.

@@ -50,7 +50,7 @@ class Group:
         parts = np.array_split(
             numbers[np.lexsort(keys)], min(turns * replicas.count, len(numbers))
         )
-        size = min(_row_bucket(len(parts[0])), self.batch_size)
+        size = min(fine_bucket(len(parts[0])), self.batch_size)
         size += -size % replicas.rows
         for part in parts:
             yield self.schedule(part, np.resize(part, size))
@@ -135,7 +135,7 @@ class Group:
         return ScheduledBatch(numbers, batch, params, longest, end, padding, resizable)
 
 
-def _row_bucket(count: int) -> int:
+def fine_bucket(count: int) -> int:
     """The next of 1, 2, 3, 4, 6, 8, 12, 16, ..."""
     smaller = bucket(count) * 3 // 4
     return smaller if count <= smaller else bucket(count)

@@ -10,7 +10,7 @@ from keras import ops
 from keras_samplers import _arrays, _checks, backend
 from keras_samplers._checks import complaint
 from keras_samplers._typing import Tensor
-from keras_samplers.decoding import footprint
+from keras_samplers.decoding import footprint, log_probs
 from keras_samplers.decoding.calls import arguments
 from keras_samplers.decoding.strategy import Strategy
 from keras_samplers.logits.params import capacity
@@ -42,6 +42,7 @@ class Options(NamedTuple):
     sampler: Any
     cache: Any
     constraint: Any
+    top_log_probs: Any = None
 
 
 class Setup(NamedTuple):
@@ -73,6 +74,7 @@ class Request(Call):
     stop_ids: Tensor | None
     verbose: bool | str
     cache: PromptCache | None
+    top_log_probs: int | None
 
     def require_one_count(self, what: str) -> None:
         if len(counts := sorted(set(self.counts.tolist()))) > 1:
@@ -89,6 +91,8 @@ def read(setup: Setup, inputs: Any, options: Options) -> Request:
     batch_size = _checks.optional_integer("batch_size", options.batch_size, 1)
     verbose = _checks.choice("verbose", options.verbose, ("auto", False, True, 0, 1, 2))
     strip_prompt = _checks.flag("strip_prompt", options.strip_prompt)
+    top = _checks.optional_integer("top_log_probs", options.top_log_probs, 1)
+    log_probs.check_top(top, adapter.vocab_size)
     if not isinstance(options.cache, PromptCache | None):
         raise TypeError(complaint("cache", "a `PromptCache` or None", options.cache))
     chosen = setup.sampler if options.sampler is None else options.sampler
@@ -112,7 +116,7 @@ def read(setup: Setup, inputs: Any, options: Options) -> Request:
     limits = call.limits(given, adapter, max_length, options.max_new_tokens, defaults)
     strategies = [x._strategy for x in samplers]
     most = max((x.config.num_return_sequences for x in distinct), default=1)
-    footprint.check_result(count * most, limits.length)
+    footprint.check_result(count * most, limits.length, top or 0)
     request = Request(
         setup=setup,
         adapter=adapter,
@@ -143,6 +147,7 @@ def read(setup: Setup, inputs: Any, options: Options) -> Request:
         batch_size=batch_size,
         verbose="auto" if verbose == "auto" else bool(verbose),
         cache=options.cache,
+        top_log_probs=top,
     )
     if given.form == "dict":
         request.require_one_count("an input dict")

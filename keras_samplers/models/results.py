@@ -5,48 +5,50 @@ import warnings
 
 import numpy as np
 
-from keras_samplers.decoding.result import LENGTH, NO_TOKEN, Result
+from keras_samplers.decoding.result import (
+    LENGTH,
+    NO_TOKEN,
+    Result,
+    fields_of,
+    map_buffers,
+)
 from keras_samplers.models.call import Call
 from keras_samplers.models.lengths import Limits
 from keras_samplers.models.prompts import Prompts, resize
 
 
-def blank(prompts: int, count: int, length: int) -> Result:
+def blank(prompts: int, count: int, length: int, top: int | None = None) -> Result:
     """A result of arrays, for `count` sequences of each prompt."""
+    rows, buffers = (prompts, count), (prompts, count, length)
     return Result(
-        token_ids=np.zeros((prompts, count, length), "int32"),
-        lengths=np.zeros((prompts, count), "int32"),
-        token_log_probs=np.zeros((prompts, count, length), "float32"),
-        scores=np.zeros((prompts, count), "float32"),
-        finish_reasons=np.zeros((prompts, count), "int32"),
+        token_ids=np.zeros(buffers, "int32"),
+        lengths=np.zeros(rows, "int32"),
+        token_log_probs=np.zeros(buffers, "float32"),
+        scores=np.zeros(rows, "float32"),
+        finish_reasons=np.zeros(rows, "int32"),
+        top_token_ids=np.zeros((*buffers, top), "int32") if top else None,
+        top_log_probs=np.zeros((*buffers, top), "float32") if top else None,
     )
 
 
 def insert(whole: Result, numbers: np.ndarray, part: Result) -> None:
     """Writes the first rows of `part` to the rows `numbers` of `whole`."""
-    for target, x in zip(vars(whole).values(), vars(part).values(), strict=True):
-        own = x[: len(numbers)]
-        own = resize(own, target.shape[-1]) if own.ndim == 3 else own
+    for name, target in fields_of(whole).items():
+        own = getattr(part, name)[: len(numbers)]
+        own = resize(own, target.shape[2], 2) if own.ndim > 2 else own
         target[numbers, : own.shape[1]] = own
 
 
 def pack(result: Result) -> np.ndarray:
-    """All fields in one int32 array `[B, N, 2 * T + 3]`, to be sent at once."""
-    rows = result.lengths.shape
-    return np.concatenate(
-        [x.view("int32").reshape(*rows, -1) for x in vars(result).values()], -1
-    )
+    """All fields in one flat int32 array, to be sent at once."""
+    return np.concatenate([x.view("int32").ravel() for x in fields_of(result).values()])
 
 
-def unpack(packed: np.ndarray) -> Result:
-    length, floats = (packed.shape[-1] - 3) // 2, packed.view("float32")
-    return Result(
-        packed[..., :length],
-        packed[..., length],
-        floats[..., length + 1 : -2],
-        floats[..., -2],
-        packed[..., -1],
-    )
+def unpack(packed: np.ndarray, like: Result) -> Result:
+    fields = fields_of(like).values()
+    parts = np.split(packed, np.cumsum([x.size for x in fields])[:-1])
+    pairs = zip(parts, fields, strict=True)
+    return Result(*(part.view(x.dtype).reshape(x.shape) for part, x in pairs))
 
 
 def warn_of_early_ends(finish_reasons: np.ndarray, call: Call) -> None:
@@ -82,12 +84,12 @@ def without_prompts(result: Result, prompts: Prompts) -> Result:
     places = starts[..., None] + np.arange(size)
 
     def shift(x: np.ndarray) -> np.ndarray:
-        moved = np.take_along_axis(x, np.minimum(places, size - 1), axis=-1)
-        return np.where(places < result.lengths[..., None], moved, 0)
+        own, kept = np.minimum(places, size - 1), places < result.lengths[..., None]
+        if x.ndim == 4:
+            own, kept = own[:, :, None], kept[:, :, None]
+        return np.where(kept, np.take_along_axis(x, own, axis=-1), 0)
 
     return dataclasses.replace(
-        result,
-        token_ids=shift(result.token_ids),
-        token_log_probs=shift(result.token_log_probs),
+        map_buffers(shift, result),
         lengths=(result.lengths - starts).astype("int32"),
     )

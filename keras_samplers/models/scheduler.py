@@ -1,6 +1,7 @@
 """Splits a request into groups of prompts, and runs their batches."""
 
 import collections
+import dataclasses
 import functools
 import itertools
 import operator
@@ -32,6 +33,8 @@ def groups(request: Request, with_log_probs: bool) -> list[Group]:
     searches: dict[Any, tuple[SearchConfig, Mode | None]] = {}
     for number, strategy in enumerate(request.strategies):
         config: Any = strategy.config
+        if request.top_log_probs:
+            config = dataclasses.replace(config, top_log_probs=request.top_log_probs)
         if too_long[number]:
             config = config.without_speculation()
         mode = setup.mode or strategy.mode
@@ -90,7 +93,9 @@ def _too_long_for_the_draft(request: Request) -> np.ndarray:
 def run(request: Request, with_log_probs: bool) -> Result:
     """The result of all prompts, as arrays with room for the most sequences of any."""
     count = len(request.prompts)
-    whole = results.blank(count, request.most_sequences, request.limits.length)
+    whole = results.blank(
+        count, request.most_sequences, request.limits.length, request.top_log_probs
+    )
     found = groups(request, with_log_probs)
     verbose = request.verbose
     if verbose == "auto":
@@ -129,17 +134,24 @@ def _turns(group: Group) -> Iterator[tuple[np.ndarray, Result]]:
             answers = [result]
         else:
             work = functools.partial(_on_replica, group, turn)
-            answers = [*map(results.unpack, replicas.map(work))]
+            answers = [
+                results.unpack(x, _blank(group, turn)) for x in replicas.map(work)
+            ]
         yield from zip((x.numbers for x in turn), answers, strict=False)
+
+
+def _blank(group: Group, turn: list[ScheduledBatch]) -> Result:
+    return results.blank(
+        max(len(scheduled.numbers) for scheduled in turn),
+        group.runner.config.num_return_sequences,
+        group.request.limits.length,
+        group.request.top_log_probs,
+    )
 
 
 def _on_replica(group: Group, turn: list[ScheduledBatch], replica: int) -> np.ndarray:
     """That replica's batch of `turn`, in an array of the same shape on every one."""
-    own = results.blank(
-        max(len(scheduled.numbers) for scheduled in turn),
-        group.runner.config.num_return_sequences,
-        group.request.limits.length,
-    )
+    own = _blank(group, turn)
     if replica < len(turn):
         *_, result = group.runner.stages(turn[replica])
         results.insert(own, np.arange(len(result.lengths)), result)

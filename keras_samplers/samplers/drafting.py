@@ -9,6 +9,7 @@ from keras_samplers.decoding.search.speculation import SpeculationConfig
 from keras_samplers.decoding.strategy import Strategy
 from keras_samplers.logits.params import Params
 from keras_samplers.samplers.greedy_sampler import GreedySampler
+from keras_samplers.samplers.mirostat_sampler import MirostatSampler
 from keras_samplers.samplers.truncated import TruncatedSampler
 
 _NEUTRAL: dict[str, Any] = {"temperature": 1.0, "processors": None}
@@ -42,6 +43,12 @@ class DraftingSampler(TruncatedSampler):
                     f"so give `{name}` to that. Received: {name}={value!r}"
                 )
         base = get(base_sampler)
+        if isinstance(base, MirostatSampler):
+            raise TypeError(
+                "Mirostat cannot be a `base_sampler`: its cut moves with each draw, by "
+                "a state that drafting and verifying do not keep. "
+                f"Received: base_sampler={base!r}"
+            )
         if base is not None and (
             not isinstance(base, TruncatedSampler)
             or isinstance(base, DraftingSampler)

@@ -27,7 +27,8 @@ _BEAM = {key: key for key in ("num_beams", "length_penalty", "early_stopping")}
 _BEAM |= {"renormalize_logits": "renormalize"}
 _OWN = {
     "greedy": {},
-    "random": {k: k for k in ("temperature", "top_k", "top_p", "min_p", "typical_p")},
+    "random": {k: k for k in ("temperature", "top_k", "top_p", "min_p", "typical_p")}
+    | {k: k for k in ("epsilon_cutoff", "eta_cutoff")},
     "beam": _BEAM,
     "group_beam": _BEAM
     | {"num_beam_groups": "num_groups", "diversity_penalty": "diversity_penalty"},
@@ -49,7 +50,7 @@ _ALWAYS_LACKING: dict[str, Any] = {
     "watermarking_config": None,
 }
 _LACKING: dict[str, dict[str, Any]] = {
-    "random": {"epsilon_cutoff": 0.0, "eta_cutoff": 0.0, "top_h": None},
+    "random": {"top_h": None},
     "beam": {"do_sample": False},
     "group_beam": {"do_sample": False},
 }
@@ -101,8 +102,9 @@ def from_generation_config(
     }
     if name == "group_beam":
         settings.setdefault("diversity_penalty", 0.0)
-    if settings.get("top_k") == 0:
-        del settings["top_k"]
+    for key in ("top_k", "epsilon_cutoff", "eta_cutoff"):
+        if settings.get(key) == 0:
+            del settings[key]
     lacking = {
         key: config[key]
         for key, neutral in (_ALWAYS_LACKING | _LACKING.get(name, {})).items()

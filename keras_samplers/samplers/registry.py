@@ -13,6 +13,7 @@ from keras_samplers.samplers.contrastive_sampler import ContrastiveSampler
 from keras_samplers.samplers.greedy_sampler import GreedySampler
 from keras_samplers.samplers.group_beam_sampler import GroupBeamSampler
 from keras_samplers.samplers.min_p_sampler import MinPSampler
+from keras_samplers.samplers.mirostat_sampler import MirostatSampler
 from keras_samplers.samplers.prompt_lookup_sampler import PromptLookupSampler
 from keras_samplers.samplers.random_sampler import RandomSampler
 from keras_samplers.samplers.sampler import Sampler
@@ -26,6 +27,7 @@ CLASSES: dict[str, type[Sampler]] = {
     "top_k": TopKSampler,
     "top_p": TopPSampler,
     "min_p": MinPSampler,
+    "mirostat": MirostatSampler,
     "beam": BeamSampler,
     "group_beam": GroupBeamSampler,
     "contrastive": ContrastiveSampler,

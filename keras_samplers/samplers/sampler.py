@@ -4,10 +4,9 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import Any
 
 from keras_samplers import _checks, _limits, backend
-from keras_samplers._checks import complaint
 from keras_samplers._keywords import KEYWORDS
 from keras_samplers._typing import NextFn, Tensor, Tree
 from keras_samplers.backend import Mode
@@ -19,36 +18,9 @@ from keras_samplers.decoding.strategy import Strategy
 from keras_samplers.logits.logits_processor import LogitsProcessor
 from keras_samplers.logits.truncation import truncation_params
 from keras_samplers.samplers.configurable import Configurable
+from keras_samplers.samplers.shared_keywords import checked_processors, with_keywords
 
-Init = TypeVar("Init", bound=Callable[..., None])
-
-
-def _with_keywords(init: Init) -> Init:
-    """Puts `KEYWORDS` into the signature, after `temperature`."""
-    own = list(inspect.signature(init).parameters.values())
-    kind = inspect.Parameter.KEYWORD_ONLY
-    listed = [
-        inspect.Parameter(k, kind, default=x.default) for k, x in KEYWORDS.items()
-    ]
-    vars(init)["__signature__"] = inspect.Signature([*own[:2], *listed, *own[2:]])
-    return init
-
-
-def _checked_processors(value: Any) -> list[LogitsProcessor] | None:
-    if value is None:
-        return None
-    if not isinstance(value, list | tuple) or not all(
-        isinstance(item, LogitsProcessor) for item in value
-    ):
-        expected = "a list of instances of `keras_samplers.LogitsProcessor`"
-        raise TypeError(complaint("processors", expected, value))
-    for item in value:
-        if list(inspect.signature(item).parameters)[:2] == ["input_ids", "scores"]:
-            expected = "called as `(logits, context)`, not `(input_ids, scores)`"
-            raise TypeError(complaint("processors", expected, value))
-    if sum(item._token_table is not None for item in value) > 1:
-        raise ValueError(complaint("processors", "at most one constraint", value))
-    return list(value)
+_FOR_DECODE = ("max_new_tokens", "seed", "top_log_probs")
 
 
 class Sampler(Configurable):
@@ -80,6 +52,13 @@ class Sampler(Configurable):
             of a seq2seq model's decoder. Longer prompts are left alone.
         forced_last_token_id: The token at a sequence's length limit.
         begin_banned_token_ids: Ids that are never the first token to be chosen.
+        allowed_token_ids: The only ids that are generated. A stop id must be among
+            them for a row to stop.
+        dry_multiplier: Above 0, turns on DRY. A token that would extend a repeat of
+            `n` tokens loses `dry_multiplier * dry_base**(n - dry_allowed_length)`.
+        dry_base: Float of at least 1.
+        dry_allowed_length: The shortest repeat that counts, from 1 to 64.
+        dry_breaker_ids: Ids that no repeat contains, such as that of a newline.
         processors: A list of `LogitsProcessor` objects, which run after all of the
             above but the temperature.
         num_return_sequences: How many sequences `decode` returns for each prompt.
@@ -116,7 +95,7 @@ class Sampler(Configurable):
     # For `sampler="model"`: the checkpoint's own length limits and stop strings.
     _call_defaults: Mapping[str, Any] = MappingProxyType({})
 
-    @_with_keywords
+    @with_keywords
     def __init__(
         self,
         *,
@@ -133,7 +112,7 @@ class Sampler(Configurable):
         self._set(
             temperature=_checks.number("temperature", temperature, 0.0),
             **{name: KEYWORDS[name].kind.check(name, x) for name, x in listed.items()},
-            processors=_checked_processors(processors),
+            processors=checked_processors(processors),
             num_return_sequences=_checks.integer(
                 "num_return_sequences", num_return_sequences, 1, _limits.RETURNED
             ),
@@ -162,7 +141,7 @@ class Sampler(Configurable):
             self._check_call(short, args, kwargs)
             with backend.on_device_of(args[0] if args else kwargs.get("prompt")):
                 return short(*args, **kwargs)
-        if extras := [name for name in ("max_new_tokens", "seed") if name in kwargs]:
+        if extras := [name for name in _FOR_DECODE if name in kwargs]:
             raise TypeError(f"Only `decode` takes these arguments. Received: {extras}")
         fill = functools.partial(in_loop.with_next, self._strategy, False)
         self._check_call(fill, args, kwargs)
@@ -183,6 +162,7 @@ class Sampler(Configurable):
         *,
         max_new_tokens: Any = None,
         seed: Any = None,
+        top_log_probs: int | None = None,
         draft_next: NextFn | None = None,
         draft_cache: Tree = None,
         verify_next: Callable[..., Any] | None = None,
@@ -205,6 +185,8 @@ class Sampler(Configurable):
             max_new_tokens: An integer, or one for each row.
             seed: An integer, or one for each row. It leaves the sampler's own seed
                 state alone.
+            top_log_probs: How many of the model's likeliest tokens the result lists at
+                each generated position.
             draft_next: For `SpeculativeSampler`, the `next` of the draft model.
             draft_cache: Its cache.
             verify_next: For speculation. `verify_next(prompt, cache, index, k)` returns
@@ -235,6 +217,7 @@ class Sampler(Configurable):
                 model,
                 max_new_tokens=max_new_tokens,
                 seed=seed,
+                top_log_probs=top_log_probs,
                 draft_next=draft_next,
                 draft_cache=draft_cache,
                 verify_next=verify_next,

@@ -21,6 +21,7 @@ class TruncatedSampler(Sampler):
     """Draws from the part of the distribution that its cuts keep."""
 
     _seed_generator: SeedGenerator | None = None
+    _config_class = SamplingConfig
 
     def _cuts(self) -> dict[str, Any]:
         """The arguments of `truncation_params`, but for the temperature."""
@@ -51,7 +52,7 @@ class TruncatedSampler(Sampler):
     def _make_strategy(self) -> Strategy:
         if self._overrides_hook():
             return super()._make_strategy()
-        config = SamplingConfig(**self._config_arguments(self.num_return_sequences))
+        config = self._config_class(**self._config_arguments(self.num_return_sequences))
         params = self._params(self.temperature)
         return Strategy(
             config, params, self._settings, self._mode, self._seed_generator

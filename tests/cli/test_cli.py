@@ -4,8 +4,8 @@ import pytest
 
 import keras_samplers as ks
 from keras_samplers import cli
-from keras_samplers.cli.command import make_parser
 from keras_samplers.cli.flags import NAMES, SETTINGS, given_settings
+from keras_samplers.cli.parser import make_parser
 from keras_samplers.cli.sampler_choice import choose
 from keras_samplers.samplers.registry import CLASSES
 from tests.cli import COMMAND

@@ -13,7 +13,7 @@ from scipy.special import log_softmax
 
 from keras_samplers import _limits, backend, cli
 from keras_samplers.cli import loading
-from keras_samplers.cli.command import make_parser
+from keras_samplers.cli.parser import make_parser
 from tests.cli import COMMAND
 from tests.support import array
 from tests.support.models import generator, letter_tokenizer, random_model
@@ -93,7 +93,7 @@ def test_a_saved_mode_holds_unless_a_flag_gives_another(tmp_path):
     generator(random_model(), run_eagerly=True).save(path)
     for flag, eager in (("--temperature=0.5", True), ("--jit-compile", False)):
         args = make_parser().parse_args(["generate", "x", "--model", path, flag])
-        assert loading.load(args).run_eagerly is eager
+        assert loading.load(args)[0].run_eagerly is eager
 
 
 def test_a_batch_that_cannot_fit_is_named_before_any_work(run, monkeypatch):

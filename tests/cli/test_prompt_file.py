@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from keras_samplers import _limits
-from keras_samplers.cli import prompt_file
+from keras_samplers.cli.files import prompt_file
 
 PROMPTS = ["Grüße, 世界 🙂", "  indented, and open ", "a\u2028b\x0cc", '"quoted"']
 CLEAN = {
@@ -25,16 +25,6 @@ SAVED = {
     "no final newline": lambda text: text[:-1].encode(),
     "joined": lambda text: text.replace("\n", "\n\ufeff").encode(),
 }
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(name, content, format=None, key=None):
-        path = tmp_path / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return [x.fields for x in prompt_file.read(str(path), format, key)]
-
-    return read
 
 
 @pytest.mark.parametrize("way", SAVED)
@@ -75,7 +65,7 @@ def test_where_the_prompt_is(read, line, options, fields):
     ("line", "message"),
     [
         (b'{"prompt": "a"', "valid JSON. Expecting ',' delimiter at column 15"),
-        (b"[", "no list around them"),
+        (b"{", "all of them in an array"),
         (b"plain words", "--input-format text"),
         (b'{"question": "a"}', r"--prompt-key.*fields=\['question'\]"),
         (b'{"prompt": null}', "Received: prompt=None"),

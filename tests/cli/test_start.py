@@ -7,7 +7,7 @@ import pytest
 import keras_samplers as ks
 from keras_samplers import _waits
 from keras_samplers.cli import loading, waits
-from keras_samplers.cli.command import make_parser
+from keras_samplers.cli.parser import make_parser
 
 
 @pytest.mark.parametrize("shown", [True, False])

@@ -21,7 +21,7 @@ def assert_as_in_one_batch(made, inputs=PROMPTS, rows=3, **call):
     found, expected = (
         made.decode(inputs, batch_size=size, verbose=0, **call) for size in (rows, 11)
     )
-    for name in ("token_ids", "lengths", "finish_reasons", "token_log_probs", "scores"):
+    for name in vars(expected):
         own, theirs = (array(getattr(x, name)) for x in (found, expected))
         np.testing.assert_allclose(own, theirs, atol=1e-3, err_msg=name)
 
@@ -37,6 +37,11 @@ SAMPLERS = [
 
 @pytest.mark.parametrize("sampler", SAMPLERS, ids=lambda x: type(x).__name__)
 def test_a_model_without_a_cache(sampler):
+    assert_as_in_one_batch(generator(random_model(), sampler), top_log_probs=2)
+
+
+def test_mirostat_and_dry_move_with_their_rows():
+    sampler = ks.MirostatSampler(1.0, 0.5, dry_multiplier=1.0, dry_allowed_length=1)
     assert_as_in_one_batch(generator(random_model(), sampler))
 
 

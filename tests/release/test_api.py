@@ -12,7 +12,7 @@ from pathlib import Path
 import keras
 
 import keras_samplers as ks
-from keras_samplers.cli.command import make_parser
+from keras_samplers.cli.parser import make_parser
 from keras_samplers.decoding.calls import in_loop
 from keras_samplers.logits.logits_processor import Context
 from tests.support.models import alphabet

@@ -24,6 +24,10 @@ NOISE = {
         ({"do_sample": True, "top_k": 0, "min_p": 0.1}, ks.RandomSampler(min_p=0.1)),
         ({"do_sample": True, "top_k": None}, ks.RandomSampler()),
         (
+            {"do_sample": True, "epsilon_cutoff": 3e-4, "eta_cutoff": 0.0},
+            ks.RandomSampler(top_k=50, epsilon_cutoff=3e-4),
+        ),
+        (
             {"do_sample": True, "top_k": None, "transformers_version": "5.1"},
             ks.RandomSampler(top_k=50),
         ),
@@ -101,7 +105,7 @@ def test_the_sampler_that_transformers_would_use(config, expected):
         {"forced_eos_token_id": [1, 2]},
         {"encoder_no_repeat_ngram_size": 3},
         {"sequence_bias": [[[1, 2], 1.0]]},
-        {"do_sample": True, "epsilon_cutoff": 3e-4},
+        {"do_sample": True, "top_h": 0.4},
         {"num_beams": 2, "do_sample": True},
     ],
     ids=str,

@@ -19,7 +19,17 @@ def _cut(p, order, share):
 
 
 def distribution(
-    logits, temperature=1.0, top_k=None, top_p=None, min_p=None, typical_p=None
+    logits,
+    temperature=1.0,
+    top_k=None,
+    top_p=None,
+    min_p=None,
+    typical_p=None,
+    top_n_sigma=None,
+    epsilon_cutoff=None,
+    eta_cutoff=None,
+    xtc_probability=None,
+    xtc_threshold=0.1,
 ):
     scores = np.where(np.isnan(logits), -np.inf, logits).astype("float64")
     if not np.isfinite(scores).any():
@@ -27,6 +37,9 @@ def distribution(
     order = np.argsort(-scores, kind="stable")
     if temperature == 0:
         return np.eye(len(scores))[order[0]]
+    if top_n_sigma is not None:
+        floor = scores.max() - top_n_sigma * scores[np.isfinite(scores)].std()
+        scores = np.where(scores >= floor - 1e-9, scores, -np.inf)
     p = special.softmax(scores / temperature)
     if top_k is not None:
         p = _keep(p, np.isin(np.arange(len(p)), order[:top_k]))
@@ -38,7 +51,33 @@ def distribution(
         with np.errstate(divide="ignore"):
             gap = np.abs(-np.log(p) - stats.entropy(p))
         p = _cut(p, np.argsort(gap, kind="stable"), typical_p)
+    if epsilon_cutoff is not None:
+        p = _keep(p, p >= min(epsilon_cutoff, p.max()))
+    if eta_cutoff is not None:
+        floor = min(eta_cutoff, eta_cutoff**0.5 * np.exp(-stats.entropy(p)))
+        p = _keep(p, p >= min(floor, p.max()))
+    if xtc_probability is not None:
+        top = [i for i in order if p[i] >= xtc_threshold * (1 - 1e-9)]
+        cut = _keep(p, ~np.isin(np.arange(len(p)), top[:-1]))
+        p = (1 - xtc_probability) * p + xtc_probability * cut
     return p
+
+
+def mirostat(logits, mu, temperature=1.0):
+    p = distribution(logits, temperature)
+    return _keep(p, (p >= 2.0**-mu) | (np.arange(len(p)) == p.argmax()))
+
+
+def dry(history, multiplier, base, allowed, breakers):
+    """The penalty of each token that has one."""
+    found = {}
+    for n in range(allowed, min(len(history), 64) + 1):
+        if set(end := history[-n:]) & set(breakers):
+            break
+        for i in range(n, len(history)):
+            if history[i - n : i] == end:
+                found[history[i]] = multiplier * base ** (n - allowed)
+    return found
 
 
 def assert_follows(draws, probabilities):
@@ -95,6 +134,12 @@ def controlled(scores, history, generated, stop_ids=(), **settings):
     for token in set(generated):
         scores[token] -= settings.get("presence_penalty", 0)
         scores[token] -= settings.get("frequency_penalty", 0) * generated.count(token)
+    defaults = {"multiplier": 0, "base": 1.75, "allowed_length": 2, "breaker_ids": ()}
+    own = (settings.get(f"dry_{name}", x) for name, x in defaults.items())
+    for token, cost in dry(list(history), *own).items():
+        scores[token] -= cost
+    if allowed := settings.get("allowed_token_ids"):
+        scores[~np.isin(np.arange(len(scores)), allowed)] = -np.inf
     banned = [[token] for token in settings.get("banned_token_ids", ())]
     banned += settings.get("banned_sequences", ())
     if size := settings.get("no_repeat_ngram_size"):

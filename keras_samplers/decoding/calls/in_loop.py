@@ -1,5 +1,6 @@
 """The calls that run the whole loop on a user's function: their checks and programs."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -35,12 +36,14 @@ def with_next(
     *,
     max_new_tokens: Any = None,
     seed: Any = None,
+    top_log_probs: int | None = None,
     draft_next: NextFn | None = None,
     draft_cache: Tree = None,
     verify_next: Callable[..., Any] | None = None,
 ) -> Any:
     """KerasHub's call form. It returns a `Result`, or else the buffer."""
-    config = strategy.config
+    top = _checks.optional_integer("top_log_probs", top_log_probs, 1)
+    config = dataclasses.replace(strategy.config, top_log_probs=top)
     strategy.check_draft(draft_next is not None)
     functions = {"next": next, "draft_next": draft_next, "verify_next": verify_next}
     for name, function in functions.items():
@@ -90,7 +93,7 @@ def with_next(
         return rows.group((token_ids, found.sums), count) if all_beams else token_ids
 
     mode = Mode.EAGER if getattr(model, "run_eagerly", False) else strategy.mode
-    form = "next", as_result, model is not None
+    form = "next", as_result, model is not None, top
     code = next, draft_next, verify_next
     return _run(strategy, mode, form, code, search, batch, caches, hidden)
 

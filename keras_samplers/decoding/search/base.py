@@ -13,10 +13,10 @@ from keras_samplers.decoding import footprint, rows
 from keras_samplers.decoding.alignment import shift_axis
 from keras_samplers.decoding.batch import Batch, positions
 from keras_samplers.decoding.language_model import LanguageModel
+from keras_samplers.decoding.log_probs import LogProbs
 from keras_samplers.decoding.result import STOP, Result
 from keras_samplers.logits.chain import Chain
 from keras_samplers.logits.logits_processor import LogitsProcessor
-from keras_samplers.logits.scores import log_softmax, sanitize
 
 backend.register_dataclass(Result)
 
@@ -31,6 +31,7 @@ class SearchConfig(abc.ABC):
         batch_beams: Whether one call of the model may take all of a prompt's rows.
         processors: The user's own.
         hook: The user's `get_next_token`.
+        top_log_probs: How many of the likeliest tokens a result lists, if any.
     """
 
     rows_per_prompt: int
@@ -38,6 +39,7 @@ class SearchConfig(abc.ABC):
     batch_beams: bool | str = "auto"
     processors: tuple[LogitsProcessor, ...] = ()
     hook: Callable[[Tensor], Tensor] | None = None
+    top_log_probs: int | None = None
 
     name: ClassVar[str]
     """What error messages call it."""
@@ -78,6 +80,11 @@ class SearchConfig(abc.ABC):
         """About how much memory a turn of the loop takes for each row."""
         return vocab_size * footprint.LOGIT_BYTES
 
+    @property
+    def position_bytes(self) -> int:
+        """And how much its state takes for each position of a row."""
+        return footprint.STATE_BYTES * (1 + (self.top_log_probs or 0))
+
 
 class DecodeState(NamedTuple):
     """All that changes while the loop runs."""
@@ -92,33 +99,43 @@ class Sequences(NamedTuple):
     """Sequences in their buffers. The leading axes are rows, or prompts and beams."""
 
     token_ids: Tensor  # int32 [..., T]
-    log_probs: Tensor | None  # [..., T]; `None` unless they are asked for.
+    log_probs: LogProbs | None  # [..., T]; `None` unless they are asked for.
     counts: Tensor  # int32 [...]: tokens generated.
 
     @classmethod
-    def of_prompts(cls, batch: Batch, with_log_probs: bool) -> "Sequences":
+    def of_prompts(
+        cls, batch: Batch, with_log_probs: bool, top: int | None
+    ) -> "Sequences":
         ids = batch.token_ids
-        zeros = ops.zeros_like(ids, dtype="float32") if with_log_probs else None
+        zeros = LogProbs.zeros(ids, top) if with_log_probs else None
         return cls(ids, zeros, ops.zeros_like(batch.max_new_tokens))
 
     def shift(self, by: int) -> "Sequences":
         """Moved `by` places to the right."""
 
+        axis = len(self.token_ids.shape) - 1
+
         def moved(x: Tensor) -> Tensor:
-            axis = len(x.shape) - 1
-            framed = ops.pad(x, [[0, 0]] * axis + [[1, 1]])  # So that zeros enter.
+            frame = [[int(i == axis)] * 2 for i in range(len(x.shape))]
+            framed = ops.pad(x, frame)  # So that zeros enter.
             return shift_axis(framed, by - 1, x.shape[axis], axis)
 
         ids, log_probs = rows.map_rows(moved, (self.token_ids, self.log_probs))
         return Sequences(ids, log_probs, self.counts)
 
     def extend(
-        self, index: Tensor, where: Tensor, tokens: Tensor, log_probs: Tensor | None
+        self, index: Tensor, where: Tensor, tokens: Tensor, log_probs: LogProbs | None
     ) -> "Sequences":
         """Writes `tokens` `[...]` at `index` in the sequences marked by `where`."""
         slot = ops.logical_and(where[..., None], positions(self.token_ids) == index)
+        axis = len(slot.shape) - 1
+
+        def written(new: Tensor, old: Tensor) -> Tensor:
+            here = slot if len(old.shape) == len(slot.shape) else slot[..., None]
+            return ops.where(here, ops.expand_dims(new, axis), old)
+
         if log_probs is not None:
-            log_probs = ops.where(slot, log_probs[..., None], self.log_probs)
+            log_probs = rows.map_rows(written, log_probs, self.log_probs)
         token_ids = ops.where(slot, tokens[..., None], self.token_ids)
         return Sequences(token_ids, log_probs, self.counts + ops.cast(where, "int32"))
 
@@ -133,11 +150,10 @@ class Hypotheses(NamedTuple):
 
     def to_result(self, batch: Batch, count: int) -> Result:
         token_ids, log_probs, counts = self.sequences
-        if log_probs is None:
-            log_probs = ops.zeros_like(token_ids, dtype="float32")
+        own, *top = LogProbs.zeros(token_ids, None) if log_probs is None else log_probs
         lengths = batch.repeat(count).lengths(counts, self.reasons == STOP)
-        scores = ops.sum(log_probs, axis=-1) if self.scores is None else self.scores
-        fields = (token_ids, lengths, log_probs, scores, self.reasons)
+        scores = ops.sum(own, axis=-1) if self.scores is None else self.scores
+        fields = (token_ids, lengths, own, scores, self.reasons, *top)
         return Result(*rows.group(fields, count))
 
 
@@ -189,10 +205,3 @@ class Search(abc.ABC):
         own, parents = self.step(own, logits, hidden)
         cache = cache if parents is None else model.reorder(cache, parents)
         return state._replace(search=own, cache=cache)
-
-
-def model_log_probs(logits: Tensor, tokens: Tensor) -> Tensor:
-    """The log-probabilities `[R, n]` that unprocessed `logits` give to `tokens`."""
-    scores = sanitize(logits)
-    known = ops.clip(tokens, 0, logits.shape[1] - 1)
-    return log_softmax(scores, of=backend.gather_each(scores, known))

@@ -14,13 +14,13 @@ from keras_samplers import backend
 from keras_samplers._typing import Tensor, Tree
 from keras_samplers.decoding import footprint, rows
 from keras_samplers.decoding.batch import Batch
+from keras_samplers.decoding.log_probs import LogProbs
 from keras_samplers.decoding.result import LENGTH, NO_TOKEN, RUNNING, STOP
 from keras_samplers.decoding.search.base import (
     Hypotheses,
     Search,
     SearchConfig,
     Sequences,
-    model_log_probs,
 )
 from keras_samplers.decoding.search.candidates import (
     Beams,
@@ -117,9 +117,10 @@ class BeamSearch(Search):
 
     def init(self, hidden: Tensor | None) -> BeamState:
         batch, beams, size = self._batch, self._beam_batch, self._size
-        live = rows.group(Sequences.of_prompts(beams, self._with_log_probs), size)
+        top = self._config.top_log_probs
+        live = rows.group(Sequences.of_prompts(beams, self._with_log_probs, top), size)
         context = beams.context(beams.token_ids, batch.start)
-        processors = self._chain.init(context)
+        processors = self._chain.init(context, beams.prompts)
         is_open, reasons = batch.max_new_tokens > 0, live.counts + LENGTH
         if (ended := self._chain.ends_at_once(processors, context)) is not None:
             ended = rows.group(ended, size)
@@ -152,10 +153,12 @@ class BeamSearch(Search):
         found = self._candidates(state, logits, active)
         if self._with_log_probs:
             count = found.tokens.shape[1]
-            own = model_log_probs(
-                logits, ops.reshape(found.tokens, (-1, count // size))
+            by_beam = ops.reshape(found.tokens, (-1, count // size))
+            own = rows.map_rows(
+                lambda x: ops.reshape(x, (-1, count, *x.shape[2:])),
+                LogProbs.of(logits, by_beam, self._config.top_log_probs),
             )
-            found = found._replace(log_probs=ops.reshape(own, (-1, count)))
+            found = found._replace(log_probs=own)
         finished = self._finish(state, found.best(size), active)
         chosen = found.best_unfinished(size)
 

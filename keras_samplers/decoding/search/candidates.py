@@ -7,6 +7,7 @@ from keras import ops
 from keras_samplers import backend
 from keras_samplers._typing import Tensor, Tree
 from keras_samplers.decoding import rows
+from keras_samplers.decoding.log_probs import LogProbs
 from keras_samplers.logits import blocks
 from keras_samplers.logits.chain import Chain
 from keras_samplers.logits.logits_processor import Context
@@ -20,7 +21,7 @@ class Candidates(NamedTuple):
     beams: Tensor
     tokens: Tensor
     stops: Tensor
-    log_probs: Tensor | None = None
+    log_probs: LogProbs | None = None
 
     def best(self, count: int) -> "Candidates":
         return select(self, backend.top_k(self.sums, count)[1])

@@ -13,11 +13,11 @@ from keras_samplers._typing import Tensor
 from keras_samplers.decoding import rows
 from keras_samplers.decoding.alignment import shift_axis
 from keras_samplers.decoding.batch import Batch, positions
+from keras_samplers.decoding.log_probs import LogProbs
 from keras_samplers.decoding.search.base import (
     Hypotheses,
     Search,
     SearchConfig,
-    model_log_probs,
 )
 from keras_samplers.decoding.search.candidates import select
 from keras_samplers.decoding.search.sampling import SamplingConfig, SamplingState
@@ -51,7 +51,7 @@ class TopTokens(NamedTuple):
 
     tokens: Tensor  # -1 where there are fewer than k.
     probabilities: Tensor
-    log_probs: Tensor | None
+    log_probs: LogProbs | None
 
 
 class ContrastiveState(NamedTuple):
@@ -90,9 +90,12 @@ class ContrastiveSearch(Search):
         with_log_probs: bool,
     ) -> None:
         self._k, self._batch = config.rows_per_prompt, batch
-        self._with_log_probs = with_log_probs
+        self._with_log_probs, self._top = with_log_probs, config.top_log_probs
         self._writer = SamplingConfig(
-            rows_per_prompt=1, num_return_sequences=1, processors=config.processors
+            rows_per_prompt=1,
+            num_return_sequences=1,
+            processors=config.processors,
+            top_log_probs=self._top,
         ).bind(batch, vocab_size, with_log_probs)
         self._alpha = column(batch.params, "alpha")
         self._scale = column(batch.params, "inverse_temperature")
@@ -107,7 +110,8 @@ class ContrastiveSearch(Search):
             (self._k,), -1, "int32"
         )
         zeros = ops.zeros_like(tokens, dtype="float32")
-        none_yet = TopTokens(tokens, zeros, zeros if self._with_log_probs else None)
+        log_probs = LogProbs.zeros(tokens, self._top) if self._with_log_probs else None
+        none_yet = TopTokens(tokens, zeros, log_probs)
         return ContrastiveState(batch.start, written, none_yet, _unit(hidden))
 
     def buffer(self, state: ContrastiveState) -> Tensor:
@@ -166,5 +170,7 @@ class ContrastiveSearch(Search):
         real = ops.logical_and(usable(top), self._writer.active(written)[:, None])
         tokens = ops.where(real, tokens, -1)
         own = log_softmax(sanitize(scores), self._scale, of=top)
-        log_probs = model_log_probs(logits, tokens) if self._with_log_probs else None
+        log_probs = (
+            LogProbs.of(logits, tokens, self._top) if self._with_log_probs else None
+        )
         return TopTokens(tokens, ops.exp(own), log_probs)

@@ -12,13 +12,13 @@ from keras_samplers._typing import Tensor, Tree
 from keras_samplers.decoding import rows
 from keras_samplers.decoding.batch import Batch
 from keras_samplers.decoding.calls import arguments
+from keras_samplers.decoding.log_probs import LogProbs
 from keras_samplers.decoding.result import LENGTH, NO_TOKEN, RUNNING, STOP
 from keras_samplers.decoding.search.base import (
     Hypotheses,
     Search,
     SearchConfig,
     Sequences,
-    model_log_probs,
 )
 from keras_samplers.logits.logits_processor import Context
 from keras_samplers.logits.noise import Noise, make_keys
@@ -61,6 +61,7 @@ class SamplingState(NamedTuple):
     sequences: Sequences  # [R, ...]
     reasons: Tensor  # [R]
     processors: Tree  # [R, ...]
+    own: Tree = None  # [R, ...]: that of a subclass of `Sampling`.
 
     def shift(self, by: int) -> "SamplingState":
         return self._replace(index=self.index + by, sequences=self.sequences.shift(by))
@@ -81,7 +82,7 @@ class Sampling(Search):
         self.truncation = Truncation(batch.params)
         self.choose = config.chooser(self.truncation)
         self._chain = config.chain(batch, vocab_size)
-        self._with_log_probs = with_log_probs
+        self._with_log_probs, self._top = with_log_probs, config.top_log_probs
         self._keys = None
         if batch.seeds is not None and self.truncation.draws:
             self._keys = make_keys(batch.seeds, rows.numbers(batch.seeds) % samples)
@@ -94,9 +95,9 @@ class Sampling(Search):
         reasons = ops.cast(
             ops.where(batch.max_new_tokens > 0, RUNNING, LENGTH), "int32"
         )
-        sequences = Sequences.of_prompts(batch, self._with_log_probs)
+        sequences = Sequences.of_prompts(batch, self._with_log_probs, self._top)
         context = batch.context(batch.token_ids, start)
-        processors = self._chain.init(context)
+        processors = self._chain.init(context, batch.prompts)
         if (ended := self._chain.ends_at_once(processors, context)) is not None:
             reasons = ops.where(ended, STOP, reasons)
         return SamplingState(start, sequences, reasons, processors)
@@ -131,13 +132,15 @@ class Sampling(Search):
         here = self.batch.generates_at(state.index)
         return ops.logical_and(state.reasons == RUNNING, here)
 
-    def log_probs(self, logits: Tensor, tokens: Tensor) -> Tensor | None:
+    def log_probs(self, logits: Tensor, tokens: Tensor) -> LogProbs | None:
         if not self._with_log_probs:
             return None
-        return model_log_probs(logits, tokens[:, None])[:, 0]
+        return rows.map_rows(
+            lambda x: x[:, 0], LogProbs.of(logits, tokens[:, None], self._top)
+        )
 
     def write(
-        self, state: SamplingState, tokens: Tensor, log_probs: Tensor | None
+        self, state: SamplingState, tokens: Tensor, log_probs: LogProbs | None
     ) -> SamplingState:
         """Moves on by one position. -1 among `tokens` `[R]` is no token."""
         active = self.active(state)

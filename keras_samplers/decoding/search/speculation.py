@@ -29,8 +29,7 @@ from keras_samplers.decoding.search.sampling import (
     SamplingState,
 )
 from keras_samplers.logits import history
-from keras_samplers.logits.blocks import Blocks
-from keras_samplers.logits.draw import draw
+from keras_samplers.logits.draw import draw_by_weight
 from keras_samplers.logits.noise import Noise
 
 _DRAFT, _ACCEPT = 1, 2  # Streams of random numbers, besides a position's own.
@@ -189,7 +188,7 @@ def _accept_or_redraw(
     residual = ops.maximum(probs - draft_probs, 0.0)
     # Only rounding can reject a token and leave nothing over.
     residual = ops.where(ops.max(residual, -1, keepdims=True) > 0.0, residual, probs)
-    return ops.where(accepted, tokens, draw(Blocks(ops.log(residual)), noise))
+    return ops.where(accepted, tokens, draw_by_weight(residual, noise))
 
 
 class DraftModelSpeculation(Speculation):
@@ -243,7 +242,7 @@ class DraftModelSpeculation(Speculation):
                 tokens = self.choose(scores, None)
             else:
                 probs = self.truncation.probabilities(scores)
-                tokens = draw(Blocks(ops.log(probs)), noise.stream(_DRAFT))
+                tokens = draw_by_weight(probs, noise.stream(_DRAFT))
                 new = ops.where(self.active(own), tokens, -1), probs
                 drawn = tuple(
                     backend.update(old, x[None], own.index - start, axis=0)

@@ -16,12 +16,17 @@ class BannedTokens(Processor):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        ids = self.params["ids"]
-        self._mask = self.hoist(lambda size: scatter(ids, ops.ones_like(ids), size) > 0)
+        self._mask = self.hoist(self.banned)
 
     @staticmethod
-    def params_for(banned_token_ids: list[int]) -> Params:
-        return {"ids": Param(banned_token_ids, -1)}
+    def params_for(**keyword: list[int]) -> Params:
+        (ids,) = keyword.values()
+        return {"ids": Param(ids, -1)}
+
+    def banned(self, vocab_size: int) -> Tensor:
+        """bool `[R, V]`."""
+        ids = self.params["ids"]
+        return scatter(ids, ops.ones_like(ids), vocab_size) > 0
 
     def apply(self, logits: Tensor, step: Step) -> Tensor:
         return ops.where(self._mask(logits.shape[-1]), BANNED, logits)

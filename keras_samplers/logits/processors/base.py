@@ -16,9 +16,11 @@ class Stage(enum.IntEnum):
 
     BIAS = enum.auto()
     PENALTY = enum.auto()
+    SEQUENCE_PENALTY = enum.auto()
     BAN = enum.auto()
     FORCE = enum.auto()
     USER = enum.auto()
+    CUT = enum.auto()
 
 
 class Step(NamedTuple):
@@ -100,7 +102,10 @@ class Processor:
         raise NotImplementedError
 
     def init(self, context: Context) -> Tree:
-        """The state before the first token. It follows beams, and speculation."""
+        """The state before the first token. It follows beams, and speculation.
+
+        The history of `context` is each row's whole prompt.
+        """
         return None
 
     def update(self, state: Tree, tokens: Tensor) -> Tree:

@@ -83,6 +83,12 @@ class EnsembleAdapter(Adapter):
         self.recurrent = any(member.recurrent for member in members)
 
     @property
+    def weighted_members(self) -> list[tuple[Adapter, float]]:
+        """Those that count, each with its share."""
+        pairs = zip(self._members, self._proportions, strict=True)
+        return [(member, weight) for member, weight in pairs if weight]
+
+    @property
     def longest_context(self) -> int | None:
         contexts: list[Any] = [member.longest_context for member in self._members]
         return None if None in contexts else max(contexts)

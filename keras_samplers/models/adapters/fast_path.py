@@ -15,7 +15,7 @@ from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.models.adapters.base import Adapter
 from keras_samplers.models.prompts import SOURCE_IDS, SOURCE_MASK, Prompts
 from keras_samplers.models.transformer.kv_cache import KVCache
-from keras_samplers.models.transformer.layers import Target
+from keras_samplers.models.transformer.layers import Target, read
 from keras_samplers.models.transformer.model import Passes, Rows, Transformer
 
 # Sharing a cache costs each beam a product with every slot, which a copy beats at last.
@@ -54,6 +54,12 @@ class FastAdapter(Adapter):
             return self._plain.bind(batch, length, config)
         return FastModel(self, batch, length, config)
 
+    def logits(self, hidden: Tensor, model: Transformer | None = None) -> Tensor:
+        """Of hidden states `[R, size]`. `model` is this one, if it has been read."""
+        head = read(self.model.head, self.target) if model is None else model.head
+        logits = backend.cast(head(hidden), "float32")
+        return logits if self.from_logits else ops.log(logits)
+
     def row_bytes(self, length: int, config: SearchConfig) -> int:
         values = sum(2 * x.heads * x.head_size for x in self.model.attentions)
         each = footprint.cache_bytes(self.model.dtype, config.reorders)
@@ -83,12 +89,21 @@ class FastModel(LanguageModel):
         self._slots = copies if config.reorders and copies <= _MAX_SLOTS else 1
 
     def prefill(self) -> tuple[KVCache, Tensor | None]:
+        return self._read_prompts(self._empty_cache(), ops.zeros((), "int32"))
+
+    def hidden_states(self, chunk: int) -> Tensor:
+        """`[B, length, size]` for the whole buffer, in passes of at most `chunk`."""
+        passes = -(-self.length // chunk)
+        start, chunk = ops.zeros((), "int32"), -(-self.length // passes)
+        return self._read(self._empty_cache(), start, self.length, chunk, True)[1]
+
+    def _empty_cache(self) -> KVCache:
         count, inputs = ops.shape(self._batch.token_ids)[0], self._batch.model_inputs
         cache = self._model.empty_cache(count, self.length)
         if self._model.encoder is not None:
             source = self._passes.encode(inputs[SOURCE_IDS], inputs[SOURCE_MASK])
             cache = cache._replace(source=source)
-        return self._read_prompts(cache, ops.zeros((), "int32"))
+        return cache
 
     def prefill_after(self, prefix: Prefix) -> tuple[KVCache, None]:
         # Each row has the prefix after its own padding. Keys hold wherever they lie.
@@ -99,14 +114,24 @@ class FastModel(LanguageModel):
         self, cache: KVCache, offset: Tensor
     ) -> tuple[KVCache, Tensor | None]:
         """From `offset` on, in chunks, so that the cost follows the prompts' length."""
-        length, batch, prompts = self.length, self._batch, self._rows(1, 1)
-        chunk, size = _chunk(length), self._model.hidden_size
-        states, end = None, batch.start - 1  # The first step reads the last token.
-        if self._needs_hidden:
-            shape = ops.shape(batch.token_ids)[0], length, size
-            states, end = ops.zeros(shape, self._model.dtype), batch.start
+        start, chunk, keep = self._batch.start, _chunk(self.length), self._needs_hidden
+        end = start if keep else start - 1  # The first step reads the last token.
+        cache, states = self._read(cache, offset, end, chunk, keep)
+        if self._slots > 1:
+            return cache.with_slots(self._slots), states
+        return cache.repeat(self._copies), states
 
-        def read(loop: tuple[Tensor, Any, Tensor]) -> tuple[Tensor, Any, Tensor]:
+    def _read(
+        self, cache: KVCache, offset: Tensor, end: Tensor, chunk: int, keep: bool
+    ) -> tuple[KVCache, Tensor]:
+        """The cache up to `end`, and if they are to `keep`, the hidden states."""
+        length, batch, prompts = self.length, self._batch, self._rows(1, 1)
+        size, states = self._model.hidden_size, None
+        if keep:
+            shape = ops.shape(batch.token_ids)[0], length, size
+            states = ops.zeros(shape, self._model.dtype)
+
+        def feed(loop: tuple[Tensor, Any, Tensor]) -> tuple[Tensor, Any, Tensor]:
             offset, layers, states = loop
             start = ops.minimum(offset, length - chunk)
             _, hidden, after = self._passes.decode(
@@ -118,11 +143,8 @@ class FastModel(LanguageModel):
             return offset + chunk, after.layers, states
 
         first = offset, cache.layers, states
-        _, layers, states = backend.while_loop(lambda x: x[0] < end, read, first)
-        cache = cache._replace(layers=layers)
-        if self._slots > 1:
-            return cache.with_slots(self._slots), states
-        return cache.repeat(self._copies), states
+        _, layers, states = backend.while_loop(lambda x: x[0] < end, feed, first)
+        return cache._replace(layers=layers), states
 
     def _rows(self, copies: int, slots: int) -> Rows:
         batch, length = self._batch, self.length
@@ -148,8 +170,7 @@ class FastModel(LanguageModel):
         model, hidden, cache = self._passes.decode(
             self._all_rows, token_ids, cache, index - 1, count
         )
-        logits = backend.cast(model.head(hidden), "float32")
-        return logits if self._adapter.from_logits else ops.log(logits), hidden, cache
+        return self._adapter.logits(hidden, model), hidden, cache
 
     def reorder(self, cache: KVCache, parents: Tensor) -> KVCache:
         return cache.reorder(parents)

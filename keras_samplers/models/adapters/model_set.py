@@ -81,7 +81,7 @@ class ModelSet:
         """For a buffer of `size`. The models see `length` of it, and prefill `read`."""
         adapters, copies = self.adapters, config.rows_per_prompt
         row_bytes = (
-            size * footprint.STATE_BYTES
+            size * config.position_bytes
             + config.step_bytes(adapters[0].vocab_size)
             + sum(adapter.row_bytes(length, config) for adapter in adapters)
             + max(adapter.prefill_bytes(read) for adapter in adapters) // copies

@@ -1,6 +1,7 @@
 """Puts a file or a folder in place only when it is complete."""
 
 import contextlib
+import errno
 import os
 import signal
 import tempfile
@@ -25,13 +26,15 @@ def replacing(filepath: Any, folder: bool) -> Iterator[Path]:
         _check_replaceable(target, folder)
         scratch = tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent)
     except OSError as error:
-        cause = error.strerror or error
-        raise type(error)(
-            f"Cannot write there: {cause}. Received: filepath='{filepath}'"
-        ) from None
+        raise _unwritable(error, filepath) from None
     with _cleaning_up_if_terminated(scratch.cleanup), scratch as name:
         new, old = Path(name, "new"), Path(name, "old")
-        yield new
+        try:
+            yield new
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise _unwritable(error, filepath) from None
         _check_replaceable(target, folder)
         if folder and target.exists():
             target.rename(old)
@@ -41,6 +44,11 @@ def replacing(filepath: Any, folder: bool) -> Iterator[Path]:
             if old.exists():
                 old.rename(target)
             raise
+
+
+def _unwritable(error: OSError, filepath: Any) -> OSError:
+    cause = error.strerror or error
+    return type(error)(f"Cannot write there: {cause}. Received: filepath='{filepath}'")
 
 
 @contextlib.contextmanager

@@ -18,6 +18,9 @@ _FAMILY: dict[str, dict[str, Any]] = {
     "topp": {"top_p": 0.9},
     "minp": {"min_p": 0.05},
 }
+_BUILT_IN_CUTS = {
+    *("top_n_sigma", "typical_p", "epsilon_cutoff", "eta_cutoff", "xtc_probability")
+}
 _MEANS = {"class_name", "seed", "jit_compile", "run_eagerly", "batch_beams"}
 
 
@@ -65,7 +68,10 @@ def settings(
             complaint("sampler", "a sampler, its name, or settings", sampler)
         )
     kind = own if _squash(sampler or "model") == "model" else _squash(sampler or "")
-    if "temperature" in values and kind in _FAMILY and (fresh or kind != own):
+    # A cut that is built in would stay on under another sampler's name.
+    plain = own != "mirostat" and not manifest.sampler.keys() & _BUILT_IN_CUTS
+    acts = kind in _FAMILY and (plain or kind in ("greedy", own))
+    if "temperature" in values and acts and (fresh or kind != own):
         values |= {name: x.off for name, x in CUTS.items()} | _FAMILY[kind]
     elif kind != own:
         raise _fixed(manifest, "sampler", sampler)

@@ -60,6 +60,17 @@ class CheckpointTokenizer(Tokenizer):
             [self._start + x for x in targets], self.wrapped.encode(sources)
         )
 
+    def encode_targets(
+        self, texts: list[str], starts: list[list[int]]
+    ) -> list[list[int]]:
+        labels = self.wrapped.encode(texts)
+        # A decoder that has begun has had the special tokens that go before a text.
+        opening = [x for x in self.wrapped.encode([""])[0] if x not in self.stop_ids]
+        return [
+            ids[len(opening) :] if len(start) > len(self._start) else ids
+            for ids, start in zip(labels, starts, strict=True)
+        ]
+
     def preprocess(
         self, inputs: dict[str, Any], length_for: Callable[[int, int], int]
     ) -> Any:

@@ -56,9 +56,7 @@ def read(
         return Inputs(
             tokenizer.read_ids(ids), "text", conversations[0] is items, chat=True
         )
-    single = isinstance(items, str) or (
-        isinstance(items, list) and bool(items) and all(map(is_integer, items))
-    )
+    single = is_single(items)
     rows = [items] if single else items
     if isinstance(rows, list) and all(isinstance(row, list) for row in rows):
         if tokenizer is None and adapter.seq2seq:
@@ -68,12 +66,19 @@ def read(
         return Inputs(prompts, "ids", single)
     if isinstance(rows, list) and all(isinstance(row, str) for row in rows):
         tokenizer = need_tokenizer(tokenizer, value)
-        _refuse_huge(_encodable(rows), tokenizer, adapter.context)
+        refuse_huge(encodable(rows), tokenizer, adapter.context)
         return Inputs(
             tokenizer.encode(rows), "text", single, None if adapter.seq2seq else rows
         )
     expected = "text, token ids, a conversation, a list of these, a dict or a dataset"
     raise TypeError(complaint("inputs", expected, value))
+
+
+def is_single(items: Any) -> bool:
+    """Whether it is one text or one list of ids, and no batch of them."""
+    return isinstance(items, str) or (
+        isinstance(items, list) and bool(items) and all(map(is_integer, items))
+    )
 
 
 def as_conversations(items: Any) -> list[Any]:
@@ -99,27 +104,29 @@ def encode_chat(
 ) -> list[int]:
     tokens = tokenizer.named_tokens, tokenizer.special_tokens
     parts = chat.render(template, conversation, *tokens, add_generation_prompt)
-    _encodable([part for part in parts if isinstance(part, str)])
+    encodable([part for part in parts if isinstance(part, str)])
     return tokenizer.encode_parts(parts)
 
 
-def need_tokenizer(tokenizer: Tokenizer | None, value: Any) -> Tokenizer:
+def need_tokenizer(
+    tokenizer: Tokenizer | None, value: Any, name: str = "inputs"
+) -> Tokenizer:
     if tokenizer is None:
         expected = "token ids, not text, since this model has no tokenizer"
-        raise TypeError(complaint("inputs", expected, value))
+        raise TypeError(complaint(name, expected, value))
     return tokenizer
 
 
-def _encodable(texts: list[str]) -> list[str]:
+def encodable(texts: list[str], name: str = "inputs") -> list[str]:
     for text in texts:
         try:
             text.encode()
         except UnicodeEncodeError:
-            raise ValueError(complaint("inputs", "valid Unicode", text)) from None
+            raise ValueError(complaint(name, "valid Unicode", text)) from None
     return texts
 
 
-def _refuse_huge(texts: list[str], tokenizer: Tokenizer, context: int | None) -> None:
+def refuse_huge(texts: list[str], tokenizer: Tokenizer, context: int | None) -> None:
     """By its beginning, since a tokenizer may take minutes over a whole book."""
     for i, text in enumerate(texts):
         if context is None or len(text) <= _SAMPLED_LETTERS:

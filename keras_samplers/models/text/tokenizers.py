@@ -124,6 +124,12 @@ class Tokenizer(abc.ABC):
         by_id = {i: token for token, i in tokens.items()}
         return [by_id.get(i, "") for i in range(max(by_id) + 1)]
 
+    def encode_targets(
+        self, texts: list[str], starts: list[list[int]]
+    ) -> list[list[int]]:
+        """A seq2seq model's whole answers, less what its decoder's `starts` hold."""
+        return [[*self.encode_parts([x]), *self.stop_ids[:1]] for x in texts]
+
     def read_ids(self, rows: list[Any]) -> Prompts:
         return Prompts.of(rows)
 

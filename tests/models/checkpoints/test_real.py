@@ -11,6 +11,7 @@ from tests.support.checkpoints import random_text
 
 pytestmark = [pytest.mark.hub, pytest.mark.slow]
 CASES = [x for x in reference("checkpoints")["cases"] if "answer" in x]
+SCORES = [x for x in reference("checkpoints")["cases"] if "score" in x]
 GPT2, SMOL = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 IDS = {
     GPT2: {"a\n\nb": [64, 198, 198, 65], "": [50256]},
@@ -47,10 +48,15 @@ def test_a_checkpoint_answers_as_in_transformers(name):
         result = model.decode(prompt, strip_prompt=True, **options)
         found = array(result.token_ids)[0, 0, : array(result.lengths)[0, 0]]
         assert found.tolist() == case["new_tokens"]
+        own = array(result.token_log_probs).sum()
+        assert model.score(prompt, found) == pytest.approx(own, abs=2e-3)
         assert (
             "".join(model.stream(prompt, strip_prompt=True, **options))
             == case["answer"]
         )
+    for case in (case for case in SCORES if case["model"] == name):
+        found = model.score(case["input"], case["continuation"])
+        assert found == pytest.approx(case["score"], abs=2e-3)
     for text, ids in IDS.get(name, {}).items():
         assert model.tokenize(text) == ids
 

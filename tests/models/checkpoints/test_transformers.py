@@ -108,6 +108,7 @@ def test_a_seq2seq_model_is_trained_on_what_transformers_would_be(tmp_path):
     assert target.shape == (1, 4)  # So that no padding is in the mean.
     expected = peer(source, labels=target).loss.item()
     assert made.evaluate(pair, verbose=0) == pytest.approx(expected, 1e-4)
+    assert made.score(*pair.values()) == pytest.approx([-4 * expected], 1e-4)
     started = made.decode(pair, max_new_tokens=0)
     assert array(started.token_ids).tolist() == [[[0, *target[0, :3].tolist()]]]
 

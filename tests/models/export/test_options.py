@@ -245,3 +245,28 @@ def test_an_export_that_is_terminated_leaves_nothing(tmp_path):
     done = subprocess.run([sys.executable, "-c", script, tmp_path / "a"], cwd=ROOT)
     assert done.returncode == -signal.SIGTERM
     assert not list(tmp_path.iterdir())
+
+
+CONTROLS = {"dry_multiplier": 1.5, "dry_allowed_length": 1, "dry_breaker_ids": [3]}
+CONTROLS |= {"allowed_token_ids": list(range(2, 9))}
+CUTS = {"top_n_sigma": 2.5, "top_p": 0.95, "epsilon_cutoff": 0.01, "eta_cutoff": 0.02}
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        ks.RandomSampler(**CUTS, xtc_probability=0.5, **CONTROLS),
+        pytest.param(ks.MirostatSampler(1.0, 0.5, **CONTROLS), marks=slow),
+    ],
+    ids=lambda x: type(x).__name__,
+)
+def test_dry_the_later_cuts_and_mirostat(sampler, tmp_path):
+    made = generator(random_model(), sampler, run_eagerly=True)
+    file = exported(made, tmp_path, runtime_settings=True)
+    prompts, loaded = [[5, 6, 5], [7]], ks.load_litert(tmp_path / "model.tflite")
+    expected = made.decode(prompts, 12, stop_token_ids=[1], seed=[1, 2])
+    given = columns([{}, {}], loaded.settings)
+    assert_same(file["generate"](**inputs_for(prompts, 12, [1, 2]), **given), expected)
+    assert_same(vars(loaded.decode(prompts, 12, seed=[1, 2])), expected)
+    with pytest.raises(ValueError, match="has its sampler built in"):
+        loaded.generate([5], sampler="top_p")

@@ -1,13 +1,17 @@
 """The lines of an output file. They are a stored format: see `docs/command-line.md`."""
 
 import json
+import math
 import reprlib
 from typing import Any
 
-from keras_samplers.cli.prompt_file import Prompt, set_aside
+from keras_samplers.cli.files import json_text
+from keras_samplers.cli.files.fields import Prompt, set_aside
 
 FORMAT = 1
 _OWN = ("text", "token_ids", "finish_reason", "score", "token_log_probs", "settings")
+TOP = ("top_token_ids", "top_tokens", "top_log_probs")
+"""Fields of the output only where they are asked for, and else free for the input."""
 
 
 def _given(prompt: Prompt) -> dict[str, Any]:
@@ -15,10 +19,17 @@ def _given(prompt: Prompt) -> dict[str, Any]:
 
 
 def _encode(record: dict[str, Any]) -> bytes:
-    text = json.dumps(record, ensure_ascii=False)
-    for mark in "\x85\u2028\u2029":  # Some readers end a line at these.
-        text = text.replace(mark, f"\\u{ord(mark):04x}")
-    return text.encode()
+    return json_text.dumps(record).encode()
+
+
+def _plain(record: dict[str, Any]) -> str:
+    """The same however its numbers were spelled."""
+    return json_text.dumps(json.loads(json_text.dumps(record)))
+
+
+def number(x: float) -> float | None:
+    """A score, as it is written."""
+    return round(float(x), 5) if math.isfinite(x) else None  # JSON has no infinity.
 
 
 def line(prompt: Prompt, answer: dict[str, Any], settings: dict[str, Any]) -> bytes:
@@ -29,9 +40,12 @@ def line(prompt: Prompt, answer: dict[str, Any], settings: dict[str, Any]) -> by
 
 def may_begin(torn: bytes, prompt: Prompt) -> bool:
     """Whether `torn` may be what a kill left of the line of `prompt`."""
-    start = _encode(_given(prompt)).removesuffix(b"}") + b", "
+    given = _given(prompt)
+    # The first release wrote `NaN` and `Infinity`, as Python does.
+    spellings = _encode(given), json.dumps(given, ensure_ascii=False).encode()
+    starts = (x.removesuffix(b"}") + b", " for x in spellings)
     # A machine that loses power may leave zeros where the last write was going.
-    return start.startswith(torn.rstrip(b"\0")[: len(start)])
+    return any(x.startswith(torn.rstrip(b"\0")[: len(x)]) for x in starts)
 
 
 def parse(stored: bytes, prompt: Prompt) -> dict[str, Any]:
@@ -40,10 +54,11 @@ def parse(stored: bytes, prompt: Prompt) -> dict[str, Any]:
         record = json.loads(stored)
     except (RecursionError, ValueError):
         record = None
-    if not isinstance(record, dict) or "finish_reason" not in record:
+    if not isinstance(record, dict) or not record.keys() & {"finish_reason", "score"}:
         raise ValueError("It is not an output of this command.")
-    given = {name: x for name, x in record.items() if name not in _OWN}
-    if _encode(given) != _encode(_given(prompt)):
+    own = {*_OWN, *TOP} - (prompt.fields.keys() & set(TOP))
+    given = {name: x for name, x in record.items() if name not in own}
+    if _plain(given) != _plain(_given(prompt)):
         raise ValueError(f"It answers another input than {prompt.place}.")
     return record
 

@@ -5,10 +5,17 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
 
-from keras_samplers.cli import records
-from keras_samplers.cli.prompt_file import Prompt
+from keras_samplers.cli.files import records
+from keras_samplers.cli.files.failures import closing, writing
+from keras_samplers.cli.files.fields import Prompt
+
+
+def show(output: TextIO, text: str) -> None:
+    """Writes to standard output at once."""
+    with writing("standard output"):
+        print(text, end="", file=output, flush=True)
 
 
 class Output:
@@ -18,14 +25,18 @@ class Output:
         done: How many prompts it already has the answers to.
     """
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+    def __init__(self, file: BinaryIO, path: str = "standard output") -> None:
+        self._file, self._path = file, path
         self.done = 0
 
     def check(self, settings: dict[str, Any]) -> None:
         """Raises if the lines that it has were made with other `settings`."""
 
     def write(self, lines: bytes) -> None:
+        with writing(self._path):
+            self._write(lines)
+
+    def _write(self, lines: bytes) -> None:
         self._file.write(lines)
         self._file.flush()
 
@@ -34,8 +45,7 @@ class _File(Output):
     """Nothing in it changes before the first new answers are there to be written."""
 
     def __init__(self, file: BinaryIO, path: str) -> None:
-        super().__init__(file)
-        self._path = path
+        super().__init__(file, path)
         self._end = 0  # Of the lines to keep.
         self._settings: dict[str, Any] | None = None
 
@@ -76,9 +86,9 @@ class _File(Output):
                 f"{advice}, or use another `--output`."
             ) from None
 
-    def write(self, lines: bytes) -> None:
+    def _write(self, lines: bytes) -> None:
         self._file.truncate(self._end)
-        super().write(lines)
+        super()._write(lines)
         os.fsync(self._file.fileno())
         self._end += len(lines)
 
@@ -90,11 +100,11 @@ def opened(
     """The output at `path`. A file that is made here, and stays empty, is removed."""
     target = Path(path)
     if target.exists() and not target.is_file():  # A pipe, say. A folder raises.
-        with target.open("wb") as stream:
-            yield Output(stream)
+        with closing(target.open("wb")) as stream:
+            yield Output(stream, path)
         return
     new = not target.exists()
-    with target.open("a+b") as file:
+    with closing(target.open("a+b")) as file:
         _lock(file, path)
         output = _File(file, path)
         if resume:
@@ -107,7 +117,7 @@ def opened(
             yield output
         finally:
             if new and not os.fstat(file.fileno()).st_size:
-                file.close()
+                file.raw.close()
                 target.resolve().unlink(missing_ok=True)
 
 

@@ -1,0 +1,136 @@
+"""The command `score`, `--top-log-probs`, and files that fail."""
+
+import json
+import os
+import subprocess
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from keras_samplers import cli
+from tests.cli import COMMAND
+from tests.support.models import generator, letter_tokenizer, table_model
+
+# After any token: a .5, b .25, c .125, and the others less.
+LOGITS = np.log([1, 1, 104, 52, 26, *[24 / 11] * 11])
+A, B, C = np.log([0.5, 0.25, 0.125]).tolist()
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    model = table_model(np.tile(LOGITS, (16, 1)), length=8)
+    generator(model, "greedy", letter_tokenizer(), run_eagerly=True).save("m.keras")
+
+    def run(flags):
+        status = cli.main([*flags.split(), "--model", "m.keras"])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def records(text):
+    return [json.loads(x, parse_constant=pytest.fail) for x in text.splitlines()]
+
+
+def test_a_prompt_with_its_continuations(run):
+    assert run("score d a bc")[:2] == (0, f"{A:.5f}\n{B + C:.5f}\n")
+
+
+def test_a_file_is_scored_and_resumed(run):
+    Path("in.csv").write_text("Continuation;id;prompt\nab;1;d\nc;2;de\n;3;d\n")
+    flags = "score -i in.csv -o out.jsonl --per-token --resume"
+    assert run(flags)[0] == 0
+    whole = Path("out.jsonl").read_text()
+    found = records(whole)
+    assert [x["id"] for x in found] == ["1", "2", "3"]
+    assert [x["score"] for x in found] == pytest.approx([A + B, C, 0], abs=1e-4)
+    assert found[0]["token_log_probs"] == pytest.approx([A, B], abs=1e-4)
+    Path("out.jsonl").write_text(whole[: whole.index("\n") + 20])
+    assert run(flags)[0] == 0
+    assert Path("out.jsonl").read_text() == whole
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("prompt,answer\na,b", "line 2: The continuation must be in"),
+        ("prompt,continuation\na,b\naaaaa,bbbbb", "line 3: No pair may be longer"),
+    ],
+)
+def test_a_bad_pair_is_named_before_any_work(run, content, message):
+    Path("in.csv").write_text(content)
+    status, out, err = run("score -i in.csv")
+    assert (status, out) == (1, "")
+    assert message in err
+
+
+def test_the_likeliest_tokens_and_a_huge_number(run):
+    Path("in.json").write_text('[{"prompt": "d", "top_tokens": 1e400}]')
+    flags = "generate -i in.json -o out --max-new-tokens 2 --top-log-probs 3 --resume"
+    assert run(flags)[0] == run(flags)[0] == 0
+    text = Path("out").read_text()
+    assert '"input_top_tokens": 1e400,' in text
+    (found,) = records(text)
+    assert found["top_tokens"] == [["a", "b", "c"]] * 2
+    assert found["top_token_ids"] == [[2, 3, 4]] * 2
+    np.testing.assert_allclose(found["top_log_probs"], [[A, B, C]] * 2, atol=1e-4)
+
+
+def _flip_a_weight(path):
+    content = path.read_bytes()
+    place = content.index(np.float32(LOGITS).tobytes()) + 9
+    path.write_bytes(
+        content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]
+    )
+
+
+def _with_config(path, config):
+    with zipfile.ZipFile(path) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in (files | {"config.json": config}).items():
+            if content:
+                archive.writestr(name, content)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda x: x.write_bytes(x.read_bytes()[:-99]), "cut short"),
+        (_flip_a_weight, "fails its checksum"),
+        (lambda x: _with_config(x, None), "lacks its config"),
+        (lambda x: _with_config(x, '{"class_name": "A", "config": {}}'), "class 'A'"),
+        (Path.unlink, "No such file"),
+    ],
+)
+def test_a_damaged_model_gets_one_line(run, damage, cause):
+    damage(Path("m.keras"))
+    status, _, err = run("generate a")
+    assert status == 1
+    assert err.startswith("keras-samplers: error: Cannot load m.keras: ")
+    assert cause in err
+    assert err.count("\n") == 1
+
+
+full_disk = pytest.mark.skipif(not os.path.exists("/dev/full"), reason="Linux only")
+
+
+@full_disk
+def test_a_full_disk_gets_one_line(run):
+    status, _, err = run("generate a -o /dev/full --no-progress")
+    line = "keras-samplers: error: Cannot write /dev/full: No space left on device.\n"
+    assert (status, err) == (1, line)
+
+
+@full_disk
+@pytest.mark.slow
+def test_so_does_a_full_standard_output(run):
+    with open("/dev/full", "w") as full:
+        command = [COMMAND, "generate", "a", "--model", "m.keras"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].endswith("output: No space left on device.")
+    assert "Exception" not in done.stderr
