@@ -1,13 +1,17 @@
 """The exact set of tokens that a cut by mass keeps, found without sorting."""
 
+import functools
+
 from keras import ops
 
 from keras_samplers import backend
 from keras_samplers._typing import Tensor
-from keras_samplers.logits.scores import SLACK
+from keras_samplers.logits import blocks
+from keras_samplers.logits.scores import BANNED, SLACK, usable
 
 SMALLEST_P, KEEP_ALL = 1e-30, 2.0
 _INFINITY_BITS = 0x7F800000
+_CANDIDATES, _HALVINGS = 64, 14
 
 
 def kept_mass(p: float) -> float:
@@ -56,3 +60,71 @@ def nucleus(ranks: Tensor, weights: Tensor, top_p: Tensor) -> Tensor:
     )
     ahead = _mass_above(ranks, weights, last) + mean * ops.cast(counts - 1, "float32")
     return ops.where(ranks > last, weights, ops.where(ahead < target, tied, 0.0))
+
+
+def top_p_nucleus(scores: Tensor, weights: Tensor, top_p: Tensor) -> Tensor:
+    """`nucleus` for weights that rise with the scores, to at most 1.
+
+    A few passes narrow the cut down to some tokens, and a top-k then finds it among
+    them. Only where many tie at the cut does it take the long way.
+    """
+
+    @functools.cache
+    def found() -> tuple[Tensor, Tensor, Tensor]:
+        """The last kept score and id `[R, 1]`, and whether they are sure."""
+        target, high, ahead = _narrowed(weights, top_p)
+        lighter = ops.where(weights > high, BANNED, scores)
+        best, ids = blocks.top_k(lighter, _CANDIDATES)
+        own = backend.gather_each(weights, ops.minimum(ids, weights.shape[1] - 1))
+        own = ops.where(usable(best), own, 0.0)
+        ends = ahead + ops.cumsum(own, axis=-1)
+        kept = ops.sum(ops.cast(ends < target, "int32"), axis=-1, keepdims=True)
+        last = ops.minimum(kept, ids.shape[1] - 1)
+        sure = ops.logical_or(ends[:, -1:] >= target, top_p > 1.0)
+        return backend.gather_each(best, last), backend.gather_each(ids, last), sure
+
+    def cut() -> Tensor:
+        score, last, _ = found()
+        score = ops.where(top_p > 1.0, BANNED, score)
+        within = backend.arange(scores.shape[1])[None] <= last
+        kept = ops.logical_or(scores > score, ops.logical_and(scores == score, within))
+        return ops.where(kept, weights, 0.0)
+
+    return backend.choose(
+        lambda: ops.all(found()[2]), cut, lambda: nucleus(scores, weights, top_p)
+    )
+
+
+def _narrowed(weights: Tensor, top_p: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The mass to keep, a weight not far above the cut, and the mass above that."""
+    in_blocks = blocks.in_blocks(weights, 0.0)  # Sums over them are faster.
+
+    def total(x: Tensor) -> Tensor:
+        return ops.sum(ops.sum(x, axis=-1), axis=-1, keepdims=True)
+
+    whole = total(in_blocks)
+    target = top_p * whole
+
+    def wide(state: tuple[Tensor, ...]) -> Tensor:
+        _, low, _, ahead = state
+        return ops.logical_and(target - ahead > _CANDIDATES * low, top_p < 1.0)
+
+    def halve(state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        round_, low, high, ahead = state
+        middle = ops.sqrt(low * high)
+        above = total(ops.where(in_blocks > middle[:, :, None], in_blocks, 0.0))
+        fits = ops.logical_and(wide(state), above < target)
+        low = ops.where(ops.logical_and(wide(state), above >= target), middle, low)
+        high, ahead = ops.where(fits, middle, high), ops.where(fits, above, ahead)
+        return round_ + 1, low, high, ahead
+
+    # Tokens that are all lighter than this cannot hold the mass that is dropped.
+    low = ops.maximum((whole - target) / weights.shape[1], 1e-20)
+    first = ops.zeros((), "int32"), low, ops.ones_like(low), ops.zeros_like(low)
+    _, _, high, ahead = backend.repeat(
+        _HALVINGS,
+        lambda x: ops.logical_and(x[0] < _HALVINGS, ops.any(wide(x))),
+        halve,
+        first,
+    )
+    return target, high, ahead

@@ -22,7 +22,7 @@ from keras_samplers.logits import blocks
 from keras_samplers.logits.cuts import CUTS
 from keras_samplers.logits.draw import draw, draw_by_weight, pick, rejection_rounds
 from keras_samplers.logits.noise import Noise
-from keras_samplers.logits.nucleus import KEEP_ALL, SMALLEST_P, kept_mass, nucleus
+from keras_samplers.logits.nucleus import KEEP_ALL, SMALLEST_P, kept_mass, top_p_nucleus
 from keras_samplers.logits.params import Param, Params, Size, capacity, column
 from keras_samplers.logits.processors.top_n_sigma import TopNSigma
 from keras_samplers.logits.scores import (
@@ -238,7 +238,7 @@ class Truncation:
         scores = sanitize(logits)
         kept = weights(scores, self._scale)
         if self._top_p is not None:
-            kept = nucleus(scores, kept, self._top_p)
+            kept = top_p_nucleus(scores, kept, self._top_p)
         return self._after_top_p(scores, kept)
 
     def _after_top_p(self, scores: Tensor, kept: Tensor) -> Tensor:

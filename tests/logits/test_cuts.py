@@ -124,3 +124,15 @@ def test_other_numbers_compile_nothing(traces):
 def test_a_bad_setting_is_named(settings):
     with pytest.raises(ValueError, match=f"Received: {next(iter(settings))}="):
         ks.RandomSampler(**settings)
+
+
+@pytest.mark.parametrize("spread", [0.0, 0.3, 2.0, 9.0])
+@pytest.mark.parametrize("step", [1e-9, 0.02])
+def test_top_p_finds_its_last_token_with_and_without_ties(spread, step):
+    """A few ties are among the candidates, and many take the long way."""
+    logits = np.random.default_rng(0).normal(size=(3, 6001)) * spread
+    logits = np.float32(np.round(logits / step) * step)
+    for top_p in (1e-9, 0.5, 0.98):
+        found = ks.TopPSampler(top_p, run_eagerly=True).distribution(logits)
+        expected = [oracle.distribution(x, top_p=top_p) > 0 for x in logits]
+        np.testing.assert_array_equal(array(found) > 0, expected)

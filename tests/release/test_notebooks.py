@@ -48,8 +48,8 @@ def test_quickstart(source, tmp_path):
 
 def test_choosing_a_sampler(source, tmp_path):
     printed, plots = execute("2_choosing_a_sampler", str(source), tmp_path)
-    assert plots == 2
-    assert len(re.findall("  .The best way to learn is", printed[-1])) == 4
+    assert plots == 3
+    assert len(re.findall("  .The best way to learn is", "".join(printed))) == 5
 
 
 def test_your_own_sampler(source, tmp_path):
@@ -57,15 +57,18 @@ def test_your_own_sampler(source, tmp_path):
     facts = "cow.*grass.*moo|cat.*fish.*meow|dog.*bones.*woof|owl.*mice.*hoot"
     for cell in printed[2:]:
         assert len(re.findall(facts, cell)) == 4
-    for cell in printed[4:]:
-        assert not re.search(r"(old|big|shy|brown) .*\1", cell)
+    assert not re.search(r"(old|big|shy|brown) .*\1", printed[4])
+    for cell in printed[5:]:
+        assert len(re.findall("the( old| big| shy| brown){5}", cell)) == 4
 
 
 def test_export_to_tflite(source, tmp_path):
     printed, _ = execute("4_export_to_tflite", str(source), tmp_path)
-    assert printed[3].startswith("Once upon a time")
-    assert printed[2].startswith(printed[3])
-    assert printed[2].count(printed[3]) == 1  # The other seed wrote another text.
+    loaded, whole, streamed = printed[-3:]
+    assert loaded.count("Once upon a time") >= 2
+    assert streamed.startswith("Once upon a time")
+    assert whole.startswith(streamed)
+    assert whole.count(streamed) == 1  # The other seed wrote another text.
 
 
 def test_chat_and_translation(source, tmp_path):
