@@ -12,7 +12,7 @@ from keras_samplers import _garbage, _registration
 if _typing.TYPE_CHECKING:
     from keras_samplers._api import *  # noqa: F403
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [  # noqa: F405
     "BeamSampler",

@@ -17,10 +17,20 @@ from keras_samplers import cli
 from keras_samplers.samplers.registry import CLASSES
 from tests.support import array, decode, toys
 
-STORED = Path(__file__).with_name("stored") / "1"
-CONFIGS = json.loads((STORED / "samplers.json").read_text())
-RESULTS = json.loads((STORED / "results.json").read_text())
-NAMES = [config["class_name"] for config in CONFIGS]
+RELEASES = sorted(Path(__file__).with_name("stored").iterdir())
+FIRST, SECOND = RELEASES[:2]
+CHAT = [{"role": "user", "content": "is it the fox ?"}]
+
+
+def read(path):
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def stored_samplers():
+    for folder in RELEASES:
+        for config in read(folder / "samplers.json"):
+            name = f"{folder.name}-{config['class_name']}"
+            yield pytest.param(folder, config, id=name)
 
 
 @keras.saving.register_keras_serializable(package="stored")
@@ -67,18 +77,18 @@ def results_of(sampler):
 
 
 @pytest.mark.parametrize("form", ["config", "pickle"])
-@pytest.mark.parametrize("config", CONFIGS, ids=NAMES)
-def test_a_sampler_keeps_its_settings_and_results(config, form):
+@pytest.mark.parametrize(("folder", "config"), list(stored_samplers()))
+def test_a_sampler_keeps_its_settings_and_results(folder, config, form):
     name = config["class_name"]
     if form == "config":
         sampler = ks.deserialize(config)
     else:
-        sampler = pickle.loads((STORED / "samplers.pickle").read_bytes())[name]
+        sampler = pickle.loads((folder / "samplers.pickle").read_bytes())[name]
     assert_holds(ks.serialize(sampler), config)
     assert ks.serialize(sampler) == ks.serialize(ks.deserialize(config))
-    found = results_of(sampler)
-    assert found.keys() == RESULTS[name].keys()
-    for key, expected in RESULTS[name].items():
+    found, results = results_of(sampler), read(folder / "results.json")[name]
+    assert found.keys() == results.keys()
+    for key, expected in results.items():
         if key in ("scores", "distribution"):
             np.testing.assert_allclose(found[key], expected, atol=1e-4)
         else:
@@ -95,18 +105,19 @@ def test_a_pickle_gets_the_defaults_of_keywords_that_it_lacks():
 
 
 def test_every_class_has_a_stored_config():
-    assert set(NAMES) == {cls.__name__ for cls in CLASSES.values()}
+    names = {x["class_name"] for x in read(RELEASES[-1] / "samplers.json")}
+    assert names == {cls.__name__ for cls in CLASSES.values()}
 
 
 def test_a_pickle_keeps_its_settings_and_seed_state():
-    sampler = pickle.loads((STORED / "sampler.pickle").read_bytes())
+    sampler = pickle.loads((FIRST / "sampler.pickle").read_bytes())
     assert repr(sampler) == "TopPSampler(p=0.5, seed=7, logit_bias={2: 1.5})"
     assert array(sampler.variables[0]).tolist() == [7, 1]
     assert sampler.sample([0.0, 0.0, 0.0]) == 2  # Its bias gives that id 69%.
 
 
 def test_a_pickled_generator_and_result_open():
-    loaded, result = pickle.loads((STORED / "generator.pickle").read_bytes())
+    loaded, result = pickle.loads((FIRST / "generator.pickle").read_bytes())
     assert array(result.token_ids).tolist() == [[[2, 3, 4, 5]]]
     again = loaded.decode("a", max_new_tokens=3)
     for name, stored in vars(result).items():
@@ -116,7 +127,7 @@ def test_a_pickled_generator_and_result_open():
 @pytest.mark.parametrize("compile", [True, False])
 def test_a_keras_file_keeps_weights_tokenizer_sampler_and_mode(compile):
     """Its model gives the next letter, and its stop sequence is `de`."""
-    loaded = keras.saving.load_model(STORED / "generator.keras", compile=compile)
+    loaded = keras.saving.load_model(FIRST / "generator.keras", compile=compile)
     assert repr(loaded.sampler) == (
         "TopPSampler(p=0.5, seed=7, logit_bias={2: 1.5}, stop_sequences=[[5, 6]])"
     )
@@ -128,7 +139,7 @@ def test_a_keras_file_keeps_weights_tokenizer_sampler_and_mode(compile):
 
 
 def test_an_ensemble_keeps_its_members_and_weights():
-    loaded = keras.saving.load_model(STORED / "ensemble.keras")
+    loaded = keras.saving.load_model(FIRST / "ensemble.keras")
     result = loaded.decode([0], max_new_tokens=1)  # 3 to 1, of [.2, .8] and [.6, .4].
     assert array(result.token_ids).tolist() == [[[0, 1]]]
     np.testing.assert_allclose(np.exp(array(result.scores)), 0.7, atol=1e-5)
@@ -137,7 +148,7 @@ def test_an_ensemble_keeps_its_members_and_weights():
 def test_an_exported_file_runs():
     from ai_edge_litert.interpreter import Interpreter
 
-    file = Interpreter(model_path=str(STORED / "generator.tflite"))
+    file = Interpreter(model_path=str(FIRST / "generator.tflite"))
     found = file.get_signature_runner("generate")(
         token_ids=np.int32([[3, 0, 0, 0, 0, 0, 0, 0]]),
         prompt_lengths=np.int32([1]),
@@ -147,11 +158,77 @@ def test_an_exported_file_runs():
 
 
 def test_an_unfinished_output_resumes(tmp_path):
-    output = Path(shutil.copy(STORED / "unfinished.jsonl", tmp_path))
+    output = Path(shutil.copy(FIRST / "unfinished.jsonl", tmp_path))
     before = output.read_text().splitlines()
     flags = f"--resume --scores --max-new-tokens 2 --stop z --seed 3 -o {output}"
-    files = ["--model", str(STORED / "generator.keras"), "-i", str(STORED / "in.jsonl")]
+    files = ["--model", str(FIRST / "generator.keras"), "-i", str(FIRST / "in.jsonl")]
     assert cli.main(["generate", *flags.split(), *files]) == 0
     after = output.read_text().splitlines()
     assert after[:2] == before[:2]
     assert [json.loads(line)["text"] for line in after] == ["abc", "fgh", "ijkl"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "generate -i in.csv --top-log-probs 2 --max-new-tokens 3 --seed 3",
+        "score -i in.csv --per-token",
+    ],
+    ids=["generate", "score"],
+)
+def test_outputs_of_a_table_resume(command, tmp_path, monkeypatch):
+    """Its rows are `a`, `f` with a limit of 1, and `ij` with a choice."""
+    monkeypatch.chdir(SECOND)
+    name = command.split()[0]
+    output = Path(shutil.copy(f"{name}.jsonl", tmp_path))
+    before = output.read_text().splitlines()
+    files = ["--model", str(FIRST / "generator.keras"), "-o", str(output)]
+    assert cli.main([*command.split(), "--resume", *files]) == 0
+    after = output.read_text().splitlines()
+    assert after[:2] == before[:2]
+    records = [*map(json.loads, after)]
+    if name == "generate":
+        assert [x["text"] for x in records] == ["abcd", "fg", "ijkl"]
+    else:  # The next letter is certain, and each other costs 30.
+        assert [x["score"] for x in records] == pytest.approx([0, -30, -60], abs=0.1)
+
+
+@pytest.mark.parametrize("form", ["config", "pickle"])
+def test_constraints_keep_their_meaning(form):
+    if form == "config":
+        found = [ks.deserialize(x) for x in read(SECOND / "constraints.json")]
+    else:
+        found = pickle.loads((SECOND / "constraints.pickle").read_bytes())
+    regex, choice, schema, sampler = found
+    assert regex == ks.Regex("é[0-9]{2}")
+    assert choice == ks.Choice(["yes", "no"])
+    texts = '{"b": 1, "a": true}', '{"a": true, "b": 1}', '{"b": 1, "a": true, "c": 1}'
+    assert [*map(schema.matches, texts)] == [True, False, False]
+    assert sampler.sample([0.0, 0.0, 1.0, 2.0], history=[1]) == 2  # `es` after `y`.
+
+
+def test_a_result_keeps_its_likeliest_tokens():
+    result = pickle.loads((SECOND / "result.pickle").read_bytes())
+    assert array(result.top_token_ids)[0, 0, 1].tolist() == [1, 0]
+    likeliest = np.exp(array(result.top_log_probs)[0, 0, 1])
+    np.testing.assert_allclose(likeliest, [0.8, 0.2], atol=1e-5)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("name", ["chat.keras", "chat.pickle"])
+def test_a_checkpoint_keeps_its_tokenizer_template_and_answers(name):
+    path, answers = SECOND / name, read(SECOND / "chat.json")
+    if path.suffix == ".keras":
+        loaded = keras.saving.load_model(path)
+    else:
+        loaded = pickle.loads(path.read_bytes())
+    assert loaded.tokenize(CHAT) == answers["prompt"]
+    assert loaded.generate(CHAT, max_new_tokens=8, seed=1) == answers["reply"]
+
+
+def test_an_exported_file_keeps_its_tokenizer_settings_and_constraint():
+    file, answers = ks.load_litert(SECOND / "chat.tflite"), read(SECOND / "chat.json")
+    assert file.tokenize(CHAT) == answers["prompt"]
+    assert file.settings["top_p"] == pytest.approx(0.8)
+    assert file.generate(CHAT, max_new_tokens=8, seed=1) == answers["reply"]
+    assert file.generate(CHAT, temperature=0, constraint=0) == answers["digits"]
