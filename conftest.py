@@ -42,7 +42,7 @@ BACKEND = keras.config.backend()
 ONLY_ON = {
     "tensorflow": ("test_tensorflow", "test_tf_", "export", "tf_", "on_tensorflow"),
     "jax": ("test_jax", "jax_", "on_jax"),
-    "torch": ("test_torch", "on_torch"),
+    "torch": ("test_torch", "torch_", "on_torch"),
 }
 # Elsewhere the flags come to fewer modes.
 DISTINCT = {"tensorflow": list(MODES), "jax": ["eager", "xla"], "torch": ["eager"]}

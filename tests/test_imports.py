@@ -71,6 +71,6 @@ def test_the_command_line_reads_no_private_attribute():
         if isinstance(node, ast.Attribute)
         and node.attr.startswith("_")
         and not node.attr.startswith("__")
-        and ast.unparse(node.value) != "self"
+        and ast.unparse(node.value) not in ("self", "super()")
     ]
     assert not private

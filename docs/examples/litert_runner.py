@@ -12,6 +12,8 @@ from tokenizers import Tokenizer
 
 path, prompt = sys.argv[1:]
 tokenizer = Tokenizer.from_pretrained("distilbert/distilgpt2")
+if hasattr(tokenizer, "compile"):  # From version 1 on.
+    tokenizer = tokenizer.compile()
 model = Interpreter(model_path=path, num_threads=2)
 prefill, step = map(model.get_signature_runner, ("prefill", "step"))
 

@@ -126,6 +126,8 @@ class Truncation:
         self._top_k = column(params, "top_k")
         self._top_p = column(params, "top_p")
         self._min_p_gap = column(params, "min_p_gap")
+        rounds = params.get("max_rejection_rounds", 1)
+        self._rejection = self._scale, self._top_p, self._min_p_gap, rounds
         # Each with the rows `[R, 1]` in which it is on.
         self._cuts = {
             cut: column(params, name) != off
@@ -142,7 +144,7 @@ class Truncation:
         if self._uses_full_vocabulary(logits) and self._cuts:
             tokens = self._with_cuts(logits, noise)
         elif self._uses_full_vocabulary(logits):
-            tokens = self._by_rejection(in_blocks := blocks.Blocks(logits), noise)
+            tokens = draw(in_blocks := blocks.Blocks(logits), noise, *self._rejection)
         if self._top_k is not None:
             tokens = self._with_top_k(logits, tokens, partial(_draw_among, noise))
         if "greedy" not in self._params:
@@ -205,10 +207,6 @@ class Truncation:
             lambda: ops.where(own, route(), others),
         )
 
-    def _by_rejection(self, logits: blocks.Blocks, noise: Noise) -> Tensor:
-        rounds = self._params.get("max_rejection_rounds", 1)
-        return draw(logits, noise, self._scale, self._top_p, self._min_p_gap, rounds)
-
     def _with_cuts(self, logits: Tensor, noise: Noise) -> Tensor:
         """A row with one of `CUTS` needs all its weights, which rejection spares."""
         cut = reduce(ops.logical_or, self._cuts.values())[:, 0]
@@ -219,7 +217,7 @@ class Truncation:
         )
 
         def mixed() -> Tensor:
-            plain = self._by_rejection(blocks.Blocks(logits), noise)
+            plain = draw(blocks.Blocks(logits), noise, *self._rejection)
             return ops.where(cut, tokens, plain)
 
         return backend.choose(lambda: ops.all(cut), lambda: tokens, mixed)

@@ -72,18 +72,31 @@ def _converted(tokenizer: Tokenizer, seq2seq: bool) -> dict[str, Any] | None:
         }
     if (own := _as_tokenizers(tokenizer.wrapped)) is None:
         return None
-    from tokenizers.processors import TemplateProcessing
-
-    own.post_processor = TemplateProcessing(
-        [*(f"<{x}>" for x in before), "$A", *(f"<{x}>" for x in after)],
-        special_tokens=[(f"<{x}>", x) for x in set(added)],
-    )
+    definition = json.loads(own.to_str()) | {"post_processor": _adding(before, after)}
     config = {"eos_token_id": tokenizer.stop_ids}
     config |= {"decoder_start_token_id": start[0]} if start else {}
     return {
-        "tokenizer.json": own.to_str(),
+        "tokenizer.json": json.dumps(definition),
         "tokenizer_config.json": json.dumps(tokenizer.named_tokens),
         "config.json": json.dumps(config),
+    }
+
+
+def _adding(before: list[int], after: list[int]) -> dict[str, Any]:
+    """The `post_processor` of a `tokenizer.json` that puts these ids around a text."""
+
+    def token(number: int) -> dict[str, Any]:
+        return {"SpecialToken": {"id": f"<{number}>", "type_id": 0}}
+
+    text, second = ({"Sequence": {"id": x, "type_id": 0}} for x in "AB")
+    return {
+        "type": "TemplateProcessing",
+        "single": [*map(token, before), text, *map(token, after)],
+        "pair": [text, second],
+        "special_tokens": {
+            f"<{x}>": {"id": f"<{x}>", "ids": [x], "tokens": [f"<{x}>"]}
+            for x in before + after
+        },
     }
 
 

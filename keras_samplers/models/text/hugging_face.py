@@ -8,6 +8,7 @@ from typing import Any
 
 from keras_samplers.models.text import special_tokens
 from keras_samplers.models.text.incremental import SPACED_PUNCTUATION
+from keras_samplers.models.text.tokenizer_json import TokenizerJson
 
 
 def _content(token: Any) -> Any:
@@ -48,8 +49,9 @@ class HuggingFaceTokenizer:
         )
         listed = list(listed.values() if isinstance(listed, dict) else listed or ())
         self._named = [*self.named_tokens.values(), *map(_content, listed)]
-        self._tokenizer = tokenizer = self._load()
-        added = tokenizer.get_added_tokens_decoder()
+        self._json = TokenizerJson(definition, self._named)
+        self._tokenizer = tokenizer = self._json.tokens
+        added = self._json.added()
         self.special_tokens = {x.content: i for i, x in added.items() if x.special}
         # Some configs name only the end of a text, though their template ends a turn.
         used = [
@@ -63,22 +65,8 @@ class HuggingFaceTokenizer:
         self.stop_ids = [x for x in dict.fromkeys(ends) if x is not None]
         self._hidden = {*self.special_tokens.values(), *self.stop_ids}
         self.cleans_up = bool(config.get("clean_up_tokenization_spaces")) and (
-            type(tokenizer.model).__name__ != "BPE"
+            self._json.model != "BPE"
         )
-
-    def _load(self) -> Any:
-        import tokenizers
-
-        try:
-            tokenizer = tokenizers.Tokenizer.from_str(self._definition)
-        except Exception as error:  # The library raises no narrower class.
-            raise ValueError(f"`tokenizer.json` is not valid: {error}.") from None
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        added = {x.content for x in tokenizer.get_added_tokens_decoder().values()}
-        known = [x for x in self._named if tokenizer.token_to_id(x) is not None]
-        tokenizer.add_special_tokens([x for x in known if x not in added])
-        return tokenizer
 
     def get_vocab(self) -> dict[str, int]:
         return self._tokenizer.get_vocab()
@@ -86,10 +74,7 @@ class HuggingFaceTokenizer:
     def encode(
         self, texts: list[str], add_special_tokens: bool = True
     ) -> list[list[int]]:
-        found = self._tokenizer.encode_batch_fast(
-            texts, add_special_tokens=add_special_tokens
-        )
-        return [encoding.ids for encoding in found]
+        return self._json.encode(texts, add_special_tokens)
 
     def encode_parts(self, parts: Sequence[str | int]) -> list[int]:
         """Texts and the ids of special tokens. In the texts none is recognised."""
@@ -99,11 +84,12 @@ class HuggingFaceTokenizer:
         ):
             text = "".join(spellings[x] if isinstance(x, int) else x for x in parts)
             return self.encode([text], add_special_tokens=False)[0]
-        tokenizer, aliases = self._literal
+        twin, aliases = self._literal
+        tokenizer = twin.tokens
         text = "".join(aliases[x] if isinstance(x, int) else x for x in parts)
         originals = {tokenizer.token_to_id(alias): i for i, alias in aliases.items()}
         ids: list[int] = []
-        for token in tokenizer.encode(text, add_special_tokens=False).ids:
+        for token in twin.encode([text], add_special_tokens=False)[0]:
             if token in spellings and spellings[token] != self.named_tokens.get(
                 "unk_token"
             ):
@@ -119,26 +105,19 @@ class HuggingFaceTokenizer:
         return special_tokens.pattern(self.special_tokens)
 
     @functools.cached_property
-    def _literal(self) -> tuple[Any, dict[int, str]]:
+    def _literal(self) -> tuple[TokenizerJson, dict[int, str]]:
         """A twin that knows special tokens only by aliases, which no text can guess."""
         from tokenizers import AddedToken
 
-        tokenizer, secret = self._load(), secrets.token_hex(8)
-        tokenizer.encode_special_tokens = True
-        added = tokenizer.get_added_tokens_decoder()
+        secret, added = secrets.token_hex(8), self._json.added()
         aliases = {i: f"<{secret}:{i}>" for i in self.special_tokens.values()}
-        tokenizer.add_tokens(
-            [
-                AddedToken(
-                    alias,
-                    lstrip=added[i].lstrip,
-                    rstrip=added[i].rstrip,
-                    normalized=False,
-                )
-                for i, alias in aliases.items()
-            ]
-        )
-        return tokenizer, aliases
+        tokens = [
+            AddedToken(
+                alias, lstrip=added[i].lstrip, rstrip=added[i].rstrip, normalized=False
+            )
+            for i, alias in aliases.items()
+        ]
+        return TokenizerJson(self._definition, self._named, tokens), aliases
 
     def has_text(self, token: int) -> bool:
         return (
@@ -150,7 +129,7 @@ class HuggingFaceTokenizer:
 
     def decode(self, rows: Sequence[list[int]]) -> list[str]:
         """For ids that all have text."""
-        texts = self._tokenizer.decode_batch(rows)
+        texts = [self._tokenizer.decode(row) for row in rows]
         for spaced, joined in SPACED_PUNCTUATION.items() if self.cleans_up else ():
             texts = [text.replace(spaced, joined) for text in texts]
         return texts

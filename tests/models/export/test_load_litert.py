@@ -225,14 +225,13 @@ def words():
     return None, keras.layers.TextVectorization(vocabulary=["the", "fox", "ran"])
 
 
-@hub
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: (models.text_gpt2(), None),
-        sentence_piece_model,
+        pytest.param(lambda: (models.text_gpt2(), None), marks=hub),
+        pytest.param(sentence_piece_model, marks=hub),
         words,
-        lambda: (None, checkpoints.tokenizer("pieces")),
+        pytest.param(lambda: (None, checkpoints.tokenizer("pieces")), marks=hub),
     ],
     ids=["KerasHub's BPE", "SentencePiece", "TextVectorization", "tokenizers"],
 )
