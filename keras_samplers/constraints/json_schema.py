@@ -10,7 +10,6 @@ from keras_samplers._checks import complaint
 from keras_samplers.constraints import automaton, expressions
 from keras_samplers.constraints.constraint import Constraint
 from keras_samplers.constraints.schema.grammar import Grammar
-from keras_samplers.constraints.schema.reader import read
 from keras_samplers.constraints.schema.report import Report
 
 
@@ -91,6 +90,9 @@ def _as_text(schema: Any) -> str:
 def _automaton_of(
     schema: str, strict: bool, max_depth: int, additional_properties: bool
 ) -> tuple[automaton.Automaton, Report]:
+    # Here, so that a machine that only runs exported files needs no `referencing`.
+    from keras_samplers.constraints.schema.reader import read
+
     report = Report(strict)
     unrolled: frozenset[int] = frozenset()
     try:

@@ -1,5 +1,6 @@
 """Text through a KerasHub model's own preprocessor."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,8 @@ from keras_samplers.models.prompts import Prompts
 from keras_samplers.models.text.tokenizers import Tokenizer, text_pairs
 
 _CHUNK, _CHUNK_LETTERS = 256, 2**22
+# A preprocessor builds itself in its first call, which two threads must not share.
+_LOCK = threading.RLock()
 
 
 def _rows(arrays: dict[str, Any], prefix: str = "") -> list[np.ndarray]:
@@ -38,7 +41,8 @@ class CausalPreprocessor(Tokenizer):
             ids, mask = pad_rows("ids", [[0], *rows[start : start + _CHUNK]])
             keys = (f"{self._prefix}token_ids", f"{self._prefix}padding_mask")
             arrays = dict(zip(keys, (ids, mask), strict=True))
-            texts += to_python(self._preprocessor.generate_postprocess(arrays))[1:]
+            with _LOCK:
+                texts += to_python(self._preprocessor.generate_postprocess(arrays))[1:]
         return texts
 
     def _ids(self, text: str) -> list[int]:
@@ -58,7 +62,8 @@ class CausalPreprocessor(Tokenizer):
 
     def _run(self, inputs: Any, **lengths: int) -> dict[str, Any]:
         try:
-            return self._preprocessor.generate_preprocess(inputs, **lengths)
+            with _LOCK:
+                return self._preprocessor.generate_preprocess(inputs, **lengths)
         except (KeyError, TypeError) as error:
             given = sorted(inputs) if isinstance(inputs, dict) else "text"
             raise ValueError(
