@@ -171,5 +171,13 @@ def _through_head(
 
 
 def _by_windows(adapter: Adapter, batch: Batch, end: Tensor, window: int) -> Tensor:
+    if not adapter.exact_prefill:  # So the loop feeds every token.
+        if any(0 not in x.shape for x in batch.model_inputs.values()):
+            expected = "texts or ids alone, which this model must read one by one"
+            raise ValueError(
+                _checks.complaint("prompts", expected, sorted(batch.model_inputs))
+            )
+        nothing = ops.zeros_like(batch.prompt_mask)
+        batch = batch._replace(prompt_mask=nothing, start=ops.ones_like(batch.start))
     model = adapter.bind(batch, batch.token_ids.shape[1], _CONFIG)
     return teacher_forcing.log_probs(model, batch, end, window)

@@ -288,11 +288,9 @@ def test_a_setting_left_off_adds_no_op():
 
 @pytest.mark.hub
 @pytest.mark.slow
-def test_100_prompt_lengths_take_at_most_8_compilations(monkeypatch):
-    made, traces = generator(family("llama")[0], jit_compile=False), []
-    trace = Compiled._trace
-    monkeypatch.setattr(Compiled, "_trace", lambda *x: traces.append(x) or trace(*x))
+def test_100_prompt_lengths_take_at_most_8_compilations(traces):
+    made = generator(family("llama")[0], jit_compile=False)
     for length in range(1, 1000, 10):
         made.generate([3] * length, max_new_tokens=2)
     list(made.stream([3], max_new_tokens=2))
-    assert len(traces) <= 8
+    assert 0 < len(traces) <= 8

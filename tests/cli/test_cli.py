@@ -135,7 +135,9 @@ def test_only_the_text_reaches_the_terminal(preset, monkeypatch):
     expected = generator(text_gpt2(), ks.BeamSampler(2)).generate(
         "the", max_new_tokens=5
     )
-    assert (done.returncode, done.stdout, done.stderr) == (0, expected + "\n", "")
+    assert (done.returncode, done.stdout) == (0, expected + "\n")
+    # But for the notes on a long wait, which depend on the machine's speed.
+    assert all(x.startswith(("Loading", "Compiling")) for x in done.stderr.splitlines())
 
 
 @pytest.mark.hub

@@ -69,7 +69,11 @@ def _passed_on(self, token_ids, cache, cache_update_index):
 @hub
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(x, marks=[slow] * (x not in ("gpt2", "t5"))) for x in FAMILIES],
+    [
+        pytest.param(x, marks=[slow] * (x not in ("gpt2", "t5")))
+        for x in FAMILIES
+        if x != "qwen3_5"
+    ],
 )
 def test_an_answer_has_the_score_that_decode_gave(name):
     model, inputs = family(name)
@@ -79,6 +83,18 @@ def test_an_answer_has_the_score_that_decode_gave(name):
     assert [len(x) for x in answers] == [4, 2]
     expected = array(result.scores)[:, 0]
     np.testing.assert_allclose(made.score(inputs, answers), expected, atol=2e-3)
+
+
+@hub
+@slow
+def test_qwen3_5_is_scored_as_by_a_whole_pass():
+    """Unlike its generation, in which KerasHub reads some tokens twice."""
+    model, _ = family("qwen3_5")
+    made = generator(model, run_eagerly=True)
+    assert_as_whole_pass(made, hub_logits(model))
+    pair = PROMPTS[1][:5], ENDINGS[1]
+    expected = by_whole_pass(hub_logits(model), *pair).sum()
+    assert made.score(*pair) == pytest.approx(expected, abs=1e-3)
 
 
 def test_the_forms_of_a_call():

@@ -30,6 +30,8 @@ class Adapter(ModelFacts, abc.ABC):
     """Whether it is on the fast path, where all of a step is our own code."""
     recurrent: bool = False
     """Whether a position that is fed twice counts twice."""
+    exact_prefill: bool = True
+    """Whether the cache of a padded prompt is that of its tokens, fed one by one."""
 
     @abc.abstractmethod
     def bind(self, batch: Batch, length: int, config: SearchConfig) -> LanguageModel:

@@ -76,6 +76,7 @@ class HubAdapter(Adapter):
         self.recurrent = "linear_attention" in (
             getattr(model.backbone, "layer_types", None) or ()
         )
+        self.exact_prefill = not self.recurrent  # Padding decays its state.
         self.time_axes: list[list[int]] | None = None
 
     def bind(self, batch: Batch, length: int, config: SearchConfig) -> "HubModel":
