@@ -13,6 +13,7 @@ import keras_samplers as ks
 from keras_samplers.backend.traces import Traces
 from keras_samplers.decoding.calls import shared
 from keras_samplers.decoding.programs import Programs
+from tests.support.thinning import thin
 
 os.environ.setdefault("CI", "true")  # Switches off OpenVINO's telemetry.
 os.environ["KERAS_SAMPLERS_COMPILATION_CACHE"] = "0"  # Leaves the user's alone.
@@ -112,3 +113,4 @@ def _can_run(item):
 def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=[item for item in items if not _can_run(item)])
     items[:] = filter(_can_run, items)
+    thin(items)

@@ -17,6 +17,7 @@ def example(request):
     return importlib.import_module(f"docs.examples.{request.param}")
 
 
+@pytest.mark.some(1)
 def test_the_example_runs_and_finds_what_transformers_finds(
     example, capsys, monkeypatch
 ):

@@ -46,10 +46,12 @@ def test_it_says_why_it_is_no_base():
 
 @pytest.mark.hub
 @pytest.mark.slow
+@pytest.mark.by_hand
 def test_it_holds_the_surprise_on_distilgpt2():
+    """A cut can only lower the surprise, and uncut this model's is about 5 bits."""
     from tests.support.models import generator, pretrained
 
-    model, taus = pretrained(), [3.0, 5.0]
+    model, taus = pretrained(), [2.0, 3.0]
     result = generator(model).decode(
         ["Once upon a time"] * 2,
         max_new_tokens=500,

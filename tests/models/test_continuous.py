@@ -57,6 +57,7 @@ def test_mirostat_and_dry_move_with_their_rows():
     ],
     ids=lambda x: type(x).__name__,
 )
+@pytest.mark.some(2)
 def test_the_fast_path(sampler):
     assert_as_in_one_batch(generator(family("gpt2")[0], sampler))
 

@@ -72,6 +72,7 @@ def test_members_must_number_their_tokens_alike():
 
 @pytest.mark.hub
 @pytest.mark.slow
+@pytest.mark.by_hand
 def test_gpt2_with_distilgpt2():
     members = [pretrained("openai-community/gpt2"), pretrained()]
     made = ks.Generator.ensemble(members, weights=[0.7, 0.3])

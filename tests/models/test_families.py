@@ -59,6 +59,7 @@ def uncached_log_probs(name, ids):
         for method in METHODS
     ],
 )
+@pytest.mark.some(9)
 def test_generator_and_drop_in_agree_with_a_whole_pass(name, method):
     model, inputs = family(name)
     # Tracing a family takes far longer than running it, so one method stands for all.

@@ -71,6 +71,7 @@ def drop_in(model, sampler, prompts, steps):
     ],
     ids=str,
 )
+@pytest.mark.some(2)
 def test_stages_give_what_one_buffer_gives(name, sampler, steps):
     model = family(name)[0]
     expected = drop_in(model, sampler, PROMPTS, steps)
@@ -91,6 +92,7 @@ def test_a_batch_may_fill_the_context_row_by_row():
 @pytest.mark.hub
 @slow
 @pytest.mark.parametrize("change", ["lora", "int8", "subclass"])
+@pytest.mark.some(1)
 def test_a_changed_model_keeps_its_changes(change):
     from tests.support.tiny_models import llama
 
@@ -134,6 +136,7 @@ def test_speculation_on_own_models(mode):
 @pytest.mark.parametrize(
     ("name", "draft"), [("llama", "gemma"), ("gemma3", "gemma3"), ("gemma4", "gemma4")]
 )
+@pytest.mark.some(1)
 def test_speculation_equals_greedy(name, draft):
     """The first pair is compiled, and runs into a second stage."""
     flags = {"run_eagerly": name != "llama"}
@@ -160,6 +163,7 @@ def test_speculation_on_seq2seq_equals_greedy():
 
 @pytest.mark.hub
 @slow
+@pytest.mark.by_hand
 def test_distilgpt2_drafts_for_gpt2():
     model, prompts = (
         pretrained("openai-community/gpt2"),

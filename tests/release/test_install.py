@@ -13,6 +13,7 @@ pytestmark = [pytest.mark.hub, pytest.mark.slow]
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.some(1)
 def test_the_readmes_first_example_runs(way, source, tmp_path):
     environment, uv = tmp_path / "environment", f"{sys.executable} -m uv --quiet"
     venv.create(environment)

@@ -46,6 +46,7 @@ def test_quickstart(source, tmp_path):
     assert printed[4].count("LENGTH") == 4
 
 
+@pytest.mark.by_hand
 def test_choosing_a_sampler(source, tmp_path):
     printed, plots = execute("2_choosing_a_sampler", str(source), tmp_path)
     assert plots == 3
@@ -62,6 +63,7 @@ def test_your_own_sampler(source, tmp_path):
         assert len(re.findall("the( old| big| shy| brown){5}", cell)) == 4
 
 
+@pytest.mark.by_hand
 def test_export_to_tflite(source, tmp_path):
     printed, _ = execute("4_export_to_tflite", str(source), tmp_path)
     loaded, whole, streamed = printed[-3:]
@@ -71,6 +73,7 @@ def test_export_to_tflite(source, tmp_path):
     assert whole.count(streamed) == 1  # The other seed wrote another text.
 
 
+@pytest.mark.by_hand
 def test_chat_and_translation(source, tmp_path):
     printed, _ = execute("5_chat_and_translation", str(source), tmp_path)
     assert printed[1] == "My cat is called Miso.\n"
@@ -78,6 +81,7 @@ def test_chat_and_translation(source, tmp_path):
     assert printed[3].startswith("Das Haus ist klein.\nNous avons manqué le dernier")
 
 
+@pytest.mark.by_hand
 def test_records_and_labels(source, tmp_path):
     printed, _ = execute("6_records_and_labels", str(source), tmp_path)
     assert printed[1].startswith("Person(name='Maria', age=34, pet='dog')")

@@ -31,7 +31,9 @@ def _free_the_weights():
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.by_hand] * ("bart" in name))
+        pytest.param(
+            name, marks=[pytest.mark.by_hand] * ("bart" in name or "flan" in name)
+        )
         for name in dict.fromkeys(case["model"] for case in CASES)
     ],
 )

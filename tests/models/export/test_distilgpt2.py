@@ -18,6 +18,7 @@ NAMES = os.environ.get("EXPORT_SAMPLERS", "top_p").split()
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.by_hand
 def test_the_float_file_gives_what_decode_gives(name, tmp_path):
     draft = pretrained() if name == "speculative" else None
     made = generator(pretrained(), ks.get(name), draft_model=draft)

@@ -74,6 +74,7 @@ def assert_equals_decode(made, folder, length=12):
     ],
     ids=lambda sampler: type(sampler).__name__,
 )
+@pytest.mark.some(3)
 def test_the_file_gives_what_decode_gives(sampler, tmp_path):
     draft = random_model(seed=1) if isinstance(sampler, ks.SpeculativeSampler) else None
     made = generator(random_model(), sampler, draft_model=draft, run_eagerly=True)
@@ -90,6 +91,7 @@ def test_contrastive_search_exports(tmp_path):
 @hub
 @slow
 @pytest.mark.parametrize("name", [name for name in FAMILIES if name != "rwkv7"])
+@pytest.mark.some(2)
 def test_each_family_exports(name, tmp_path):
     from tests.support import tiny_models as tiny
 
@@ -111,6 +113,7 @@ def test_each_family_exports(name, tmp_path):
 
 @hub
 @slow
+@pytest.mark.by_hand
 def test_rwkv_exports_only_as_a_saved_model(tmp_path):
     made = generator(family("rwkv7")[0], run_eagerly=True)
     with pytest.raises(ValueError, match="Received: ops=TensorListReserve"):

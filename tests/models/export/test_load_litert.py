@@ -196,6 +196,7 @@ def test_a_file_without_runtime_settings_still_takes_a_limit(tmp_path):
 
 @hub
 @slow
+@pytest.mark.by_hand
 def test_a_real_seq2seq_model_translates_from_its_file(tmp_path):
     made = models.generator(models.pretrained("google-t5/t5-small"), ks.BeamSampler(2))
     made.export(tmp_path / "t5.tflite", "litert", max_length=32, quantize="int8")

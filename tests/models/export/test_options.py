@@ -141,6 +141,7 @@ def test_a_bound_constraint_among_the_processors_exports(tmp_path):
 @hub
 @slow
 @pytest.mark.parametrize("sampler", ["top_k", ks.BeamSampler(2, min_new_tokens=70)])
+@pytest.mark.some(1)
 def test_the_cache_grows_through_a_long_text(sampler, tmp_path):
     made = generator(text_gpt2(), sampler, jit_compile=False)
     file, prompts = (

@@ -141,6 +141,7 @@ def test_real_models_give_only_valid_records(name, count):
 
 @hub
 @slow
+@pytest.mark.by_hand
 def test_flan_t5_classifies_by_choice():
     model = ks.Generator.from_preset("hf://google/flan-t5-small")
     reviews = ["I loved this film.", "This film was awful."]

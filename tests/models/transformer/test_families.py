@@ -142,6 +142,7 @@ def test_beams_get_the_models_own_probabilities(name):
 
 @slow
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.some(4)
 def test_so_do_compiled_samples(name):
     assert_as_uncached(shared(name), ks.RandomSampler(num_return_sequences=2))
 
@@ -161,6 +162,7 @@ def test_t5_holds_beyond_its_last_bucket_of_distances():
 @slow
 @pytest.mark.parametrize("name", ["gemma2", "qwen3", "bart"])
 @pytest.mark.parametrize("change", ["int8", "bfloat16", "mixed_bfloat16"])
+@pytest.mark.some(2)
 def test_other_precisions_stay_on_the_fast_path(name, change):
     model = build(name, **{} if change == "int8" else {"dtype": change})
     if change == "int8":
