@@ -52,6 +52,9 @@ class BoundConstraint(LogitsProcessor):
 
     def __call__(self, logits: Tensor, context: Context) -> Tensor:
         """For a caller that keeps no state, it reads the generated tokens again."""
+        logits, context = keras.tree.map_structure(
+            keras.ops.convert_to_tensor, (logits, context)
+        )
         table, _ = token_automaton.joined((self._token_table,), shared=False)
         chain = Chain(table, (), None, logits.shape[-1])
         return chain.apply(sanitize(logits), chain.replay(context), context)

@@ -66,9 +66,7 @@ def test_next_may_close_over_its_batch(batch_beams, mode):
     sources = ops.convert_to_tensor([A, B])
 
     def next(prompt, cache, index):
-        probabilities = (
-            0.9 * ops.one_hot(sources, 5) + 0.1 * np.eye(5, dtype="float32")[C]
-        )
+        probabilities = 0.9 * ops.one_hot(sources, 5) + 0.1 * ops.one_hot([C], 5)
         return ops.log(probabilities), None, cache
 
     sampler = beams(batch_beams=batch_beams, num_return_sequences=1, **mode)
