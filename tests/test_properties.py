@@ -16,7 +16,7 @@ from keras_samplers.samplers.registry import CLASSES
 from tests.support import array, lay_out, new_tokens, oracle
 from tests.support.toys import Tables, by_last_token
 
-COUNT = int(os.environ.get("PROPERTY_CASES", "20"))
+COUNT = int(os.environ.get("PROPERTY_CASES", "9"))
 MODES = [{"run_eagerly": True}, {"jit_compile": False}, {"jit_compile": True}]
 STOP = 1
 

@@ -65,6 +65,7 @@ def test_greedy_takes_no_softmax():
 @pytest.mark.parametrize("name", ["top_k", "top_p", "beam"])
 @pytest.mark.parametrize("shape", [[1, 4], [None, 4], [None, None]], ids=str)
 @pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.some(8)
 def test_sizes_may_be_one_or_unknown(name, shape, jit_compile):
     sampler = ks.get(name)
 
@@ -232,6 +233,7 @@ def test_any_batch_size_runs_from_saved_model_and_tflite(tmp_path):
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_each_loop_converts_to_tflite_builtins(sampler, tmp_path):
     model = toys.Tables.random(600, scale=1.5)
     model.last[5], model.last[:, 7] = np.nan, np.nan

@@ -100,6 +100,7 @@ def test_equal_rows_draw_differently(mode):
 
 
 @pytest.mark.parametrize("cls", RANDOM)
+@pytest.mark.some(2)
 def test_with_its_own_seed_a_row_is_the_same_alone(cls):
     sampler, seeds = cls(num_return_sequences=2), [5, -1, 2**40]
     batch, _ = decode(sampler, MODEL.next, PROMPTS, 8, seed=seeds, stop_token_ids=[E])

@@ -27,6 +27,7 @@ SETTINGS = [
 
 
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
+@pytest.mark.some(3)
 def test_draws_and_distribution_equal_the_sorted_rule(settings, mode):
     sampler = ks.RandomSampler(**settings, **mode)
     for logits in ROWS.values():

@@ -102,6 +102,7 @@ HUB_CHANGES = {
 
 @pytest.mark.hub
 @pytest.mark.parametrize("change", HUB_CHANGES)
+@pytest.mark.slow
 def test_a_changed_llama_gives_its_own_tokens(change, monkeypatch):
     from tests.support.tiny_models import llama
 

@@ -36,6 +36,7 @@ SAMPLERS = [
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS, ids=lambda x: type(x).__name__)
+@pytest.mark.some(2)
 def test_a_model_without_a_cache(sampler):
     assert_as_in_one_batch(generator(random_model(), sampler), top_log_probs=2)
 

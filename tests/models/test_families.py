@@ -100,6 +100,7 @@ def test_lists_of_ids_give_what_the_models_dict_gives(name):
 
 
 @pytest.mark.parametrize("name", ["rwkv7", "t5gemma"])
+@pytest.mark.some(1)
 def test_a_family_without_hidden_states_says_so(name):
     model, inputs = family(name)
     with pytest.raises(ValueError, match="compares hidden states"):

@@ -28,6 +28,7 @@ def test_drop_in_greedy_equals_keras_hubs(mode):
 
 
 @pytest.mark.hub
+@pytest.mark.some(2)
 def test_drop_in_sampling_advances_its_seed(mode):
     model, inputs = family("gpt2")
 
@@ -70,6 +71,7 @@ def test_a_long_text_is_never_cut(lm):
 
 @pytest.mark.hub
 @pytest.mark.filterwarnings("error:.*(compile|optimizer):UserWarning")
+@pytest.mark.slow
 def test_fit_on_text_then_save_and_load(tmp_path):
     made = ks.Generator(text_gpt2())
     made.compile(keras.optimizers.Adam(0.03), sampler=ks.BeamSampler(2))

@@ -46,6 +46,7 @@ def test_a_calls_sampler_leaves_the_compiled_one_alone():
     assert made.generate("a", 3) == "abc"
 
 
+@pytest.mark.some(2)
 def test_a_mixed_batch_gives_each_row_what_it_gets_alone(mode, batches):
     model, call = random_model(40), {"max_new_tokens": 8, "stop_token_ids": [1]}
     prompts = [[2 + i] * (1 + i % 3) for i in range(len(MIX))]

@@ -76,23 +76,20 @@ def results_of(sampler):
     return found
 
 
-@pytest.mark.parametrize("form", ["config", "pickle"])
 @pytest.mark.parametrize(("folder", "config"), list(stored_samplers()))
-def test_a_sampler_keeps_its_settings_and_results(folder, config, form):
+def test_a_sampler_keeps_its_settings_and_results(folder, config):
     name = config["class_name"]
-    if form == "config":
-        sampler = ks.deserialize(config)
-    else:
-        sampler = pickle.loads((folder / "samplers.pickle").read_bytes())[name]
-    assert_holds(ks.serialize(sampler), config)
-    assert ks.serialize(sampler) == ks.serialize(ks.deserialize(config))
-    found, results = results_of(sampler), read(folder / "results.json")[name]
-    assert found.keys() == results.keys()
-    for key, expected in results.items():
-        if key in ("scores", "distribution"):
-            np.testing.assert_allclose(found[key], expected, atol=1e-4)
-        else:
-            assert found[key] == expected
+    pickled = pickle.loads((folder / "samplers.pickle").read_bytes())[name]
+    for sampler in (ks.deserialize(config), pickled):
+        assert_holds(ks.serialize(sampler), config)
+        assert ks.serialize(sampler) == ks.serialize(ks.deserialize(config))
+        found, results = results_of(sampler), read(folder / "results.json")[name]
+        assert found.keys() == results.keys()
+        for key, expected in results.items():
+            if key in ("scores", "distribution"):
+                np.testing.assert_allclose(found[key], expected, atol=1e-4)
+            else:
+                assert found[key] == expected
 
 
 def test_a_pickle_gets_the_defaults_of_keywords_that_it_lacks():

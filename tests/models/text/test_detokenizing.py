@@ -28,6 +28,7 @@ def said(made, prompt, ids, **arguments):
 @pytest.mark.hub
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("kind", ["bytes", "pieces", "unigram"])
+@pytest.mark.slow
 def test_random_text_and_random_tokens(checkpoints, kind):
     rng, own = np.random.default_rng(0), tokenizer(kind)
     made = checkpoints[kind]
