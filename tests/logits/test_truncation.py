@@ -34,6 +34,7 @@ def test_known_distributions(logits, settings, expected, mode):
 
 @pytest.mark.parametrize("case", reference("distributions")["cases"])
 @pytest.mark.slow
+@pytest.mark.reference
 def test_distributions_of_transformers(case, mode):
     sampler = ks.RandomSampler(**case["options"], **mode)
     found = array(sampler.distribution(case["logits"]))
