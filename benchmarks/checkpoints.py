@@ -11,39 +11,39 @@ import statistics
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
 
 from benchmarks.text import TEXT
 from benchmarks.timing import print_setup, print_table, seconds, take_turns
 
-T5, CHAT = "google-t5/t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"
-NEW, WORDS = 32, TEXT.split()
+T5 = "google-t5/t5-small"
+CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+NEW_TOKENS = 32
+WORDS = TEXT.split()
 SOURCES = [
     f"translate English to German: {' '.join(WORDS[4 * i :][:20])}" for i in range(8)
 ]
 Translate = Callable[[list[str]], list[str]]
-_worker: dict[str, Translate] = {}
+_translators: dict[str, Translate] = {}  # In a worker: its side, once it is loaded.
 
 
 def ours() -> Translate:
     import keras_samplers as ks
 
     model = ks.Generator.from_preset(f"hf://{T5}")
-    model.compile(sampler=ks.BeamSampler(4, min_new_tokens=NEW))
-    return functools.partial(model.generate, max_new_tokens=NEW)
+    model.compile(sampler=ks.BeamSampler(4, min_new_tokens=NEW_TOKENS))
+    return functools.partial(model.generate, max_new_tokens=NEW_TOKENS)
 
 
 def transformers() -> Translate:
     from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-    model, tokenizer = (
-        x.from_pretrained(T5) for x in (AutoModelForSeq2SeqLM, AutoTokenizer)
-    )
+    model = AutoModelForSeq2SeqLM.from_pretrained(T5)
+    tokenizer = AutoTokenizer.from_pretrained(T5)
 
     def translate(texts: list[str]) -> list[str]:
         inputs = tokenizer(texts, padding=True, return_tensors="pt")
         ids = model.generate(
-            **inputs, num_beams=4, min_new_tokens=NEW, max_new_tokens=NEW
+            **inputs, num_beams=4, min_new_tokens=NEW_TOKENS, max_new_tokens=NEW_TOKENS
         )
         return tokenizer.batch_decode(ids, skip_special_tokens=True)
 
@@ -63,12 +63,16 @@ def ctranslate2() -> Translate:
 
     def translate(texts: list[str]) -> list[str]:
         tokens = [
-            tokenizer.convert_ids_to_tokens(x) for x in tokenizer(texts).input_ids
+            tokenizer.convert_ids_to_tokens(ids) for ids in tokenizer(texts).input_ids
         ]
-        found = model.translate_batch(
-            tokens, beam_size=4, min_decoding_length=NEW, max_decoding_length=NEW
+        results = model.translate_batch(
+            tokens,
+            beam_size=4,
+            min_decoding_length=NEW_TOKENS,
+            max_decoding_length=NEW_TOKENS,
         )
-        return [tokenizer.convert_tokens_to_string(x.hypotheses[0]) for x in found]
+        best = (result.hypotheses[0] for result in results)
+        return list(map(tokenizer.convert_tokens_to_string, best))
 
     return translate
 
@@ -81,13 +85,13 @@ SIDES = {
 
 
 def _translate(side: str, rows: int) -> list[str]:
-    if side not in _worker:
-        _worker[side] = SIDES[side]()
-    return _worker[side](SOURCES[:rows])
+    if side not in _translators:
+        _translators[side] = SIDES[side]()
+    return _translators[side](SOURCES[:rows])
 
 
 def translation(rounds: int) -> None:
-    """Each library has a process of its own."""
+    """Times T5 with four beams. Each library has a process of its own."""
     spawn = multiprocessing.get_context("spawn")
     pools = {side: ProcessPoolExecutor(1, spawn) for side in SIDES}
 
@@ -95,41 +99,36 @@ def translation(rounds: int) -> None:
         return pools[side].submit(_translate, side, rows).result()
 
     assert run("keras_samplers", 8) == run("Transformers", 8)
-    columns = [
-        take_turns({x: functools.partial(run, x, rows) for x in SIDES}, rounds, turn=0)
-        for rows in (1, 8)
-    ]
-    print_table(
-        ["ms per step, and over ours", "4 beams B1", "4 beams B8"],
-        (
-            [
-                x,
-                *(
-                    f"{t[x] / NEW * 1e3:.0f}, {t[x] / t['keras_samplers']:.2f}"
-                    for t in columns
-                ),
-            ]
-            for x in SIDES
-        ),
-    )
+    table = {side: [side] for side in SIDES}
+    for rows in (1, 8):
+        rivals = {side: functools.partial(run, side, rows) for side in SIDES}
+        times = take_turns(rivals, rounds, turn_seconds=0)
+        for side, time in times.items():
+            over_ours = time / times["keras_samplers"]
+            table[side].append(f"{time / NEW_TOKENS * 1e3:.0f}, {over_ours:.2f}")
+    title = "ms per step, and time over ours"
+    print_table([title, "4 beams B1", "4 beams B8"], table.values())
     for pool in pools.values():
         pool.shutdown()
 
 
 def prompt_cache(rounds: int) -> None:
+    """Times the first token with and without a `PromptCache`."""
     import keras_samplers as ks
 
-    model, messages = ks.Generator.from_preset(f"hf://{CHAT}"), []
+    model = ks.Generator.from_preset(f"hf://{CHAT}")
     model.compile(sampler="greedy")
+    messages = []
     while not messages or len(model.tokenize(messages)) < 1000:
         role = ("user", "assistant")[len(messages) % 2]
         messages += [{"role": role, "content": " ".join(WORDS[len(messages) :][:30])}]
-    messages += messages[: 1 - len(messages) % 2]  # So that the user has the last word.
+    if messages[-1]["role"] != "user":
+        messages.append(messages[0])
     question = {"role": "user", "content": "What was that about?"}
     shared = model.tokenize(" ".join([TEXT] * 9))[:500]
     batch = [shared + model.tokenize(f" Part {i}:") for i in range(8)]
 
-    def next_turn(cache: Any) -> tuple[float, Any]:
+    def next_turn(cache: ks.PromptCache | None) -> tuple[float, object]:
         reply = model.generate(messages, max_new_tokens=8, cache=cache)
         turn = [*messages, {"role": "assistant", "content": reply}, question]
         pieces: list[str] = []
@@ -137,12 +136,12 @@ def prompt_cache(rounds: int) -> None:
         waited = seconds(lambda: pieces.append(next(stream())))
         return waited, model.generate(turn, max_new_tokens=8, cache=cache)
 
-    def eight_prompts(cache: Any) -> tuple[float, Any]:
-        found: list[Any] = []
+    def eight_prompts(cache: ks.PromptCache | None) -> tuple[float, object]:
+        outputs: list[object] = []
         generate = functools.partial(
             model.generate, batch, max_new_tokens=1, cache=cache
         )
-        return seconds(lambda: found.append(generate())), found
+        return seconds(lambda: outputs.append(generate())), outputs
 
     rows = []
     for name, work in {
@@ -151,9 +150,8 @@ def prompt_cache(rounds: int) -> None:
     }.items():
         turns = [(work(None), work(ks.PromptCache())) for _ in range(rounds + 1)][1:]
         assert all(cold[1] == warm[1] for cold, warm in turns)
-        cold, warm = (
-            statistics.median(x[0] for x in own) for own in zip(*turns, strict=True)
-        )
+        cold = statistics.median(time for (time, _), _ in turns)
+        warm = statistics.median(time for _, (time, _) in turns)
         rows.append([name, f"{cold:.2f}", f"{warm:.2f}", f"{cold / warm:.1f}"])
     print_table(["Seconds to the first token", "Without", "With", "Speed-up"], rows)
 

@@ -6,8 +6,6 @@ python -m benchmarks.controls
 import argparse
 from typing import Any
 
-from keras import ops
-
 import keras_samplers as ks
 from benchmarks import step
 from benchmarks.timing import print_setup, print_table
@@ -33,19 +31,23 @@ def main() -> None:
         for top_p in (None, 0.9)
     }
     samplers |= {("Mirostat", None): ks.MirostatSampler(), "plain": ks.TopPSampler(0.9)}
-    logits, columns = step.real_logits(), []
-    for prompts, size in step.SHAPES:
-        table = ops.stack([step.shaped(logits, prompts, size, i) for i in (0, 7)])
-        steps = {key: step.in_loop(x, prompts) for key, x in samplers.items()}
-        columns.append(step.race(steps, [table], list(samplers.values()), rounds))
+    logits = step.real_logits()
+    columns = []
+    for rows, vocab_size in step.SHAPES:
+        inputs = step.loop_logits(logits, rows, vocab_size)
+        steps = {key: step.in_loop(sampler, rows) for key, sampler in samplers.items()}
+        columns.append(step.race(steps, [inputs], list(samplers.values()), rounds))
 
-    def cell(name: str, times: dict[Any, float]) -> str:
-        own = (times.get((name, top_p)) for top_p in (None, 0.9))
-        return ", ".join(f"{x / times['plain']:.1f}" for x in own if x)
+    def cell(name: str, times: dict[object, float]) -> str:
+        alone_and_with_top_p = (times.get((name, top_p)) for top_p in (None, 0.9))
+        return ", ".join(f"{t / times['plain']:.1f}" for t in alone_and_with_top_p if t)
 
     print_table(
         ["Time over plain top-p's: alone, and with top-p", *step.SHAPE_NAMES],
-        ([name, *(cell(name, x) for x in columns)] for name in (*CONTROLS, "Mirostat")),
+        (
+            [name, *(cell(name, times) for times in columns)]
+            for name in (*CONTROLS, "Mirostat")
+        ),
     )
 
 

@@ -8,25 +8,27 @@ import functools
 from typing import Any
 
 import keras_samplers as ks
-from benchmarks.sides import NEW
+from benchmarks.sides import NEW_TOKENS
 from benchmarks.text import TEXT
 from benchmarks.timing import print_setup, print_table, take_turns
 
 STORY = " ".join(TEXT.split()[:14])
 PASSAGE = " ".join(TEXT.split()[:66])
 COPY = f"{PASSAGE}\n\nOnce again: {STORY}"
-CALL = {"max_new_tokens": NEW, "stop_token_ids": None, "seed": 1}
+CALL = {"max_new_tokens": NEW_TOKENS, "stop_token_ids": None, "seed": 1}
 
 
-def generator(model: Any, sampler: Any, draft: Any = None) -> ks.Generator:
-    made = ks.Generator(model)
-    made.compile(sampler=sampler, draft_model=draft)
-    return made
+def generator(model: Any, sampler: ks.Sampler | str, draft: Any = None) -> ks.Generator:
+    result = ks.Generator(model)
+    result.compile(sampler=sampler, draft_model=draft)
+    return result
 
 
 def compare(
     name: str, prompt: str, plain: ks.Generator, other: ks.Generator, rounds: int
 ) -> list[str]:
+    """One row of the table. If `other` is `plain`, it is timed as a stream."""
+
     def streamed() -> str:
         return "".join(other.stream(prompt, **CALL))
 
@@ -36,11 +38,12 @@ def compare(
         "other": streamed if other is plain else whole,
     }
     assert rivals["plain"]() == rivals["other"]()
-    t = take_turns(rivals, rounds, turn=0)
+    times = take_turns(rivals, rounds, turn_seconds=0)
     # A speculating stream of ids has a piece for each call of the model.
     calls = len(list(other.stream(plain.tokenize(prompt), **CALL)))
-    times = (f"{t[side] / NEW * 1e3:.1f}" for side in rivals)
-    return [name, *times, f"{t['plain'] / t['other']:.2f}", f"{NEW / calls:.2f}"]
+    per_token = (f"{times[side] / NEW_TOKENS * 1e3:.1f}" for side in rivals)
+    speed_up = times["plain"] / times["other"]
+    return [name, *per_token, f"{speed_up:.2f}", f"{NEW_TOKENS / calls:.2f}"]
 
 
 def main() -> None:
@@ -50,10 +53,8 @@ def main() -> None:
     print_setup("tensorflow", "keras", "keras-hub")
     small = ks.Generator.from_preset("hf://distilbert/distilgpt2").model
     large = ks.Generator.from_preset("hf://openai-community/gpt2").model
-    greedy, unrepeating = (
-        generator(small, "greedy"),
-        ks.GreedySampler(no_repeat_ngram_size=2),
-    )
+    greedy = generator(small, "greedy")
+    unrepeating = ks.GreedySampler(no_repeat_ngram_size=2)
     cases = [
         ("streaming", STORY, greedy, greedy),
         (
@@ -78,7 +79,7 @@ def main() -> None:
     header = [
         "Greedy, B1",
         "Plain, ms a token",
-        "This",
+        "This way, ms a token",
         "Speed-up",
         "Tokens a model call",
     ]

@@ -11,7 +11,6 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
@@ -19,12 +18,13 @@ from ai_edge_litert.interpreter import Interpreter
 import keras_samplers as ks
 from benchmarks import sides
 from benchmarks.generate import CELLS
-from benchmarks.sides import NEW, PROMPT, Cell
+from benchmarks.sides import NEW_TOKENS, PROMPT_TOKENS, Cell
 from benchmarks.text import TEXT
 from benchmarks.timing import print_setup, print_table, seconds, take_turns
 
-Run = Callable[[], Any]
-GREEDY, SHORT_ANSWER = CELLS[0], 16
+Run = Callable[[], object]
+GREEDY = CELLS[0]
+SHORT_ANSWER = 16
 QUESTION = "Name one fruit."
 PIPELINE = """
 from transformers import pipeline
@@ -34,42 +34,48 @@ chat([dict(role="user", content={!r})], max_new_tokens=8, do_sample=False)
 
 
 class Files:
-    """Each file of a model is exported when it is first needed."""
+    """The exported files of one model. Each is exported when it is first needed."""
 
     def __init__(self, name: str, folder: str) -> None:
-        self.name, self.model = name, ks.Generator.from_preset(f"hf://{name}")
-        self.took: dict[Path, float] = {}
+        self.name = name
+        self.model = ks.Generator.from_preset(f"hf://{name}")
+        self.export_seconds: dict[Path, float] = {}
         self._folder = folder
 
-    def path(self, bits: str | None, method: str = "greedy", length: int = 128) -> Path:
-        path = Path(self._folder, f"{bits}-{method}-{length}.tflite")
-        if path not in self.took:
+    def path(
+        self, quantize: str | None, method: str = "greedy", length: int = 128
+    ) -> Path:
+        path = Path(self._folder, f"{quantize}-{method}-{length}.tflite")
+        if path not in self.export_seconds:
             self.model.compile(
                 sampler=ks.BeamSampler(4) if method == "beam" else method
             )
-            options = {"quantize": bits, "stop_token_ids": None, "verbose": False}
+            options = {"quantize": quantize, "stop_token_ids": None, "verbose": False}
             options |= {"max_length": length, "runtime_settings": True}
-            self.took[path] = seconds(
+            self.export_seconds[path] = seconds(
                 lambda: self.model.export(path, "litert", **options)
             )
         return path
 
 
-def ways(path: Path, cell: Cell, count: int = NEW) -> dict[str, Run]:
-    """Through `load_litert`, and by one call of the signature under `Interpreter`."""
+def ways(path: Path, cell: Cell, count: int = NEW_TOKENS) -> dict[str, Run]:
+    """The two ways to run a file: `load_litert`, and one call of its signature."""
     file = ks.load_litert(path)
     runner = Interpreter(model_path=str(path), num_threads=os.cpu_count())
     generate = runner.get_signature_runner("generate")
     length = generate.get_input_details()["token_ids"]["shape"][1]
     values = file.settings | {
         "max_new_tokens": count,
-        "prompt_lengths": PROMPT,
+        "prompt_lengths": PROMPT_TOKENS,
         "seed": 0,
     }
     inputs = {
-        k: np.full(cell.batch, x, f"{type(x).__name__}32") for k, x in values.items()
+        name: np.full(cell.batch_size, value, f"{type(value).__name__}32")
+        for name, value in values.items()
     }
-    inputs["token_ids"] = np.pad(np.int32(cell.prompts), [(0, 0), (0, length - PROMPT)])
+    inputs["token_ids"] = np.pad(
+        np.int32(cell.prompts), [(0, 0), (0, length - PROMPT_TOKENS)]
+    )
     return {
         "`load_litert`": lambda: file.generate(cell.prompts, max_new_tokens=count),
         "`generate`": lambda: generate(**inputs),
@@ -77,26 +83,32 @@ def ways(path: Path, cell: Cell, count: int = NEW) -> dict[str, Run]:
 
 
 def weights(files: Files, rounds: int) -> None:
-    """Agreement is on the next token, after each start of two passages."""
+    """Compares float32, int8 and int4 files.
+
+    Agreement is measured on the next token after many prefixes of two passages.
+    """
     passages = files.model.tokenize([TEXT, TEXT.partition(". ")[2]])
-    starts = [ids[:n] for ids in passages for n in range(4, 80)]
-    paths = {bits or "float32": files.path(bits) for bits in (None, "int8", "int4")}
+    prefixes = [ids[:n] for ids in passages for n in range(4, 80)]
+    paths = {
+        quantize or "float32": files.path(quantize)
+        for quantize in (None, "int8", "int4")
+    }
     tokens = {
         name: np.ravel(
-            ks.load_litert(x).generate(starts, max_new_tokens=1, strip_prompt=True)
+            ks.load_litert(path).generate(prefixes, max_new_tokens=1, strip_prompt=True)
         )
-        for name, x in paths.items()
+        for name, path in paths.items()
     }
-    rivals = {name: ways(x, GREEDY)["`load_litert`"] for name, x in paths.items()}
-    times = take_turns(rivals, rounds, turn=0)
+    rivals = {name: ways(path, GREEDY)["`load_litert`"] for name, path in paths.items()}
+    times = take_turns(rivals, rounds, turn_seconds=0)
     print_table(
         ["Weights", "MB", "Export, s", "Greedy B1, ms a token", "float32's next token"],
         (
             [
                 name,
                 f"{path.stat().st_size / 1e6:.0f}",
-                f"{files.took[path]:.0f}",
-                f"{times[name] / NEW * 1e3:.1f}",
+                f"{files.export_seconds[path]:.0f}",
+                f"{times[name] / NEW_TOKENS * 1e3:.1f}",
                 f"{np.mean(tokens[name] == tokens['float32']):.0%}",
             ]
             for name, path in paths.items()
@@ -105,35 +117,44 @@ def weights(files: Files, rounds: int) -> None:
 
 
 def peers(files: Files, rounds: int) -> None:
-    cells = [x for x in CELLS if x.name in ("greedy B1", "greedy B8", "4 beams B1")]
-    peer, columns = sides.CTranslate2(files.name, "int8"), []
+    """Compares int8 files with CTranslate2's int8."""
+    cells = [
+        cell for cell in CELLS if cell.name in ("greedy B1", "greedy B8", "4 beams B1")
+    ]
+    peer = sides.CTranslate2(files.name, "int8")
+    columns = []
     for cell in cells:
         rivals = ways(files.path("int8", cell.method), cell)
-        rivals["peer"] = functools.partial(peer.prepare(cell), NEW)
-        times = take_turns(rivals, rounds, turn=0)
-        other = times.pop("peer")
+        rivals["peer"] = functools.partial(peer.prepare(cell), NEW_TOKENS)
+        times = take_turns(rivals, rounds, turn_seconds=0)
+        peer_time = times.pop("peer")
         columns.append(
-            {k: f"{x / NEW * 1e3:.1f}, {other / x:.2f}" for k, x in times.items()}
+            {
+                way: f"{time / NEW_TOKENS * 1e3:.1f}, {peer_time / time:.2f}"
+                for way, time in times.items()
+            }
         )
-    title = "int8: ms per step, and CTranslate2's time over it"
-    rows = ([way, *(x[way] for x in columns)] for way in columns[0])
+    title = "int8: our ms per step, and CTranslate2's time over ours"
+    rows = ([way, *(column[way] for column in columns)] for way in columns[0])
     print_table([title, *(cell.name for cell in cells)], rows)
 
 
 def lengths(files: Files, rounds: int) -> None:
+    """Times a short answer from files with a small and a large `max_length`."""
     short, long = (
         ways(files.path("int8", length=n), GREEDY, SHORT_ANSWER) for n in (128, 1024)
     )
-    times = {
-        x: take_turns({0: short[x], 1: long[x]}, 3 * rounds, turn=0) for x in short
-    }
+    rows = []
+    for way in short:
+        rivals = {"short": short[way], "long": long[way]}
+        times = take_turns(rivals, 3 * rounds, turn_seconds=0)
+        rows.append([way, f"{times['long'] / times['short']:.2f}"])
     title = f"{SHORT_ANSWER} tokens from a `max_length` of 1,024, over 128"
-    print_table(
-        ["int8", title], ([way, f"{x[1] / x[0]:.2f}"] for way, x in times.items())
-    )
+    print_table(["int8", title], rows)
 
 
 def start(files: Files, rounds: int) -> None:
+    """Times a chat's first tokens from a new process."""
     if files.model.chat_template is None:
         return
     path = str(files.path("int8", length=1024))
@@ -153,11 +174,14 @@ def start(files: Files, rounds: int) -> None:
         subprocess.run, input=QUESTION, text=True, check=True, capture_output=True
     )
     rivals = {
-        k: functools.partial(run, [sys.executable, *x]) for k, x in commands.items()
+        name: functools.partial(run, [sys.executable, *arguments])
+        for name, arguments in commands.items()
     }
-    times = take_turns(rivals, rounds, turn=0)
+    times = take_turns(rivals, rounds, turn_seconds=0)
     title = "From a new process to eight tokens"
-    print_table([title, "Seconds"], ([k, f"{x:.1f}"] for k, x in times.items()))
+    print_table(
+        [title, "Seconds"], ([name, f"{time:.1f}"] for name, time in times.items())
+    )
 
 
 def main() -> None:

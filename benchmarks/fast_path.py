@@ -1,9 +1,9 @@
-"""Other families, a model of one's own, and continuous batching.
+"""Other model families, a custom Keras model, and continuous batching.
 
 python -m benchmarks.fast_path REVISION
 
-The families and one's own model have random weights. REVISION is one in which such a
-model of one's own had no KV cache.
+The families and the custom model have random weights. REVISION is a commit in which a
+custom model had no KV cache.
 """
 
 import argparse
@@ -14,8 +14,8 @@ import numpy as np
 
 from benchmarks import sides
 from benchmarks.generate import CELLS
-from benchmarks.revision import now_and_then
-from benchmarks.sides import NEW, Cell
+from benchmarks.revision import current_and_earlier
+from benchmarks.sides import NEW_TOKENS, random_prompts
 from benchmarks.timing import print_setup, print_table, take_turns
 
 SIZE = {"vocabulary_size": 64_000, "hidden_dim": 640, "num_layers": 12}
@@ -28,32 +28,41 @@ FAMILIES = {
         "intermediate_dim": 4096,
     },
 }
-OWN_TOKENS = 256
+CUSTOM_MODEL_TOKENS = 256
 
 
 def families(args: argparse.Namespace) -> None:
-    """KerasHub is in its faster mode, which for several rows is taken to be XLA."""
+    """Times KerasHub in its faster mode for one row, and under XLA for several."""
     from keras_hub import models
 
-    cells = [x for x in CELLS if x.name in ("greedy B1", "top-p B8", "4 beams B8")]
+    cells = [
+        cell for cell in CELLS if cell.name in ("greedy B1", "top-p B8", "4 beams B8")
+    ]
     rows = []
     for name, options in FAMILIES.items():
         backbone = getattr(models, f"{name}Backbone")(**SIZE, **options)
         model = getattr(models, f"{name}CausalLM")(backbone, preprocessor=None)
-        ours, theirs = sides.Ours(model), sides.KerasHub(model)
+        ours = sides.Ours(model)
+        theirs = sides.KerasHub(model)
         rows.append([f"{name}, {model.count_params() / 1e6:.0f}M"])
         for cell in cells:
-            modes = [True, False] if cell.batch == 1 else [True]
-            runs = [ours.prepare(cell), *(theirs.prepare(cell, x) for x in modes)]
-            rivals = {i: functools.partial(run, NEW) for i, run in enumerate(runs)}
-            own, *others = take_turns(rivals, args.rounds, turn=0).values()
-            rows[-1].append(f"{own / NEW * 1e3:.0f}, {min(others) / own:.2f}")
-    title = "ms per step, and KerasHub's time over it"
+            modes = [True, False] if cell.batch_size == 1 else [True]
+            runs = [ours.prepare(cell), *(theirs.prepare(cell, jit) for jit in modes)]
+            rivals = {
+                i: functools.partial(run, NEW_TOKENS) for i, run in enumerate(runs)
+            }
+            our_time, *their_times = take_turns(
+                rivals, args.rounds, turn_seconds=0
+            ).values()
+            rows[-1].append(
+                f"{our_time / NEW_TOKENS * 1e3:.0f}, {min(their_times) / our_time:.2f}"
+            )
+    title = "Our ms per step, and KerasHub's time over ours"
     print_table([title, *(cell.name for cell in cells)], rows)
 
 
 @functools.cache
-def _own_generator() -> Any:
+def _custom_generator() -> Any:
     import keras
     from keras_hub import layers
 
@@ -69,46 +78,52 @@ def _own_generator() -> Any:
     return generator
 
 
-def _own_tokens() -> list[int]:
-    prompt = Cell("", "", 1).prompts[0]
-    return _own_generator().generate(prompt, max_new_tokens=OWN_TOKENS)
+def _custom_model_tokens() -> list[int]:
+    prompt = random_prompts(1)[0]
+    return _custom_generator().generate(prompt, max_new_tokens=CUSTOM_MODEL_TOKENS)
 
 
 def own_model(args: argparse.Namespace) -> None:
-    with now_and_then(args.revision) as pools:
-        found: dict[int, Any] = {}
+    with current_and_earlier(args.revision) as workers:
+        tokens: dict[int, list[int]] = {}
 
         def run(i: int) -> None:
-            found[i] = pools[i].submit(_own_tokens).result()
+            tokens[i] = workers[i].submit(_custom_model_tokens).result()
 
         rivals = {i: functools.partial(run, i) for i in range(2)}
-        now, then = take_turns(rivals, args.rounds, turn=0).values()
-    assert found[0] == found[1]
-    cells = *(f"{x / OWN_TOKENS * 1e3:.1f}" for x in (now, then)), f"{then / now:.1f}"
+        current, earlier = take_turns(rivals, args.rounds, turn_seconds=0).values()
+    assert tokens[0] == tokens[1]
+    cells = [f"{time / CUSTOM_MODEL_TOKENS * 1e3:.1f}" for time in (current, earlier)]
+    cells.append(f"{earlier / current:.1f}")
     print_table(["ms a token", args.revision, "Speed-up"], [cells])
 
 
 def continuous(args: argparse.Namespace) -> None:
-    """The model is made to stop by itself, so no limit tells which answer is long."""
+    """Times answers of equal and of unequal lengths, with the same total.
+
+    The model is made to stop by itself, so that no limit reveals which answer is long.
+    """
     import keras_samplers as ks
 
     model = ks.Generator.from_preset("hf://distilbert/distilgpt2")
-    prompts = Cell("", "", 64).prompts
+    prompts = random_prompts(64)
 
     def run(counts: list[int]) -> None:
         samplers = [
             ks.GreedySampler(min_new_tokens=n - 1, logit_bias={0: 1e4}) for n in counts
         ]
-        found = model.generate(
+        outputs = model.generate(
             prompts, stop_token_ids=[0], sampler=samplers, batch_size=8, verbose=0
         )
-        assert [len(ids) - sides.PROMPT for ids in found] == counts
+        assert [len(ids) - sides.PROMPT_TOKENS for ids in outputs] == counts
 
     uneven = ([8] * 7 + [128]) * 8
     even = [int(np.mean(uneven))] * 64
-    rivals = {i: functools.partial(run, x) for i, x in enumerate((even, uneven))}
-    first, second = take_turns(rivals, args.rounds, turn=0).values()
-    cells = f"{first:.1f}", f"{second:.1f}", f"{second / first:.2f}"
+    rivals = {
+        i: functools.partial(run, counts) for i, counts in enumerate((even, uneven))
+    }
+    even_time, uneven_time = take_turns(rivals, args.rounds, turn_seconds=0).values()
+    cells = f"{even_time:.1f}", f"{uneven_time:.1f}", f"{uneven_time / even_time:.2f}"
     print_table(["Even answers, s", "Uneven answers, s", "Ratio"], [cells])
 
 

@@ -7,11 +7,11 @@ Each library has a process of its own, and they take turns.
 
 import argparse
 import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 from benchmarks import memory, sides
-from benchmarks.sides import NEW, Cell
+from benchmarks.sides import NEW_TOKENS, Cell
 from benchmarks.timing import print_setup, print_table, seconds
 
 CELLS = [
@@ -32,9 +32,11 @@ _worker: dict[Any, Any] = {}  # In each process: its side, and the runs of one c
 
 
 class Figures(NamedTuple):
-    step: float  # Seconds for a token in each row, the prefill included.
+    """What is measured for one side in one cell."""
+
+    step: float  # Seconds per token, the prefill included.
     first: float  # Seconds to the first token.
-    compile: float  # What the first call took beyond that.
+    compile: float  # The extra seconds that the first call took.
     memory: float  # Peak bytes of the process, over this cell.
 
 
@@ -42,48 +44,58 @@ def _load(side: str, model: str) -> None:
     _worker["side"] = SIDES[side](model)
 
 
-def _prepare(cell: Cell, *options: Any) -> float:
+def _prepare(cell: Cell, *options: bool) -> float:
+    """Sets up a run in this worker, and returns the seconds of its first call."""
     memory.reset_peak()
     run = _worker[options] = _worker["side"].prepare(cell, *options)
     return seconds(lambda: run(1))
 
 
-def _time(*options: Any) -> tuple[float, float, float]:
+def _time(*options: bool) -> tuple[float, float, float]:
+    """Returns `step`, `first` and `memory` of `Figures`, for one round."""
     run = _worker[options]
-    step, first = seconds(lambda: run(NEW)) / NEW, seconds(lambda: run(1))
+    step = seconds(lambda: run(NEW_TOKENS)) / NEW_TOKENS
+    first = seconds(lambda: run(1))
     return step, first, memory.peak()
 
 
-def measure(pools: dict[str, Any], cell: Cell, rounds: int) -> dict[str, Figures]:
+def measure(pools: dict[str, Executor], cell: Cell, rounds: int) -> dict[str, Figures]:
     """Each side's best round, in its faster mode."""
-    rivals: list[tuple[Any, ...]] = [(side,) for side in pools if side != "KerasHub"]
-    # KerasHub's beam search takes 4 to 7 times as long on the plain graph.
-    modes = [True, False] if cell.method != "beam" else [True]
-    rivals += [("KerasHub", jit) for jit in modes if "KerasHub" in pools]
-    cold = {x: pools[x[0]].submit(_prepare, cell, *x[1:]).result() for x in rivals}
-    found: dict[str, list[Figures]] = {side: [] for side in pools}
+    # A rival is a side, and the further arguments of its `prepare`.
+    rivals = [(side, ()) for side in pools if side != "KerasHub"]
+    if "KerasHub" in pools:
+        # KerasHub's beam search takes 4 to 7 times as long without XLA.
+        jit_modes = [True] if cell.method == "beam" else [True, False]
+        rivals += [("KerasHub", (jit,)) for jit in jit_modes]
+    first_calls = {
+        (side, options): pools[side].submit(_prepare, cell, *options).result()
+        for side, options in rivals
+    }
+    results: dict[str, list[Figures]] = {side: [] for side in pools}
     for _ in range(rounds):
-        for rival in rivals:
-            step, first, peak = pools[rival[0]].submit(_time, *rival[1:]).result()
-            found[rival[0]].append(
-                Figures(step, first, max(cold[rival] - first, 0), peak)
-            )
-    return {side: min(figures) for side, figures in found.items()}
+        for side, options in rivals:
+            step, first, peak = pools[side].submit(_time, *options).result()
+            compile_time = max(first_calls[side, options] - first, 0)
+            results[side].append(Figures(step, first, compile_time, peak))
+    return {side: min(figures) for side, figures in results.items()}
 
 
 def report(names: list[str], table: list[dict[str, Figures]]) -> None:
+    """Prints a table for each figure. `table` has a column for each of `names`."""
     for title, show in [
-        ("ms per step", lambda x: f"{x.step * 1e3:.0f}"),
-        ("First token, ms", lambda x: f"{x.first * 1e3:.0f}"),
-        ("Compilation, s", lambda x: f"{x.compile:.1f}"),
-        ("Peak memory, GB", lambda x: f"{x.memory / 1e9:.1f}"),
+        ("ms per step", lambda figures: f"{figures.step * 1e3:.0f}"),
+        ("First token, ms", lambda figures: f"{figures.first * 1e3:.0f}"),
+        ("Compilation, s", lambda figures: f"{figures.compile:.1f}"),
+        ("Peak memory, GB", lambda figures: f"{figures.memory / 1e9:.1f}"),
     ]:
-        print_table(
-            [title, *names], ([s, *(show(x[s]) for x in table)] for s in table[0])
-        )
+        rows = [[side, *(show(column[side]) for column in table)] for side in table[0]]
+        print_table([title, *names], rows)
     ours, *peers = table[0]
-    gains = ([s, *(f"{x[s].step / x[ours].step:.2f}" for x in table)] for s in peers)
-    print_table(["Their time over ours", *names], gains)
+    rows = []
+    for peer in peers:
+        ratios = (column[peer].step / column[ours].step for column in table)
+        rows.append([peer, *(f"{ratio:.2f}" for ratio in ratios)])
+    print_table(["Their time over ours", *names], rows)
 
 
 def plot(
@@ -94,10 +106,9 @@ def plot(
     figure, axes = pyplot.subplots(figsize=(8, 3.2), layout="constrained")
     colors = ["#d00000", "#555555", "#999999", "#cccccc"]
     for i, (side, color) in enumerate(zip(table[0], colors, strict=False)):
-        places = [n + 0.21 * (i - 1.5) for n in range(len(names))]
-        bars = axes.bar(
-            places, [x[side].step * 1e3 for x in table], 0.2, color=color, label=side
-        )
+        heights = [column[side].step * 1e3 for column in table]
+        positions = [n + 0.21 * (i - 1.5) for n in range(len(names))]
+        bars = axes.bar(positions, heights, 0.2, color=color, label=side)
         axes.bar_label(bars, fmt="%.0f", fontsize=8)
     axes.set_xticks(range(len(names)), names)
     axes.set(ylabel="ms per step (lower is better)", title=f"{model}, float32, CPU")
@@ -119,11 +130,11 @@ def main() -> None:
     print_setup("tensorflow", "keras", "keras-hub", "transformers", "ctranslate2")
     spawn = multiprocessing.get_context("spawn")
     pools = {side: ProcessPoolExecutor(1, spawn) for side in (ours, *args.peers)}
-    for loading in [
-        pool.submit(_load, side, args.model) for side, pool in pools.items()
-    ]:
-        loading.result()
-    table = [measure(pools, CELLS[names.index(x)], args.rounds) for x in args.cells]
+    loads = [pool.submit(_load, side, args.model) for side, pool in pools.items()]
+    for load in loads:
+        load.result()
+    cells = [CELLS[names.index(name)] for name in args.cells]
+    table = [measure(pools, cell, args.rounds) for cell in cells]
     report(args.cells, table)
     if args.plot:
         plot(args.cells, table, args.model.rpartition("/")[2], args.plot)

@@ -4,7 +4,7 @@ KERAS_BACKEND=jax python -m benchmarks.gpu      # beside KerasHub
 KERAS_BACKEND=torch python -m benchmarks.gpu    # beside Transformers
 
 By default it has 1.2 billion bfloat16 weights. With `--narrow` its layers are so small
-that the host's work is all of a step, as in eager PyTorch on a fast GPU. On PyTorch the
+that a step is almost all host work, as in eager PyTorch on a fast GPU. On PyTorch the
 table also counts the ops that a step dispatches, and its waits for the device.
 """
 
@@ -22,31 +22,36 @@ import keras_samplers as ks
 from benchmarks.timing import print_setup, print_table, take_turns
 
 BACKEND = keras.config.backend()
-PROMPT, LAYERS, HEADS, KEY_HEADS = 128, 16, 32, 8
+PROMPT_TOKENS = 128
+LAYERS = 16
+HEADS = 32
+KEY_HEADS = 8
 CELLS = {"greedy B1": 1, "top-p B1": 1, "top-p B32": 32}
-Run = Callable[[int], Any]  # Generates that many tokens.
-Side = Callable[[bool, np.ndarray], Run]  # From whether it samples, and the prompts.
+Run = Callable[[int], object]  # Generates that many tokens.
+Side = Callable[[bool, np.ndarray], Run]  # Takes `do_sample` and the prompts.
 
 
 def ours(model: Any, jit_compile: bool | str) -> Side:
     generator = ks.Generator(model)
     generator.compile(jit_compile=jit_compile)
-    return lambda draws, prompts: (
-        lambda count: generator.generate(
-            prompts, max_new_tokens=count, sampler="top_p" if draws else "greedy"
-        )
-    )
+
+    def prepare(do_sample: bool, prompts: np.ndarray) -> Run:
+        sampler = "top_p" if do_sample else "greedy"
+        generate = functools.partial(generator.generate, prompts, sampler=sampler)
+        return lambda count: generate(max_new_tokens=count)
+
+    return prepare
 
 
 def keras_hub(model: Any) -> Side:
-    def prepare(draws: bool, prompts: np.ndarray) -> Run:
-        own = type(model)(model.backbone, preprocessor=None)
-        own.compile(sampler=samplers.TopPSampler(0.9) if draws else "greedy")
+    def prepare(do_sample: bool, prompts: np.ndarray) -> Run:
+        task = type(model)(model.backbone, preprocessor=None)
+        task.compile(sampler=samplers.TopPSampler(0.9) if do_sample else "greedy")
 
-        def run(count: int) -> Any:
+        def run(count: int) -> object:
             ids = np.pad(prompts, [(0, 0), (0, count)])
             inputs = {"token_ids": ids, "padding_mask": ids > 0}
-            return own.generate(inputs, stop_token_ids=None)
+            return task.generate(inputs, stop_token_ids=None)
 
         return run
 
@@ -57,7 +62,7 @@ def transformers(backbone: Any, compiled: bool) -> Side:
     import torch
     from transformers import AutoModelForCausalLM, LlamaConfig
 
-    like = backbone.weights[0].value
+    weight = backbone.weights[0].value
     config = LlamaConfig(
         vocab_size=backbone.vocabulary_size,
         hidden_size=backbone.hidden_dim,
@@ -68,20 +73,22 @@ def transformers(backbone: Any, compiled: bool) -> Side:
         tie_word_embeddings=True,
         eos_token_id=None,
     )
-    model = AutoModelForCausalLM.from_config(config).to(like.device, like.dtype).eval()
+    model = (
+        AutoModelForCausalLM.from_config(config).to(weight.device, weight.dtype).eval()
+    )
     options = {"cache_implementation": "static"} if compiled else {}
 
-    def prepare(draws: bool, prompts: np.ndarray) -> Run:
-        ids = torch.as_tensor(prompts, device=like.device).long()
-        cuts = {"top_p": 0.9, "top_k": 0} if draws else {}
-        generate = functools.partial(model.generate, ids, do_sample=draws, **cuts)
+    def prepare(do_sample: bool, prompts: np.ndarray) -> Run:
+        ids = torch.as_tensor(prompts, device=weight.device).long()
+        cuts = {"top_p": 0.9, "top_k": 0} if do_sample else {}
+        generate = functools.partial(model.generate, ids, do_sample=do_sample, **cuts)
         return lambda count: generate(max_new_tokens=count, **options).cpu()
 
     return prepare
 
 
 def dispatched(run: Run) -> str:
-    """The ops and the waits of one step."""
+    """Counts the ops that one step dispatches, and its waits for the device."""
     import torch
     from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -90,7 +97,9 @@ def dispatched(run: Run) -> str:
     class Counter(TorchDispatchMode):
         def __torch_dispatch__(self, op: Any, _: Any, args: Any, kwargs: Any = None):
             counts["ops"] += sign
-            counts["waits"] += sign * any(x in str(op) for x in ("_local", "nonzero"))
+            counts["waits"] += sign * any(
+                name in str(op) for name in ("_local", "nonzero")
+            )
             return op(*args, **(kwargs or {}))
 
     class Reads(torch.overrides.TorchFunctionMode):
@@ -98,6 +107,7 @@ def dispatched(run: Run) -> str:
             counts["waits"] += sign * (op is torch.Tensor.tolist)
             return op(*args, **(kwargs or {}))
 
+    # The difference between 12 tokens and 2 is ten steps, without the prefill.
     for sign, count in ((-1, 2), (1, 12)):  # noqa: B007
         with Counter(), Reads():
             run(count)
@@ -129,13 +139,19 @@ def main() -> None:
         }
     table = collections.defaultdict(list)
     for cell, rows in CELLS.items():
-        prompts = np.random.default_rng(0).integers(1, 1000, (rows, PROMPT), "int32")
+        prompts = np.random.default_rng(0).integers(
+            1, 1000, (rows, PROMPT_TOKENS), "int32"
+        )
         for name, pair in pairs.items():
             runs = [side("top-p" in cell, prompts) for side in pair]
-            rivals = {i: functools.partial(x, args.tokens) for i, x in enumerate(runs)}
-            own, peer = take_turns(rivals, args.rounds, turn=0).values()
-            step = f"{own / args.tokens * 1e3:.1f} ms, {peer / own:.2f}"
-            table[f"ours, and over it: {name}"].append(step)
+            rivals = {
+                i: functools.partial(run, args.tokens) for i, run in enumerate(runs)
+            }
+            our_time, peer_time = take_turns(
+                rivals, args.rounds, turn_seconds=0
+            ).values()
+            step = f"{our_time / args.tokens * 1e3:.1f} ms, {peer_time / our_time:.2f}"
+            table[f"our time, and the time over ours of {name}"].append(step)
             if "eager" in name:
                 for side, run in zip(("ours", "Transformers"), runs, strict=True):
                     table[f"a step of {side}"].append(dispatched(run))

@@ -18,5 +18,6 @@ def peak() -> int:
 
 
 def reset_peak() -> int:
+    """Lowers the peak to the resident size, and returns that."""
     Path("/proc/self/clear_refs").write_text("5")
     return resident()

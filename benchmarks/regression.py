@@ -1,77 +1,102 @@
-"""Our side of the step and generation benchmarks, beside an earlier revision's.
+"""Times this package's sampler steps and generations against an earlier revision's.
 
 python -m benchmarks.regression REVISION
 
-Each revision has a process of its own, and they take turns.
+Each cell is today's time over the revision's. Each version has a process of its own,
+and they take turns. Both run this code, so it uses only the public API.
 """
 
 import argparse
 import functools
 import statistics
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+
+import numpy as np
 
 from benchmarks import sides
 from benchmarks.generate import CELLS
-from benchmarks.revision import now_and_then
+from benchmarks.revision import current_and_earlier
 from benchmarks.timing import print_table, seconds
 
-SHAPES = range(4)
-STEPS = ["greedy", "random", "top-k 50", "top-p 0.9", "top-p 0.9, flat"]
-LOOPS = ["4 beams in the loop", "penalties in the loop"]
-_worker: dict[str, Any] = {}
+# The names of `step.SHAPES`. Only a worker may import `step`, since it imports the
+# package, and each worker must first choose its version.
+SHAPE_NAMES = ["B 1, V 50,257", "B 16, V 50,257", "B 1, V 256,000", "B 16, V 256,000"]
+SINGLE_STEPS = ["greedy", "random", "top-k 50", "top-p 0.9", "top-p 0.9, flat"]
+LOOP_STEPS = ["4 beams in the loop", "penalties in the loop"]
+
+Work = Callable[[], object]
+# In a worker: the current cell's work in each mode, and how often a turn repeats it.
+_prepared: list[tuple[Work, int]] = []
 
 
-def _step_runs(case: str, shape: int) -> list[Callable[[], Any]]:
+@functools.cache
+def _real_logits() -> np.ndarray:
+    from benchmarks import step
+
+    return step.real_logits()
+
+
+@functools.cache
+def _our_side(model: str) -> sides.Ours:
+    return sides.Ours(model)
+
+
+def _step_work(case: str, shape_index: int) -> list[Work]:
     import keras_samplers as ks
     from benchmarks import step
 
-    if "logits" not in _worker:
-        _worker["logits"] = step.real_logits()
-    logits, (rows, size) = _worker["logits"], step.SHAPES[shape]
+    logits = _real_logits()
+    rows, vocab_size = step.SHAPES[shape_index]
     if case in step.CASES:
-        name, settings = step.CASES[case]
-        sampler = getattr(ks, name)(**settings)
-        x = step.shaped(logits * ("flat" not in case), rows, size)
-        function = sampler.sample
+        class_name, settings = step.CASES[case]
+        sampler = getattr(ks, class_name)(**settings)
+        source = np.zeros_like(logits) if "flat" in case else logits
+        inputs = step.resized(source, rows, vocab_size)
+        function = step.our_step(sampler)
     else:
-        beams = 4 if "beams" in case else 1
-        sampler = (
-            ks.BeamSampler(4, batch_beams=True)
-            if beams > 1
-            else ks.TopPSampler(**step.PENALTIES)
-        )
-        x = step.ops.stack([step.shaped(logits, rows * beams, size, i) for i in (0, 7)])
+        if "beams" in case:
+            sampler = ks.BeamSampler(4, batch_beams=True)
+        else:
+            sampler = ks.TopPSampler(**step.PENALTIES)
+        beams = getattr(sampler, "num_beams", 1)
+        inputs = step.loop_logits(logits, rows * beams, vocab_size)
         function = step.in_loop(sampler, rows)
-    runs = step.variants(lambda x: function(x), x, [sampler])
-    return [lambda run=run: step.ops.convert_to_numpy(run(x)) for run in runs]
+    modes = step.in_each_mode(function, inputs, [sampler])
+    return [lambda run=run: step.ops.convert_to_numpy(run(inputs)) for run in modes]
 
 
-def _prepare(case: Any, shape: int | None, model: str) -> None:
-    if shape is not None:
-        runs = _step_runs(case, shape)
-    else:
-        side = _worker["side"] = _worker.get("side") or sides.Ours(model)
-        runs = [functools.partial(side.prepare(case), sides.NEW)]
-    for run in runs:
-        run()
-    _worker["runs"] = [(run, max(round(0.03 / seconds(run)), 1)) for run in runs]
+def _generation_work(cell: sides.Cell, model: str) -> list[Work]:
+    return [functools.partial(_our_side(model).prepare(cell), sides.NEW_TOKENS)]
 
 
-def _time() -> list[float]:
-    return [seconds(run, repeats) for run, repeats in _worker["runs"]]
+def _prepare(make_work: Callable[[], list[Work]]) -> None:
+    """Compiles a cell's work, and chooses repeats that fill about 30 ms."""
+    modes = make_work()
+    for work in modes:
+        work()
+    _prepared[:] = [(work, max(round(0.03 / seconds(work)), 1)) for work in modes]
 
 
-def ratio(pools: list[Any], rounds: int, *cell: Any) -> str:
-    """The time now over the time then, each the median in its faster mode."""
-    for pool in pools:
-        pool.submit(_prepare, *cell).result()
-    turns = [[pool.submit(_time).result() for pool in pools] for _ in range(rounds)]
-    now, then = (
-        min(map(statistics.median, zip(*own, strict=True)))
-        for own in zip(*turns, strict=True)
+def _time_each_mode() -> list[float]:
+    return [seconds(work, repeats) for work, repeats in _prepared]
+
+
+def ratio(
+    workers: Sequence[Executor], rounds: int, make_work: Callable[[], list[Work]]
+) -> str:
+    """The current time over the earlier one. Each is the median in its faster mode."""
+    for worker in workers:
+        worker.submit(_prepare, make_work).result()
+    times: list[list[list[float]]] = [[] for _ in workers]  # [worker, round, mode]
+    for _ in range(rounds):
+        for worker, worker_times in zip(workers, times, strict=True):
+            worker_times.append(worker.submit(_time_each_mode).result())
+    current, earlier = (
+        min(map(statistics.median, zip(*worker_times, strict=True)))
+        for worker_times in times
     )
-    return f"{now / then:.2f}"
+    return f"{current / earlier:.2f}"
 
 
 def main() -> None:
@@ -81,29 +106,22 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", choices=("steps", "generations"))
     args = parser.parse_args()
-    with now_and_then(args.revision) as pools:
+    with current_and_earlier(args.revision) as workers:
         if args.only != "generations":
-            print_table(
-                [
-                    "A step",
-                    "B 1, V 50,257",
-                    "B 16, V 50,257",
-                    "B 1, V 256,000",
-                    "B 16, V 256,000",
-                ],
-                (
-                    [
-                        case,
-                        *(ratio(pools, 4 * args.rounds, case, i, "") for i in SHAPES),
-                    ]
-                    for case in STEPS + LOOPS
-                ),
-            )
+            table = []
+            for case in SINGLE_STEPS + LOOP_STEPS:
+                row = [case]
+                for shape_index in range(len(SHAPE_NAMES)):
+                    make_work = functools.partial(_step_work, case, shape_index)
+                    row.append(ratio(workers, 4 * args.rounds, make_work))
+                table.append(row)
+            print_table(["A step", *SHAPE_NAMES], table)
         if args.only != "steps":
-            found = [
-                ratio(pools, args.rounds, cell, None, args.model) for cell in CELLS
-            ]
-            print_table([cell.name for cell in CELLS], [found])
+            row = []
+            for cell in CELLS:
+                make_work = functools.partial(_generation_work, cell, args.model)
+                row.append(ratio(workers, args.rounds, make_work))
+            print_table([cell.name for cell in CELLS], [row])
 
 
 if __name__ == "__main__":

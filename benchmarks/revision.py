@@ -1,4 +1,4 @@
-"""The package as an earlier revision had it, to be timed beside today's."""
+"""Runs an earlier revision of the package, to time it against the current one."""
 
 import contextlib
 import multiprocessing
@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 
 @contextlib.contextmanager
 def checkout(revision: str) -> Iterator[str]:
-    """A folder from which its `keras_samplers` can be imported."""
+    """Yields a temporary folder that holds the `keras_samplers` of a git revision."""
     with tempfile.TemporaryDirectory() as folder:
         archive = ["git", "archive", revision, "keras_samplers"]
         files = subprocess.run(archive, cwd=ROOT, check=True, stdout=subprocess.PIPE)
@@ -22,7 +22,8 @@ def checkout(revision: str) -> Iterator[str]:
         yield folder
 
 
-def _start(folder: str) -> None:
+def _import_package_from(folder: str) -> None:
+    """Starts a worker. The benchmark's module must not have imported the package."""
     sys.path.insert(0, folder)
     import keras_samplers
 
@@ -30,11 +31,13 @@ def _start(folder: str) -> None:
 
 
 @contextlib.contextmanager
-def now_and_then(revision: str) -> Iterator[list[ProcessPoolExecutor]]:
-    """A process for today's package, and one for that of `revision`."""
+def current_and_earlier(revision: str) -> Iterator[list[ProcessPoolExecutor]]:
+    """Yields a process with the current package, and one with that of `revision`."""
     spawn = multiprocessing.get_context("spawn")
-    with checkout(revision) as folder, contextlib.ExitStack() as stack:
+    with checkout(revision) as earlier, contextlib.ExitStack() as stack:
         yield [
-            stack.enter_context(ProcessPoolExecutor(1, spawn, _start, (x,)))
-            for x in (str(ROOT), folder)
+            stack.enter_context(
+                ProcessPoolExecutor(1, spawn, _import_package_from, (folder,))
+            )
+            for folder in (str(ROOT), earlier)
         ]

@@ -1,4 +1,4 @@
-"""Scores 64 pairs, beside one batched pass of Transformers.
+"""Scores 64 pairs of a prompt and a continuation, beside Transformers.
 
 python -m benchmarks.scoring [--model NAME]
 """
@@ -15,15 +15,17 @@ from benchmarks.text import TEXT
 from benchmarks.timing import print_setup, print_table, take_turns
 
 WORDS = TEXT.split()
-# The range of a prompt's words, and of a continuation's.
+# The range of the number of words in a prompt, and in a continuation.
 SIZES = {"mixed lengths": ((4, 24), (1, 12)), "equal lengths": ((8, 9), (8, 9))}
 Score = Callable[[list[str], list[str]], np.ndarray]
 
 
 def pairs(sizes: str) -> tuple[list[str], list[str]]:
-    rng, prompts, continuations = np.random.default_rng(0), [], []
+    rng = np.random.default_rng(0)
+    prompts = []
+    continuations = []
     for start in rng.integers(len(WORDS) - 36, size=64):
-        before, after = (rng.integers(*x) for x in SIZES[sizes])
+        before, after = (rng.integers(*limits) for limits in SIZES[sizes])
         prompts.append(" ".join(WORDS[start:][:before]))
         continuations.append(" " + " ".join(WORDS[start + before :][:after]))
     return prompts, continuations
@@ -38,6 +40,7 @@ def ours(name: str) -> Score:
 
 @functools.cache
 def transformers(name: str) -> Score:
+    """Scores all pairs in one batched forward pass."""
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -47,14 +50,15 @@ def transformers(name: str) -> Score:
 
     @torch.inference_mode()
     def score(prompts: list[str], continuations: list[str]) -> np.ndarray:
-        joined = [x + y for x, y in zip(prompts, continuations, strict=True)]
+        joined = list(map("".join, zip(prompts, continuations, strict=True)))
         inputs = tokenizer(joined, padding=True, return_tensors="pt")
-        starts = torch.tensor([[len(x)] for x in tokenizer(prompts).input_ids])
-        logits, ids = model(**inputs, use_cache=False).logits, inputs.input_ids
-        own = logits[:, :-1].gather(2, ids[:, 1:, None])[..., 0]
-        own -= logits[:, :-1].logsumexp(-1)
+        starts = torch.tensor([[len(ids)] for ids in tokenizer(prompts).input_ids])
+        logits = model(**inputs, use_cache=False).logits
+        ids = inputs.input_ids
+        log_probs = logits[:, :-1].gather(2, ids[:, 1:, None])[..., 0]
+        log_probs -= logits[:, :-1].logsumexp(-1)
         scored = inputs.attention_mask * (torch.arange(ids.shape[1]) >= starts)
-        return (own * scored[:, 1:]).sum(1).numpy()
+        return (log_probs * scored[:, 1:]).sum(1).numpy()
 
     return score
 
@@ -69,7 +73,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     print_setup("tensorflow", "keras", "transformers")
-    spawn, rows = multiprocessing.get_context("spawn"), []
+    spawn = multiprocessing.get_context("spawn")
+    rows = []
     with ProcessPoolExecutor(1, spawn) as one, ProcessPoolExecutor(1, spawn) as other:
         pools = {ours: one, transformers: other}
 
@@ -77,10 +82,13 @@ def main() -> None:
             return pools[side].submit(_score, side, args.model, sizes).result()
 
         for sizes in SIZES:
-            np.testing.assert_allclose(*(run(x, sizes) for x in pools), atol=5e-3)
-            rivals = {x: functools.partial(run, x, sizes) for x in pools}
-            own, peer = take_turns(rivals, args.rounds, turn=0).values()
-            rows.append([sizes, f"{own:.2f}", f"{peer:.2f}", f"{peer / own:.2f}"])
+            np.testing.assert_allclose(*(run(side, sizes) for side in pools), atol=5e-3)
+            rivals = {side: functools.partial(run, side, sizes) for side in pools}
+            our_time, peer_time = take_turns(
+                rivals, args.rounds, turn_seconds=0
+            ).values()
+            figures = our_time, peer_time, peer_time / our_time
+            rows.append([sizes, *(f"{figure:.2f}" for figure in figures)])
     print_table(["64 pairs", "Ours, s", "Transformers, s", "Its time over ours"], rows)
 
 

@@ -4,19 +4,21 @@ python -m benchmarks.settings
 """
 
 import argparse
+import contextlib
 import functools
 import statistics
+from collections.abc import Callable, Hashable, Iterator
 from unittest import mock
 
 import numpy as np
 
 import keras_samplers as ks
 from benchmarks import memory
-from benchmarks.sides import NEW, Cell
+from benchmarks.sides import NEW_TOKENS, random_prompts
 from benchmarks.timing import print_setup, print_table, seconds, take_turns
-from keras_samplers.backend import Compiled
+from keras_samplers.backend.traces import Traces
 
-CALL = {"max_new_tokens": NEW, "stop_token_ids": None, "seed": 1}
+CALL = {"max_new_tokens": NEW_TOKENS, "stop_token_ids": None, "seed": 1}
 MIXES = {
     "8 temperatures and p values": [
         ks.TopPSampler(p, temperature=2 * p) for p in np.linspace(0.5, 0.95, 8)
@@ -34,12 +36,31 @@ MIXES = {
 }
 
 
+@contextlib.contextmanager
+def recorded_traces() -> Iterator[list[Hashable]]:
+    """Yields a list that gains an item for each program that is compiled."""
+    keys = []
+    get = Traces.get
+
+    def recording_get(cache: Traces, key: Hashable, trace: Callable[[], object]):
+        def record_and_trace() -> object:
+            keys.append(key)
+            return trace()
+
+        return get(cache, key, record_and_trace)
+
+    with mock.patch.object(Traces, "get", recording_get):
+        yield keys
+
+
 def sweep(model: ks.Generator) -> None:
+    """Generates with 60 different settings, and counts the programs compiled."""
     values = np.random.default_rng(0).uniform([0, 0.1, 1], [2, 1, 2], (60, 3))
-    prompts, times, sizes, counts = Cell("", "", 1).prompts, [], [], []
-    with mock.patch.object(
-        Compiled, "_trace", autospec=True, side_effect=Compiled._trace
-    ) as trace:
+    prompts = random_prompts(1)
+    times = []
+    sizes = []
+    counts = []
+    with recorded_traces() as traces:
         for temperature, p, penalty in values:
             sampler = ks.TopPSampler(
                 p, temperature=temperature, repetition_penalty=penalty
@@ -49,7 +70,7 @@ def sweep(model: ks.Generator) -> None:
             )
             times.append(seconds(call))
             sizes.append(memory.resident())
-            counts.append(trace.call_count)
+            counts.append(len(traces))
     print_table(
         ["60 settings, 8 tokens each", "The first", "The other 59"],
         [
@@ -65,14 +86,21 @@ def sweep(model: ks.Generator) -> None:
 
 
 def mixes(model: ks.Generator, rounds: int) -> None:
-    run = functools.partial(model.generate, Cell("", "", 8).prompts, **CALL)
+    """Times batches in which each row has another sampler."""
+    run = functools.partial(model.generate, random_prompts(8), **CALL)
     samplers = {"one top-p sampler": ks.TopPSampler(0.9), **MIXES}
-    rivals = {k: functools.partial(run, sampler=x) for k, x in samplers.items()}
-    times = take_turns(rivals, rounds, turn=0)
-    one = times["one top-p sampler"]
+    rivals = {
+        name: functools.partial(run, sampler=sampler)
+        for name, sampler in samplers.items()
+    }
+    times = take_turns(rivals, rounds, turn_seconds=0)
+    baseline = times["one top-p sampler"]
     print_table(
         ["A batch of 8", "ms per step", "Time over one sampler's"],
-        ([name, f"{t / NEW * 1e3:.1f}", f"{t / one:.2f}"] for name, t in times.items()),
+        (
+            [name, f"{t / NEW_TOKENS * 1e3:.1f}", f"{t / baseline:.2f}"]
+            for name, t in times.items()
+        ),
     )
 
 

@@ -1,4 +1,7 @@
-"""The same generation in each library. All imports wait until a side is chosen."""
+"""The same generation in each library, or "side" of a comparison.
+
+A library is imported only when its side is created.
+"""
 
 import dataclasses
 import functools
@@ -9,24 +12,30 @@ from typing import Any
 
 import numpy as np
 
-PROMPT, NEW = 16, 64
+PROMPT_TOKENS = 16
+NEW_TOKENS = 64
+
+
+def random_prompts(count: int) -> list[list[int]]:
+    """The same `count` prompts of random ids at every call."""
+    return np.random.default_rng(0).integers(300, 5000, (count, PROMPT_TOKENS)).tolist()
 
 
 @dataclasses.dataclass(frozen=True)
 class Cell:
+    """One column of a table of generations."""
+
     name: str
-    method: str
-    batch: int
-    limit: int = PROMPT + NEW
+    method: str  # "greedy", "top_p" or "beam".
+    batch_size: int
+    max_length: int = PROMPT_TOKENS + NEW_TOKENS
 
     @property
     def prompts(self) -> list[list[int]]:
-        return (
-            np.random.default_rng(0).integers(300, 5000, (self.batch, PROMPT)).tolist()
-        )
+        return random_prompts(self.batch_size)
 
 
-# Generates the given number of tokens: one, or `NEW`.
+# Generates the given number of tokens: one, or `NEW_TOKENS`.
 Run = Callable[[int], object]
 
 
@@ -35,14 +44,18 @@ class Ours:
         """`model` is a checkpoint's name, or a KerasHub task."""
         import keras_samplers as ks
 
-        self.ks, self.model = ks, model
+        self.ks = ks
+        self.model = model
         if isinstance(model, str):
             self.model = ks.Generator.from_preset(f"hf://{model}").model
 
     def prepare(self, cell: Cell) -> Run:
-        ks, long = self.ks, cell.limit > PROMPT + NEW
-        # Under the long limit the model is made to stop by itself, after `NEW` tokens.
-        forced = {"min_new_tokens": NEW - 1, "logit_bias": {0: 1e4}} if long else {}
+        ks = self.ks
+        has_long_limit = cell.max_length > PROMPT_TOKENS + NEW_TOKENS
+        # Under a long limit, the model is made to stop by itself after `NEW_TOKENS`.
+        forced = {}
+        if has_long_limit:
+            forced = {"min_new_tokens": NEW_TOKENS - 1, "logit_bias": {0: 1e4}}
         sampler = {
             "greedy": ks.GreedySampler(**forced),
             "top_p": ks.TopPSampler(0.9),
@@ -52,27 +65,28 @@ class Ours:
         generator.compile(sampler=sampler)
 
         def run(count: int) -> None:
-            found = generator.generate(
+            outputs = generator.generate(
                 cell.prompts,
-                cell.limit,
-                max_new_tokens=None if count == NEW else count,
-                stop_token_ids=[0] if long else None,
+                cell.max_length,
+                max_new_tokens=None if count == NEW_TOKENS else count,
+                stop_token_ids=[0] if has_long_limit else None,
             )
-            assert len(found[0]) == PROMPT + count
+            assert len(outputs[0]) == PROMPT_TOKENS + count
 
         return run
 
 
 class KerasHub:
-    """It prefills and attends to its whole buffer, wherever the prompt ends.
+    """KerasHub prefills and attends to its whole buffer, wherever the prompt ends.
 
-    So a run fills the buffer's last positions, at the cost of any others.
+    So every position costs the same, and a run generates the buffer's last ones.
     """
 
     def __init__(self, model: Any) -> None:
         import keras_hub
 
-        self.samplers, self.model = keras_hub.samplers, model
+        self.samplers = keras_hub.samplers
+        self.model = model
         if isinstance(model, str):
             load = keras_hub.models.CausalLM.from_preset
             self.model = load(f"hf://{model}", preprocessor=None)
@@ -85,11 +99,11 @@ class KerasHub:
         }[cell.method]
         model = type(self.model)(self.model.backbone, preprocessor=None)
         model.compile(sampler=sampler, jit_compile=jit_compile)
-        ids = np.int32([np.resize(prompt, cell.limit) for prompt in cell.prompts])
+        ids = np.int32([np.resize(prompt, cell.max_length) for prompt in cell.prompts])
 
         def run(count: int) -> None:
             mask = np.broadcast_to(
-                np.arange(cell.limit) < cell.limit - count, ids.shape
+                np.arange(cell.max_length) < cell.max_length - count, ids.shape
             )
             model.generate(
                 {"token_ids": ids, "padding_mask": mask}, stop_token_ids=None
@@ -123,7 +137,7 @@ class CTranslate2:
         import ctranslate2
         from transformers import AutoTokenizer
 
-        self.spell = AutoTokenizer.from_pretrained(name).convert_ids_to_tokens
+        self.ids_to_tokens = AutoTokenizer.from_pretrained(name).convert_ids_to_tokens
         with tempfile.TemporaryDirectory() as folder:
             converter = ctranslate2.converters.TransformersConverter(name)
             converter.convert(folder, quantization=dtype, force=True)
@@ -137,7 +151,7 @@ class CTranslate2:
             "top_p": {"sampling_topk": 0, "sampling_topp": 0.9},
             "beam": {"beam_size": 4},
         }[cell.method]
-        prompts = [self.spell(prompt) for prompt in cell.prompts]
+        prompts = [self.ids_to_tokens(prompt) for prompt in cell.prompts]
         return lambda count: self.model.generate_batch(
             prompts,
             max_length=count,

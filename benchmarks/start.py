@@ -16,7 +16,9 @@ import numpy as np
 from benchmarks.revision import ROOT, checkout
 from benchmarks.timing import print_setup, print_table
 
-MODEL, PROMPT = "HuggingFaceTB/SmolLM2-135M-Instruct", "Once upon a time"
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPT = "Once upon a time"
+# Its blanks are the three phases: importing, loading and the first call.
 SCRIPT = """
 import time
 marks = [time.time()]
@@ -47,7 +49,7 @@ PIPELINE = SCRIPT.format(
 
 
 def phases(script: str, folder: str, cache: str) -> list[float]:
-    """Seconds to import, to load, for the first call, and in all."""
+    """Runs `script` in `folder`. Returns the seconds of each phase, and the total."""
     began = time.time()
     output = subprocess.run(
         [sys.executable, "-c", script],
@@ -68,7 +70,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     print_setup("tensorflow", "keras", "keras-hub", "transformers")
-    os.environ["HF_HOME"] = constants.HF_HOME  # The models stay where they are.
+    os.environ["HF_HOME"] = constants.HF_HOME  # Keeps downloads out of the new cache.
     with checkout(args.revision) as old, tempfile.TemporaryDirectory() as cache:
         sides = {
             args.revision: (OURS, old),
@@ -84,13 +86,13 @@ def main() -> None:
             for _ in range(args.rounds)
         ]
     medians = np.median(turns, axis=0)
-    print_table(
-        ["Seconds", "Import", "Load", "First call", "In all", "Over Transformers"],
-        (
-            [name, *(f"{x:.1f}" for x in own), f"{own[-1] / medians[-1, -1]:.2f}"]
-            for name, own in zip(sides, medians, strict=True)
-        ),
-    )
+    transformers_total = medians[-1, -1]
+    rows = []
+    for name, times in zip(sides, medians, strict=True):
+        cells = [f"{phase_time:.1f}" for phase_time in times]
+        rows.append([name, *cells, f"{times[-1] / transformers_total:.2f}"])
+    header = ["Seconds", "Import", "Load", "First call", "In all", "Over Transformers"]
+    print_table(header, rows)
 
 
 if __name__ == "__main__":

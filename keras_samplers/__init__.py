@@ -7,7 +7,9 @@ its backend start only when a name that needs them is first used.
 import importlib as _importlib
 import typing as _typing
 
-from keras_samplers import _garbage, _registration
+from keras_samplers.compatibility import keras_registry as _keras_registry
+from keras_samplers.compatibility import moved_modules as _moved_modules
+from keras_samplers.process import garbage as _garbage
 
 if _typing.TYPE_CHECKING:
     from keras_samplers._api import *  # noqa: F403
@@ -15,6 +17,7 @@ if _typing.TYPE_CHECKING:
 __version__ = "0.2.0"
 
 __all__ = [  # noqa: F405
+    "Answer",
     "BeamSampler",
     "Choice",
     "Constraint",
@@ -45,11 +48,12 @@ __all__ = [  # noqa: F405
     "serialize",
 ]
 
-_WITHOUT_KERAS = dict.fromkeys(_registration.CONSTRAINTS, "constraints") | {
-    "FinishReason": "decoding.result",
-    "Result": "decoding.result",
-    "enable_compilation_cache": "_compilation_cache",
-    "load_litert": "models.litert.file_generator",
+_WITHOUT_KERAS = dict.fromkeys(_keras_registry.CONSTRAINTS, "constraints") | {
+    "Answer": "datatypes.answer",
+    "FinishReason": "datatypes.result",
+    "Result": "datatypes.result",
+    "enable_compilation_cache": "process.compilation_cache",
+    "load_litert": "litert.runtime.file_generator",
 }
 
 
@@ -68,7 +72,8 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-_registration.announce(
+_moved_modules.install()
+_keras_registry.register(
     [x for x in __all__ if x.endswith("Sampler")]
     + ["Generator", "Ensemble", "BoundConstraint"]
 )

@@ -1,13 +1,15 @@
 """Where each public name lives. Importing this starts Keras."""
 
-from keras_samplers._compilation_cache import enable_compilation_cache
-from keras_samplers.constraints import Choice, Constraint, JsonSchema, Regex, bound
+from keras_samplers.constraints import Choice, Constraint, JsonSchema, Regex
+from keras_samplers.datatypes.answer import Answer
+from keras_samplers.datatypes.result import FinishReason, Result
 from keras_samplers.decoding.ensemble import ensemble
-from keras_samplers.decoding.result import FinishReason, Result
+from keras_samplers.generation.generator import Generator
+from keras_samplers.generation.prompt_cache import PromptCache
+from keras_samplers.litert.runtime.file_generator import load_litert
+from keras_samplers.logits.bound_constraint import BoundConstraint
 from keras_samplers.logits.logits_processor import LogitsProcessor
-from keras_samplers.models.generator import Generator
-from keras_samplers.models.litert.file_generator import load_litert
-from keras_samplers.models.prompt_cache import PromptCache
+from keras_samplers.process.compilation_cache import enable_compilation_cache
 from keras_samplers.samplers.beam_sampler import BeamSampler
 from keras_samplers.samplers.contrastive_sampler import ContrastiveSampler
 from keras_samplers.samplers.generation_config import from_generation_config

@@ -21,30 +21,34 @@ from tests import ROOT
 MODEL = "distilbert/distilgpt2"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These install, or run the tests, the benchmarks or Sphinx.
-NOT_EXAMPLES = re.compile(r"pip |pytest|\.ci/run|-m benchmarks|sphinx-build")
-OWN_PROCESS = "# Run as: "
+NOT_EXAMPLES = re.compile(r"pip |pytest|\.ci/|-m benchmarks|-m tests|sphinx-build")
+# An example that begins with this runs in a process of its own.
+RUN_AS = "# Run as: "
 
 
-def steps(page):
-    """Python code, and shell commands one by one."""
+def examples_in(page):
+    """Yields `(language, code)` for each Python block and each shell command."""
     blocks = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S)
     for language, code in blocks:
         assert language in ("python", "sh", "json", "text")
         if language == "python":
             yield language, code
         elif language == "sh":
-            lines = code.splitlines()
-            yield from ((language, x) for x in lines if not NOT_EXAMPLES.search(x))
+            for line in code.splitlines():
+                if not NOT_EXAMPLES.search(line):
+                    yield language, line
 
 
 def cases():
     for page in PAGES:
-        if found := list(steps(page)):
-            text = "".join(code for _, code in found)
-            marks = ["hub", "slow"] * ("hf://" in text or "keras-samplers" in text)
-            marks += ["jax"] * ("KERAS_BACKEND=jax" in text)
-            marks = [getattr(pytest.mark, name) for name in marks]
-            yield pytest.param(found, id=page.name, marks=marks)
+        if examples := list(examples_in(page)):
+            text = "".join(code for _, code in examples)
+            marks = []
+            if "hf://" in text or "keras-samplers" in text:
+                marks += [pytest.mark.hub, pytest.mark.slow, pytest.mark.turns(4)]
+            if "KERAS_BACKEND=jax" in text:
+                marks.append(pytest.mark.jax)
+            yield pytest.param(examples, id=page.name, marks=marks)
 
 
 @pytest.fixture(scope="session")
@@ -59,15 +63,16 @@ def tiny_preset(tmp_path_factory):
     config |= {"n_layer": 1, "n_head": 2, "n_embd": 8}
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "chat_template.jinja").write_text(
-        "{{ messages | map(attribute='content') | join }}"
+        "{% for m in messages %}{{ m.content }}<|endoftext|>{% endfor %}"
     )
-    real = load_file(hf_hub_download(MODEL, "model.safetensors"))
+    weights = load_file(hf_hub_download(MODEL, "model.safetensors"))
     corner = {768: slice(8), 3 * 768: slice(24), 4 * 768: slice(32)}
-    cut = {
-        k: x[tuple(corner.get(n, slice(n)) for n in x.shape)].copy()
-        for k, x in real.items()
+    tiny_weights = {
+        name: weight[tuple(corner.get(n, slice(n)) for n in weight.shape)].copy()
+        for name, weight in weights.items()
+        if not re.search(r"\bh\.[1-9]", name)  # Only the first layer.
     }
-    save_file(cut, folder / "model.safetensors")
+    save_file(tiny_weights, folder / "model.safetensors")
     return str(folder)
 
 
@@ -76,24 +81,23 @@ def shell(command):
     subprocess.run(command, shell=True, check=True, env=os.environ | {"PATH": path})
 
 
-@pytest.mark.parametrize("found", list(cases()))
-def test_the_examples_run(found, request, tmp_path, monkeypatch):
+@pytest.mark.parametrize("examples", list(cases()))
+def test_the_examples_run(examples, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("docs").symlink_to(ROOT / "docs")
-    real = request.node.get_closest_marker("hub") is not None
-    preset = request.getfixturevalue("tiny_preset") if real else ""
-    names = {}
-    for language, code in found:
+    needs_model = request.node.get_closest_marker("hub") is not None
+    preset = request.getfixturevalue("tiny_preset") if needs_model else ""
+    namespace = {}
+    for language, code in examples:
         code = re.sub(r"hf://[\w/.-]+", preset, code)
-        code = re.sub(
-            r"keras-samplers \w+", rf"\g<0> --model {preset}", code
-        )  # A later one wins.
-        if code.startswith(OWN_PROCESS):
-            command = code.removeprefix(OWN_PROCESS).partition("\n")[0]
+        # If the command has a `--model` of its own, that comes later and wins.
+        code = re.sub(r"keras-samplers \w+", rf"\g<0> --model {preset}", code)
+        if code.startswith(RUN_AS):
+            command = code.removeprefix(RUN_AS).partition("\n")[0]
             Path(command.split()[-1]).write_text(code)
             shell(command)
         elif language == "python":
-            exec(code, names)
+            exec(code, namespace)
         elif code.startswith("keras-samplers "):
             assert cli.main(shlex.split(code, comments=True)[1:]) == 0
         else:

@@ -9,7 +9,11 @@ from tests.support.searches import assert_matches, sampler_for
 
 pytestmark = [pytest.mark.peers, pytest.mark.slow]
 
-CASES = [c for c in reference("distilgpt2")["cases"] if c["sampler"] != "contrastive"]
+CASES = [
+    case
+    for case in reference("distilgpt2")["cases"]
+    if case["sampler"] != "contrastive"
+]
 
 
 @pytest.fixture(scope="module", params=["torch_model", "openvino_model"])
@@ -17,12 +21,18 @@ def example(request):
     return importlib.import_module(f"docs.examples.{request.param}")
 
 
-@pytest.mark.some(1)
+@pytest.mark.turns(4)
 def test_the_example_runs_and_finds_what_transformers_finds(
     example, capsys, monkeypatch
 ):
-    run, models = example.run, []
-    monkeypatch.setattr(example, "run", lambda *x: models.append(x[0]) or run(*x))
+    run = example.run
+    models = []
+
+    def run_and_record_model(model, *args):
+        models.append(model)
+        return run(model, *args)
+
+    monkeypatch.setattr(example, "run", run_and_record_model)
     example.main()
     assert "She opened " in capsys.readouterr().out
     model = models[0]

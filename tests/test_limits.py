@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import keras_samplers as ks
-from keras_samplers import _limits, backend
+from keras_samplers import backend
+from keras_samplers.arguments import size_limits
+from keras_samplers.process import memory
 from tests import ROOT
 from tests.support import toys
 from tests.support.models import alphabet, family, generator
@@ -46,7 +48,7 @@ def test_no_sequence_may_pass_the_length_limit(call, length):
 
 @pytest.fixture
 def small_machine(monkeypatch):
-    monkeypatch.setattr(_limits, "memory", lambda: 10**6)
+    monkeypatch.setattr(memory, "total_bytes", lambda: 10**6)
     monkeypatch.setattr(backend, "has_accelerator", lambda: False)
 
 
@@ -74,10 +76,11 @@ def test_work_that_cannot_fit_in_memory_is_refused(call):
 
 @pytest.mark.usefixtures("small_machine")
 def test_a_smaller_batch_fits():
-    made, prompts = generator(alphabet(), run_eagerly=True), [[2]] * 40
+    model = generator(alphabet(), run_eagerly=True)
+    prompts = [[2]] * 40
     with pytest.raises(ValueError, match="prompts at once=40"):
-        made.generate(prompts, 2, batch_size=40)
-    assert made.generate(prompts, 2, batch_size=20, verbose=0) == [[2, 3]] * 40
+        model.generate(prompts, 2, batch_size=40)
+    assert model.generate(prompts, 2, batch_size=20, verbose=0) == [[2, 3]] * 40
 
 
 @pytest.mark.usefixtures("small_machine")
@@ -97,15 +100,15 @@ def test_a_book_is_refused_by_its_beginning():
         def decode(self, ids):
             return "x" * len(ids)
 
-    made = generator(alphabet(length=8), tokenizer=Tokenizer(), run_eagerly=True)
+    model = generator(alphabet(length=8), tokenizer=Tokenizer(), run_eagerly=True)
     with pytest.raises(ValueError, match=r"8 tokens\. Received: prompt 1 has far more"):
-        made.generate(["a", "a" * 10**6])
+        model.generate(["a", "a" * 10**6])
     assert max(read) < 10**5
-    assert made.generate("a" + " " * 10**6, max_new_tokens=1, strip_prompt=True) == "x"
+    assert model.generate("a" + " " * 10**6, max_new_tokens=1, strip_prompt=True) == "x"
 
 
 def test_the_manual_states_each_limit():
     page = (ROOT / "docs/limits.md").read_text()
     stated = {int(x.replace(",", "")) for x in re.findall(r"\| ([\d,]+) ", page)}
-    public = (name for name in vars(_limits) if re.fullmatch("[A-Z][A-Z_]+", name))
-    assert stated == {getattr(_limits, name) for name in public}
+    public = (name for name in vars(size_limits) if re.fullmatch("[A-Z][A-Z_]+", name))
+    assert stated == {getattr(size_limits, name) for name in public}

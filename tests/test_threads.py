@@ -26,9 +26,10 @@ def in_threads(work, count):
     ids=["sample", "loop"],
 )
 def test_no_two_calls_draw_the_same_seed(call):
-    shared, single = ks.RandomSampler(seed=1), ks.RandomSampler(seed=1)
-    found = in_threads(lambda _: array(call(shared)).tolist(), 200)
-    assert sorted(found) == sorted(array(call(single)).tolist() for _ in range(200))
+    shared = ks.RandomSampler(seed=1)
+    single = ks.RandomSampler(seed=1)
+    draws = in_threads(lambda _: array(call(shared)).tolist(), 200)
+    assert sorted(draws) == sorted(array(call(single)).tolist() for _ in range(200))
 
 
 @pytest.mark.parametrize(
@@ -37,16 +38,17 @@ def test_no_two_calls_draw_the_same_seed(call):
         lambda: (random_model(), "top_p", Letters()),
         pytest.param(lambda: (text_gpt2(), "top_p"), marks=pytest.mark.hub),
     ],
-    ids=["own", "hub"],
+    ids=["keras", "keras_hub"],
 )
+@pytest.mark.turns(2)
 def test_threads_share_a_generator_from_its_first_call(parts):
-    made = generator(*parts())
+    model = generator(*parts())
 
     def work(i):
         prompt = "abcdefg"[: 1 + i % 7]
         call = {"max_new_tokens": 3 + i % 5, "seed": i, "stop_strings": "cdefg"[i % 5]}
         if i % 2:
-            return "".join(made.stream(prompt, **call))
-        return made.generate(prompt, **call)
+            return "".join(model.stream(prompt, **call))
+        return model.generate(prompt, **call)
 
     assert in_threads(work, 24) == [work(i) for i in range(24)]

@@ -15,19 +15,21 @@ tokenizer = Tokenizer.from_pretrained("distilbert/distilgpt2")
 if hasattr(tokenizer, "compile"):  # From version 1 on.
     tokenizer = tokenizer.compile()
 model = Interpreter(model_path=path, num_threads=2)
-prefill, step = map(model.get_signature_runner, ("prefill", "step"))
+prefill = model.get_signature_runner("prefill")
+step = model.get_signature_runner("step")
 
 ids = tokenizer.encode(prompt).ids
 token_ids = np.zeros(prefill.get_input_details()["token_ids"]["shape"], "int32")
 token_ids[0, : len(ids)] = ids
-out = prefill(
+outputs = prefill(
     token_ids=token_ids, prompt_lengths=np.int32([len(ids)]), seed=np.int32([7])
 )
-shown = ""
-while not out["done"]:
-    out = step(**{name: out[name] for name in step.get_input_details()})
-    text = tokenizer.decode(out["token_ids"][0, 0, : out["lengths"][0, 0]].tolist())
-    text = text.rstrip("\ufffd")  # Half a character waits for its other half.
-    print(text[len(shown) :], end="", flush=True)
-    shown = text
+printed = ""
+while not outputs["done"]:
+    outputs = step(**{name: outputs[name] for name in step.get_input_details()})
+    length = outputs["lengths"][0, 0]
+    text = tokenizer.decode(outputs["token_ids"][0, 0, :length].tolist())
+    text = text.rstrip("\ufffd")  # Holds back a character whose bytes are incomplete.
+    print(text[len(printed) :], end="", flush=True)
+    printed = text
 print()

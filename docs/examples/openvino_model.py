@@ -2,8 +2,8 @@
 
 pip install openvino torch "transformers>=5.27"
 
-`run` takes any model with the inputs that Optimum Intel exports. To need no export
-tool, `stateful` converts distilgpt2 itself.
+`run` takes any model with the inputs that Optimum Intel exports. So that the example
+needs no export tool, `stateful` converts distilgpt2 itself.
 """
 
 import numpy as np
@@ -19,8 +19,8 @@ INPUTS = ["input_ids", "attention_mask", "position_ids", "beam_idx"]
 
 
 def run(request, search, prompts):
-    """Drives `search` to its end, and returns its result."""
-    width = max(map(len, prompts))
+    """Feeds the model's logits to `search` until it is done. Returns its result."""
+    width = max(map(len, prompts))  # The prompts are padded on the left.
     ids = np.array([[0] * (width - len(p)) + p for p in prompts])
     mask = np.array([[0] * (width - len(p)) + [1] * len(p) for p in prompts])
     beam_indices = np.arange(len(prompts), dtype="int32")
@@ -34,7 +34,7 @@ def run(request, search, prompts):
     return search.result()
 
 
-class Step(torch.nn.Module):
+class ExplicitCacheModel(torch.nn.Module):
     """A model whose cache is plain inputs and outputs, reordered by `beam_idx`."""
 
     def __init__(self, model):
@@ -43,41 +43,46 @@ class Step(torch.nn.Module):
 
     def forward(self, ids, mask, positions, beam_idx, *past):
         cache = DynamicCache()
-        for i in range(len(past) // 2):
-            cache.update(
-                *(x.index_select(0, beam_idx) for x in past[2 * i : 2 * i + 2]), i
-            )
+        for layer in range(len(past) // 2):
+            keys = past[2 * layer].index_select(0, beam_idx)
+            values = past[2 * layer + 1].index_select(0, beam_idx)
+            cache.update(keys, values, layer)
 
-        places = torch.arange(mask.shape[1])
-        seen = (places <= places[-ids.shape[1] :, None]) & (mask[:, None, None] > 0)
-        bias = torch.where(seen, 0.0, -1e9)
+        indices = torch.arange(mask.shape[1])
+        is_causal = indices <= indices[-ids.shape[1] :, None]
+        bias = torch.where(is_causal & (mask[:, None, None] > 0), 0.0, -1e9)
         output = self.model(
             ids, cache=cache, attention_mask=bias, position_ids=positions
         )
-        return output.logits, *(x for c in cache.layers for x in (c.keys, c.values))
+        present = [x for layer in cache.layers for x in (layer.keys, layer.values)]
+        return output.logits, *present
 
 
 def stateful(model):
-    """An inference request whose cache lives inside OpenVINO."""
-    heads, size = model.config.n_head, model.config.n_embd // model.config.n_head
-    past = [torch.zeros(2, heads, 3, size) for _ in range(2 * model.config.n_layer)]
-    ids, mask = torch.ones(2, 2, dtype=torch.int64), torch.ones(2, 5, dtype=torch.int64)
+    """Converts a GPT-2, and returns a request whose cache lives inside OpenVINO."""
+    heads = model.config.n_head
+    head_dim = model.config.n_embd // heads
+    past = [torch.zeros(2, heads, 3, head_dim) for _ in range(2 * model.config.n_layer)]
+    ids = torch.ones(2, 2, dtype=torch.int64)
+    mask = torch.ones(2, 5, dtype=torch.int64)
     example = (ids, mask, ids.clone(), torch.arange(2, dtype=torch.int32), *past)
-    shapes = [[-1, -1]] * 3 + [[-1]] + [[-1, heads, -1, size]] * len(past)
-    graph = ov.convert_model(Step(model).eval(), example_input=example, input=shapes)
+    shapes = [[-1, -1]] * 3 + [[-1]] + [[-1, heads, -1, head_dim]] * len(past)
+    wrapper = ExplicitCacheModel(model).eval()
+    graph = ov.convert_model(wrapper, example_input=example, input=shapes)
     for port, name in zip(graph.inputs, INPUTS, strict=False):
         port.set_names({name})
+    # Each input of the cache is paired with the output that replaces it.
     pairs = list(zip(graph.get_parameters()[4:], graph.get_results()[1:], strict=True))
     passes.MakeStateful(pairs).run_on_model(graph)
     # A reset state is an empty cache, with a row for each prompt.
     rows = opset13.shape_of(graph.input("beam_idx"))
-    shape = opset13.concat([rows, opset13.constant(np.int64([heads, 0, size]))], 0)
+    shape = opset13.concat([rows, opset13.constant(np.int64([heads, 0, head_dim]))], 0)
     for op in graph.get_ops():
         if op.get_type_name() == "ReadValue":
             op.set_arguments([opset13.broadcast(np.float32(0), shape)])
     graph.validate_nodes_and_infer_types()
-    exact = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
-    return ov.compile_model(graph, "CPU", exact).create_infer_request()
+    in_float32 = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
+    return ov.compile_model(graph, "CPU", in_float32).create_infer_request()
 
 
 def main():

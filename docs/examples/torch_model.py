@@ -13,8 +13,8 @@ NAME = "distilbert/distilgpt2"
 
 @torch.no_grad()
 def run(model, search, prompts):
-    """Drives `search` to its end, and returns its result."""
-    width = max(map(len, prompts))
+    """Feeds the model's logits to `search` until it is done. Returns its result."""
+    width = max(map(len, prompts))  # The prompts are padded on the left.
     ids = torch.tensor([[0] * (width - len(p)) + p for p in prompts])
     mask = torch.tensor([[0] * (width - len(p)) + [1] * len(p) for p in prompts])
     cache = None

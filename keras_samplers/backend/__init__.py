@@ -1,14 +1,17 @@
-"""The loop, compilation and the few ops that need a native form.
+"""Loops, compilation and the few ops that need a native form on each backend.
 
-`on_tensorflow` lists the names, and its modules document them. `on_jax` and `on_torch`
-have the same ones, but for those that only export needs: `extend`, and the stand-ins.
+The rest of the package calls these as `backend.name`, and gets the implementation for
+the Keras backend in use. `on_tensorflow.py` lists all the names, and the modules that
+it imports them from document them. `on_jax.py` and `on_torch.py` provide the same
+names, except those that only export needs: `pad_to_length` and the stand-ins for
+weights.
 """
 
 from typing import TYPE_CHECKING
 
 import keras
 
-from keras_samplers._containers import (  # noqa: F401
+from keras_samplers.arguments.containers import (  # noqa: F401
     dataset_batches,
     is_dataset,
     is_ragged,
@@ -17,7 +20,7 @@ from keras_samplers._containers import (  # noqa: F401
     pad_ragged,
 )
 from keras_samplers.backend.mode import Mode  # noqa: F401
-from keras_samplers.backend.shapes import fits, static_shape  # noqa: F401
+from keras_samplers.backend.shapes import matches_shape, static_shape  # noqa: F401
 
 NAME = keras.config.backend()
 

@@ -4,14 +4,16 @@ import enum
 
 
 class Mode(enum.Enum):
-    EAGER = "eager"
-    GRAPH = "graph"
+    """Whether a function is traced and compiled before it runs."""
+
+    EAGER = "eager"  # Op by op, from Python.
+    GRAPH = "graph"  # As a TensorFlow graph without XLA. JAX treats it like `XLA`.
     XLA = "xla"
-    STEP = "step"  # On PyTorch: one turn of a loop, under `torch.compile`.
+    STEP = "step"  # On PyTorch: one iteration of a loop, under `torch.compile`.
 
     @classmethod
     def from_flags(cls, jit_compile: bool | str, run_eagerly: bool) -> "Mode | None":
-        """The mode that the flags of `compile()` ask for; `None` for "auto"."""
+        """Returns the mode that `compile()`'s flags ask for, or `None` for "auto"."""
         if run_eagerly:
             return cls.EAGER
         if jit_compile == "auto":

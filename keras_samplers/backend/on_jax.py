@@ -1,7 +1,10 @@
-"""JAX: the native ops, and batches that are sharded by `keras.distribution`."""
+"""The JAX backend: native ops, and batches sharded by `keras.distribution`.
+
+The TensorFlow modules and `defaults.py` document these functions.
+"""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import keras
@@ -9,7 +12,6 @@ import numpy as np
 from jax import lax
 from jax import numpy as jnp
 
-from keras_samplers._typing import Tensor, Tree
 from keras_samplers.backend import defaults
 from keras_samplers.backend.defaults import (  # noqa: F401
     arange,
@@ -19,29 +21,30 @@ from keras_samplers.backend.defaults import (  # noqa: F401
     dense,
     effective_mode,
     matmul,
-    mix,
     normalize,
     on_device_of,
-    place,
     repair_unless,
     reshape,
     scatter_add,
     scatter_max,
+    softmax_weighted_sum,
     split_words,
     step_mode,
     swap_axes,
     swap_halves,
     to_ragged,
     to_row,
-    untouched,
+    to_word,
     user_function,
     value_of,
-    word,
+    without_autograph,
     word_constant,
+    write_index,
     xor,
 )
+from keras_samplers.backend.jax_checksum import checksum_function  # noqa: F401
 from keras_samplers.backend.jax_control import (  # noqa: F401
-    Compiled,
+    CompiledFunction,
     close_over,
     compiles,
     is_tracing,
@@ -50,15 +53,16 @@ from keras_samplers.backend.jax_control import (  # noqa: F401
     subroutine,
     while_loop,
 )
+from keras_samplers.datatypes.aliases import Tensor, Tree
 
 T = TypeVar("T")
 
 register_dataclass = jax.tree_util.register_dataclass
 
 
-def outside_trace(make: Callable[[], T]) -> T:
+def outside_trace(create: Callable[[], T]) -> T:
     with jax.ensure_compile_time_eval():
-        return make()
+        return create()
 
 
 def has_accelerator() -> bool:
@@ -66,7 +70,10 @@ def has_accelerator() -> bool:
 
 
 def repeat(
-    times: int, condition: Any, body: Callable[[Tree], Tree], state: Tree
+    times: int,
+    condition: Callable[[Tree], Tensor],
+    body: Callable[[Tree], Tree],
+    state: Tree,
 ) -> Tree:
     return while_loop(condition, body, state)
 
@@ -74,10 +81,12 @@ def repeat(
 retry = repeat
 
 
-def choose(
-    sound: Any, fast: Callable[[], Tensor], safe: Callable[[], Tensor]
+def shortcut_if(
+    condition: Callable[[], Tensor],
+    shortcut: Callable[[], Tensor],
+    general: Callable[[], Tensor],
 ) -> Tensor:
-    return lax.cond(sound(), fast, safe) if is_tracing() else safe()
+    return lax.cond(condition(), shortcut, general) if is_tracing() else general()
 
 
 def known_value(x: Tensor) -> np.ndarray | None:
@@ -94,8 +103,9 @@ def argmax(x: Tensor) -> Tensor:
 
 
 def top_k(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    # XLA would rank -0.0 below 0.0.
     values, indices = lax.top_k(jnp.where(x == 0.0, 0.0, x), k)
-    # Left to fuse with what follows, XLA turns the top-k into a full sort.
+    # If XLA may fuse the top-k with what follows, it turns it into a full sort.
     return lax.optimization_barrier((values, indices))
 
 
@@ -107,12 +117,12 @@ def gather_each(x: Tensor, indices: Tensor) -> Tensor:
     return jax.vmap(gather)(x, indices)
 
 
-def update(x: Tensor, new: Tensor, start: Tensor, axis: int) -> Tensor:
+def update_slice(x: Tensor, new: Tensor, start: Tensor, axis: int) -> Tensor:
     return lax.dynamic_update_slice_in_dim(x, new, jnp.maximum(start, 0), axis)
 
 
-def overwrite(cache: Tensor, new: Tensor, start: Tensor) -> Tensor:
-    return update(cache, new, start, 2)
+def write_cache(cache: Tensor, new: Tensor, index: Tensor) -> Tensor:
+    return update_slice(cache, new, index, 2)
 
 
 def xor_shift(x: Tensor, bits: int) -> Tensor:
@@ -126,16 +136,16 @@ def float_from_bits(x: Tensor) -> Tensor:
 class Replicas(defaults.Replicas):
     """One program spans all devices, so there is one batch at a time."""
 
-    def __init__(self, model: Any) -> None:
-        self._distribution = distribution = keras.distribution.distribution()
+    def __init__(self, model: keras.Model) -> None:
+        distribution = keras.distribution.distribution()
+        self._distribution = distribution
         if distribution is not None:
             mesh = distribution.device_mesh
-            axis = list(mesh.axis_names).index(distribution.batch_dim_name)
-            self.rows = mesh.shape[axis]
+            batch_axis = list(mesh.axis_names).index(distribution.batch_dim_name)
+            self.rows = mesh.shape[batch_axis]
 
-    def place(self, x: Tensor) -> Tensor:
+    def shard(self, x: Tensor) -> Tensor:
         if self._distribution is None or len(x) % self.rows:
             return x
-        return keras.distribution.distribute_tensor(
-            x, self._distribution.get_data_layout(x.shape)
-        )
+        layout = self._distribution.get_data_layout(x.shape)
+        return keras.distribution.distribute_tensor(x, layout)

@@ -1,8 +1,10 @@
-"""PyTorch: the native ops. Only a loop's test waits for the device."""
+"""The PyTorch backend: native ops. Only a loop's condition waits for the device.
+
+The TensorFlow modules and `defaults.py` document these functions.
+"""
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
 
 import keras
 import numpy as np
@@ -10,43 +12,44 @@ import torch
 from keras import ops
 from torch.nn import functional
 
-from keras_samplers._typing import Tensor, Tree
 from keras_samplers.backend.defaults import (  # noqa: F401
     Replicas,
     close_over,
     dense,
     matmul,
-    mix,
     next_seed,
     outside_trace,
     register_dataclass,
     repair_unless,
     require,
+    softmax_weighted_sum,
     split_words,
     subroutine,
     to_ragged,
     to_row,
-    untouched,
     user_function,
     value_of,
     while_loop,
+    without_autograph,
     xor,
 )
 from keras_samplers.backend.mode import Mode
+from keras_samplers.backend.torch_checksum import checksum_function  # noqa: F401
 from keras_samplers.backend.torch_control import (  # noqa: F401
-    Compiled,
+    CompiledFunction,
     compiles,
     is_tracing,
     repeat,
     retry,
     step_mode,
 )
+from keras_samplers.datatypes.aliases import Tensor, Tree
 
 
 def output_shapes(function: Callable[[], Tree]) -> list[tuple[int, ...] | None]:
     with torch.no_grad():
         leaves = keras.tree.flatten(function())
-    return [None if x is None else tuple(x.shape) for x in leaves]
+    return [None if leaf is None else tuple(leaf.shape) for leaf in leaves]
 
 
 def effective_mode(mode: Mode) -> Mode:
@@ -57,16 +60,18 @@ def has_accelerator() -> bool:
     return ops.zeros(()).device.type != "cpu"
 
 
-def on_device_of(x: Any) -> contextlib.AbstractContextManager[Any]:
-    return (
-        keras.device(str(x.device)) if torch.is_tensor(x) else contextlib.nullcontext()
-    )
+def on_device_of(x: object) -> contextlib.AbstractContextManager[object]:
+    if isinstance(x, torch.Tensor):
+        return keras.device(str(x.device))
+    return contextlib.nullcontext()
 
 
-def choose(
-    sound: Any, fast: Callable[[], Tensor], safe: Callable[[], Tensor]
+def shortcut_if(
+    condition: Callable[[], Tensor],
+    shortcut: Callable[[], Tensor],
+    general: Callable[[], Tensor],
 ) -> Tensor:
-    return safe()
+    return general()
 
 
 def known_value(x: Tensor) -> np.ndarray:
@@ -86,8 +91,8 @@ def argmax(x: Tensor) -> Tensor:
 
 
 def top_k(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    # `topk` orders ties as it likes, so it gets keys that hold the index too.
-    bits = (x + 0.0).view(torch.int32).long()
+    # `topk` breaks ties arbitrarily, so it ranks int64 keys that hold the index too.
+    bits = (x + 0.0).view(torch.int32).long()  # Adding 0.0 turns -0.0 into 0.0.
     order = torch.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
     keys = order * 2**32 - torch.arange(x.shape[-1], device=x.device)
     indices = keys.topk(k).indices
@@ -105,36 +110,39 @@ def gather_each(x: Tensor, indices: Tensor) -> Tensor:
     return x[rows if indices.ndim == 1 else rows[:, None], indices]
 
 
-def scatter_add(places: Tensor, values: Tensor, size: int) -> Tensor:
-    return values.new_zeros(size).index_add_(0, places, values)
+def scatter_add(indices: Tensor, values: Tensor, size: int) -> Tensor:
+    return values.new_zeros(size).index_add_(0, indices, values)
 
 
-def scatter_max(places: Tensor, values: Tensor, size: int) -> Tensor:
-    return values.new_zeros(size).scatter_reduce_(0, places.long(), values, "amax")
+def scatter_max(indices: Tensor, values: Tensor, size: int) -> Tensor:
+    return values.new_zeros(size).scatter_reduce_(0, indices.long(), values, "amax")
 
 
-def place(start: Tensor, count: int, length: int) -> Tensor:
+def write_index(start: Tensor, count: int, length: int) -> Tensor:
     return start.clamp(0, length - count) + torch.arange(count, device=start.device)
 
 
-def update(x: Tensor, new: Tensor, start: Tensor, axis: int) -> Tensor:
-    return x.index_copy(axis, place(start, new.shape[axis], x.shape[axis]), new)
+def update_slice(x: Tensor, new: Tensor, start: Tensor, axis: int) -> Tensor:
+    index = write_index(start, new.shape[axis], x.shape[axis])
+    return x.index_copy(axis, index, new)
 
 
-def overwrite(cache: Tensor, new: Tensor, place: Tensor) -> Tensor:
-    return cache.index_copy_(2, place, new)
+def write_cache(cache: Tensor, new: Tensor, index: Tensor) -> Tensor:
+    return cache.index_copy_(2, index, new)
 
 
 swap_axes = torch.transpose
 
 
 def reshape(x: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """`shape` begins with -1. A view that changes nothing would still cost an op."""
+    """Reshapes `x` to `shape`, whose first size must be -1."""
+    # Skip a reshape that changes nothing, since even a view costs an op.
     return x if x.shape[1:] == shape[1:] else x.reshape(shape)
 
 
-def cast(x: Tensor, dtype: Any) -> Tensor:
-    dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
+def cast(x: Tensor, dtype: str | torch.dtype) -> Tensor:
+    if isinstance(dtype, str):
+        dtype = getattr(torch, dtype)
     return x if x.dtype is dtype else x.to(dtype)
 
 
@@ -151,7 +159,8 @@ def normalize(x: Tensor, scale: Tensor, bias: Tensor | None, epsilon: float) -> 
 def attend(
     queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float
 ) -> Tensor:
-    if bias.dtype is not queries.dtype:  # A row of -inf alone would give NaN.
+    if bias.dtype is not queries.dtype:
+        # A narrower type could turn a whole row into -inf, which would give NaN.
         bias = bias.clamp_min(torch.finfo(queries.dtype).min / 2).to(queries.dtype)
     return functional.scaled_dot_product_attention(
         queries, keys, values, bias, scale=scale
@@ -159,7 +168,7 @@ def attend(
 
 
 # PyTorch has no arithmetic on uint32, but int32 wraps around to the same bits.
-def word(x: Tensor) -> Tensor:
+def to_word(x: Tensor) -> Tensor:
     return ops.cast(x, "int32")
 
 

@@ -1,32 +1,36 @@
-"""Ops whose `keras.ops` form is slow, or has no TFLite builtin."""
+"""TensorFlow's forms of the ops that are slow in `keras.ops`, or fail in TFLite."""
 
 from typing import Any, TypeVar
 
+import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
 from tensorflow.compiler.tf2xla.python import xla
 
-from keras_samplers._typing import Tensor
 from keras_samplers.backend.defaults import attention_with
-from keras_samplers.backend.tf_control import in_xla
+from keras_samplers.backend.tf_tracing import in_xla
+from keras_samplers.datatypes.aliases import Tensor
 
 Class = TypeVar("Class")
-_SMALL_KERNEL = 2**19
+_SMALL_KERNEL = 2**19  # In weights.
 
 
-def value_of(variable: Any) -> Tensor:
-    """A Keras variable as a tensor, without a copy."""
+def value_of(variable: keras.Variable) -> Tensor:
+    """Returns a Keras variable as a tensor, without a copy."""
     return tf.convert_to_tensor(variable)
 
 
 def argmax(x: Tensor) -> Tensor:
-    """The first index of the largest entry along the last axis. No NaN allowed."""
+    """Returns the first index of the last axis's maximum. `x` must have no NaN."""
     return tf.argmax(x, axis=-1, output_type=tf.int32)
 
 
 def top_k(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The `k` largest floats on the last axis, best first, ties by lower index."""
+    """Returns the `k` largest floats of the last axis, and their indices.
+
+    The largest comes first, and ties go to the lower index.
+    """
     # XLA would rank -0.0 below 0.0.
     x = tf.where(tf.equal(x, 0.0), 0.0, x)
     values, indices = tf.math.top_k(x, k, sorted=True)
@@ -34,28 +38,34 @@ def top_k(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 
 def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-    """`take`, for indices that are known to be in range."""
+    """Like `ops.take`, for indices that are known to be in range."""
     return tf.gather(x, indices, axis=axis)
 
 
 def gather_each(x: Tensor, indices: Tensor) -> Tensor:
-    """`x[r, indices[r]]` for each row `r`; `indices` is `[R]` or `[R, n]`."""
+    """Returns `x[r, indices[r]]` for each row `r`. `indices` is `[R]` or `[R, n]`."""
     return tf.gather(x, indices, axis=1, batch_dims=1)
 
 
-def update(x: Tensor, new: Tensor, start: Tensor, axis: int) -> Tensor:
-    """`x` with `new` in it from `start` along `axis`, or as near as it fits."""
+def update_slice(x: Tensor, new: Tensor, start: Tensor, axis: int) -> Tensor:
+    """Returns `x` with `new` written into it, from `start` along `axis`.
+
+    A slice that would leave `x` is shifted so that it fits.
+    """
     corner = np.eye(len(x.shape), dtype="int32")[axis] * start
     return ops.slice_update(x, corner, new)
 
 
-def overwrite(cache: Tensor, new: Tensor, place: Tensor) -> Tensor:
-    """`update` on axis 2, at a `place`. The old `cache` may change with it."""
-    return update(cache, new, place, 2)
+def write_cache(cache: Tensor, new: Tensor, index: Tensor) -> Tensor:
+    """Like `update_slice` on axis 2, at an `index` from `write_index`.
+
+    A backend may write in place, so do not use the old `cache` afterwards.
+    """
+    return update_slice(cache, new, index, 2)
 
 
 def matmul(x: Tensor, y: Tensor, transposed: bool = False) -> Tensor:
-    """`x @ y`, or `x @ y.T` without a copy of `y`."""
+    """Returns `x @ y`, or if `transposed`, `x @ y.T` without a copy of `y`."""
     return tf.matmul(x, y, transpose_b=transposed)
 
 
@@ -63,25 +73,29 @@ attend = attention_with(matmul)
 
 
 def dense(x: Tensor, kernel: Tensor, transposed: bool = False) -> Tensor:
-    """`matmul` of few rows `[R, in]` and large weights, arranged for a CPU's kernels.
+    """A `matmul` of few rows `[R, in]` and large weights, arranged to suit a CPU.
 
-    TFLite wants the plain product instead, which it packs and quantizes.
+    Export uses the plain `matmul` instead, since TFLite packs and quantizes only that.
     """
-    if transposed:  # With the weights on the left, they are not repacked at each call.
+    if transposed:
+        # With the weights on the left, they are not repacked at each call.
         product = tf.matmul(kernel[None], tf.transpose(x)[None])[0]
-        if in_xla():  # Else it may fold the transpose, and so swap the sides back.
+        if in_xla():  # Otherwise XLA may fold the transpose, and swap the sides back.
             (product,) = xla.optimization_barrier(product)
         return tf.transpose(product)
     if x.shape[0] != 1 or not in_xla():
         return tf.matmul(x, kernel)
-    # For one row XLA compiles a kernel of its own for each product, on one thread.
-    size, outputs = kernel.shape
-    if size * outputs < _SMALL_KERNEL:  # Two rows take a library's, at no more cost.
+    # For a single row XLA generates code for each product, which runs on one thread.
+    # The two forms below avoid that.
+    input_size, output_size = kernel.shape
+    if input_size * output_size < _SMALL_KERNEL:
+        # With a second row XLA calls a library's routine, which costs no more.
         return tf.matmul(tf.pad(x, [[0, 1], [0, 0]]), kernel)[:1]
-    if size % 64:
+    if input_size % 64:
         return tf.matmul(x, kernel)
-    parts = tf.reshape(x, (-1, 1, 64)), tf.reshape(kernel, (size // 64, 64, -1))
-    return tf.reduce_sum(tf.matmul(*parts), axis=0)
+    x_chunks = tf.reshape(x, (-1, 1, 64))
+    kernel_chunks = tf.reshape(kernel, (input_size // 64, 64, -1))
+    return tf.reduce_sum(tf.matmul(x_chunks, kernel_chunks), axis=0)
 
 
 def xor(x: Tensor, y: Tensor) -> Tensor:
@@ -89,21 +103,22 @@ def xor(x: Tensor, y: Tensor) -> Tensor:
 
 
 def xor_shift(x: Tensor, bits: int) -> Tensor:
-    """`x ^ (x >> bits)` on uint32."""
+    """Returns `x ^ (x >> bits)`, for unsigned 32-bit words."""
     return xor(x, tf.bitwise.right_shift(x, np.uint32(bits)))
 
 
 def float_from_bits(x: Tensor) -> Tensor:
+    """Reinterprets the bits of int32 numbers as float32."""
     return tf.bitcast(x, tf.float32)
 
 
-def extend(x: Tensor, length: int | Tensor, axis: int) -> Tensor:
-    """`x` padded with zeros to `length` along `axis`. Either may be unknown."""
-    last = np.zeros((len(x.shape), 2), "int32")
-    last[axis, 1] = 1
-    padded = tf.pad(x, last * (length - tf.shape(x)[axis]))
-    known = length if isinstance(length, int) else None
-    padded.set_shape([*x.shape[:axis], known, *x.shape[axis + 1 :]])
+def pad_to_length(x: Tensor, length: int | Tensor, axis: int) -> Tensor:
+    """Pads the end of `axis` with zeros. The old and the new length may be dynamic."""
+    end_of_axis = np.zeros((len(x.shape), 2), "int32")
+    end_of_axis[axis, 1] = 1
+    padded = tf.pad(x, end_of_axis * (length - tf.shape(x)[axis]))
+    static_length = length if isinstance(length, int) else None
+    padded.set_shape([*x.shape[:axis], static_length, *x.shape[axis + 1 :]])
     return padded
 
 
@@ -116,26 +131,25 @@ def to_row(x: Tensor, length: Tensor) -> Tensor:
 
 
 def register_dataclass(cls: Class) -> Class:
-    own: Any = cls
-    own.__tf_flatten__ = lambda self: (None, tuple(vars(self).values()))
-    own.__tf_unflatten__ = classmethod(lambda cls, _, fields: cls(*fields))
+    untyped: Any = cls  # TensorFlow's protocol is not part of the class's type.
+    untyped.__tf_flatten__ = lambda self: (None, tuple(vars(self).values()))
+    untyped.__tf_unflatten__ = classmethod(lambda cls, _, fields: cls(*fields))
     return cls
 
 
 def known_value(x: Tensor) -> np.ndarray | None:
-    """`x` as an array, or `None` where only the running graph will know it."""
+    """Returns `x` as an array, or `None` if it is known only when the graph runs."""
     value = tf.get_static_value(x)
     return None if value is None else np.asarray(value)
 
 
 def require(condition: Tensor, message: str) -> None:
-    """Raises now if `condition` is known to fail, else when the graph runs.
+    """Checks that all of `condition` holds: now if it is known, else in the graph.
 
-    XLA and TFLite drop the second kind of check, so results must stay defined
-    without it.
+    XLA and TFLite drop a check in the graph, so results must stay defined without it.
     """
-    known = known_value(condition)
-    if known is None:
+    value = known_value(condition)
+    if value is None:
         tf.debugging.Assert(tf.reduce_all(condition), [message])
-    elif not known.all():
+    elif not value.all():
         raise ValueError(message)

@@ -1,24 +1,28 @@
 """Ops that name a weight without holding it, for a graph that is only converted.
 
-A converter copies each weight many times over. Without them it takes a fraction of the
-time and memory, and has no limit on their size.
+The TFLite converter copies each weight many times over. With stand-ins in their place
+it takes a fraction of the time and memory, and the weights may be of any size.
 """
 
 import contextlib
 import contextvars
 from collections.abc import Iterator
-from typing import Any
 
+import keras
 import tensorflow as tf
 
-from keras_samplers._typing import Tensor
+from keras_samplers.datatypes.aliases import Tensor
 
-_VARIABLES: contextvars.ContextVar[dict[str, Any]] = contextvars.ContextVar("variables")
+_VARIABLES: contextvars.ContextVar[dict[str, keras.Variable]]
+_VARIABLES = contextvars.ContextVar("variables")
 
 
 @contextlib.contextmanager
-def collecting_stand_ins() -> Iterator[dict[str, Any]]:
-    """A scope for `stand_in`. It yields the variables that it meets, by name."""
+def collecting_stand_ins() -> Iterator[dict[str, keras.Variable]]:
+    """Opens a scope in which `stand_in` may be called.
+
+    It yields a dict that collects the variables by the names of their stand-ins.
+    """
     token = _VARIABLES.set({})
     try:
         yield _VARIABLES.get()
@@ -26,19 +30,22 @@ def collecting_stand_ins() -> Iterator[dict[str, Any]]:
         _VARIABLES.reset(token)
 
 
-def stand_in(variable: Any) -> Tensor:
-    """An `ImmutableConst` op of the variable's shape, which cannot run."""
-    # With equal names, the converter would pass one op's output into every loop.
+def stand_in(variable: keras.Variable) -> Tensor:
+    """Returns an `ImmutableConst` op of the variable's shape, which cannot run."""
     variables = _VARIABLES.get()
-    variables[name := f"weight_{len(variables)}"] = variable
+    # Each use gets a new name. With equal names, the converter would merge the ops and
+    # pass one's output into every loop.
+    name = f"weight_{len(variables)}"
+    variables[name] = variable
     return tf.raw_ops.ImmutableConst(
         dtype=variable.dtype, shape=variable.shape, memory_region_name=name
     )
 
 
-def opaque(weight: Tensor) -> Tensor:
-    """Hides how a stand-in was rearranged, as a `DeepCopy` op.
+def prevent_folding(weight: Tensor) -> Tensor:
+    """Wraps a rearranged stand-in in a `DeepCopy` op, to hide how it was rearranged.
 
-    The converter folds a transpose into its product, and then loses a ReLU after it.
+    Otherwise the converter folds a transpose into the product that uses it, and then
+    loses a ReLU that follows the product.
     """
     return tf.raw_ops.DeepCopy(x=weight)

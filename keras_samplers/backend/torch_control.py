@@ -1,19 +1,21 @@
-"""Control flow on PyTorch: loops run in Python, and a turn of one may be compiled."""
+"""Control flow on PyTorch: loops run in Python, and a loop's body may be compiled."""
 
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
-from keras_samplers._typing import Tensor, Tree
 from keras_samplers.backend.mode import Mode
 from keras_samplers.backend.traces import Traces
+from keras_samplers.datatypes.aliases import Tensor, Tree
 
 _thread = threading.local()
+# Marks the place of a tensor among a step's outputs, without keeping that tensor alive.
+_PLACEHOLDER = torch.zeros(())
 
 
 def step_mode(mode: Mode | None) -> Mode | None:
@@ -28,7 +30,9 @@ def is_tracing() -> bool:
     return getattr(_thread, "tracing", False)
 
 
-class Compiled:
+class CompiledFunction:
+    """The compiled graphs of one function, for each set of shapes and Python values."""
+
     def __init__(self) -> None:
         self._traces = Traces()
 
@@ -37,96 +41,125 @@ class Compiled:
         if not compiles(mode):
             return function(*args)
         leaves, structure = pytree.tree_flatten(args)
-        outline = ((x.shape, x.dtype) if torch.is_tensor(x) else x for x in leaves)
-        key = structure, *outline
-        return self._traces.run(key, _Step, function, leaves, structure)
+        specs = (
+            (leaf.shape, leaf.dtype) if torch.is_tensor(leaf) else leaf
+            for leaf in leaves
+        )
+        key = structure, *specs
+        return self._traces.run(key, _TorchTrace, function, leaves, structure)
 
 
-class _Step:
-    """A function as one graph of PyTorch's own ops, which `torch.compile` then takes.
+class _TorchTrace:
+    """A function, recorded as one graph of PyTorch ops and given to `torch.compile`.
 
-    Given the Python itself it would follow Keras's too, and break off many times.
+    Given the Python function itself, `torch.compile` would also follow Keras's code,
+    and break the graph many times. If compiling fails, the function runs eagerly.
     """
 
     def __init__(self) -> None:
-        self._graph: Any = None
-        self._outputs: Any = None
+        self._graph: Callable[..., list[Tensor]] | None = None
+        self._output_leaves: list[object] = []
+        self._output_structure: Any = None
         self._failed = False
 
-    def __call__(self, function: Any, leaves: list[Any], structure: Any) -> Tree:
-        def flat(*tensors: Tensor) -> list[Tensor]:
-            outputs = function(*_filled(leaves, tensors, structure))
-            self._outputs = pytree.tree_flatten(outputs)
-            return [x for x in self._outputs[0] if torch.is_tensor(x)]
-
-        tensors = _distinct([x for x in leaves if torch.is_tensor(x)])
-        if self._graph is not None:
-            return _filled(self._outputs[0], self._graph(*tensors), self._outputs[1])
-        if not self._failed:
+    def __call__(
+        self,
+        function: Callable[..., Tree],
+        leaves: list[object],
+        structure: pytree.TreeSpec,
+    ) -> Tree:
+        """Calls `function` on the flattened arguments. The first call compiles it."""
+        tensors = _canonical([leaf for leaf in leaves if torch.is_tensor(leaf)])
+        if self._graph is None and not self._failed:
             try:
-                self._compile(flat, tensors)
+                self._compile(function, leaves, structure, tensors)
             except Exception as error:  # Such as a missing C++ compiler.
-                self._failed, cause = True, str(error).strip().partition("\n")[0]
+                self._failed = True
+                cause = str(error).strip().partition("\n")[0]
                 warnings.warn(
                     f"The step runs eagerly, since it did not compile: {cause}",
                     stacklevel=2,
                 )
-            return self(function, leaves, structure)
-        return function(*pytree.tree_unflatten(leaves, structure))
+        if self._graph is None:
+            return function(*pytree.tree_unflatten(leaves, structure))
+        outputs = self._graph(*tensors)
+        return _with_tensors(self._output_leaves, outputs, self._output_structure)
 
-    def _compile(self, flat: Any, tensors: list[Tensor]) -> None:
-        """On copies, since a step writes to its cache."""
+    def _compile(
+        self,
+        function: Callable[..., Tree],
+        leaves: list[object],
+        structure: pytree.TreeSpec,
+        tensors: list[Tensor],
+    ) -> None:
+        """Traces and compiles on copies of `tensors`, since a step writes its cache."""
+
+        def flat_function(*inputs: Tensor) -> list[Tensor]:
+            outputs = function(*_with_tensors(leaves, inputs, structure))
+            output_leaves, self._output_structure = pytree.tree_flatten(outputs)
+            self._output_leaves = [
+                _PLACEHOLDER if torch.is_tensor(leaf) else leaf
+                for leaf in output_leaves
+            ]
+            return [leaf for leaf in output_leaves if torch.is_tensor(leaf)]
+
         _thread.tracing = True
         try:
-            traced = make_fx(flat)(*(x.clone() for x in tensors))
+            traced = make_fx(flat_function)(*(tensor.clone() for tensor in tensors))
         finally:
             _thread.tracing = False
-        leaves, structure = self._outputs
-        self._outputs = (
-            [_STAND_IN if torch.is_tensor(x) else x for x in leaves],
-            structure,
-        )
         graph = torch.compile(traced, dynamic=False)
-        graph(*(x.clone() for x in tensors))
+        graph(*(tensor.clone() for tensor in tensors))
         self._graph = graph
 
 
-_STAND_IN = torch.zeros(())
-
-
-def _filled(leaves: list[Any], tensors: Any, structure: Any) -> Tree:
-    """The tree, with `tensors` in the places of those among `leaves`."""
+def _with_tensors(
+    leaves: list[object], tensors: Iterable[Tensor], structure: pytree.TreeSpec
+) -> Tree:
+    """Rebuilds a tree from `leaves`, with `tensors` in place of those among them."""
     remaining = iter(tensors)
-    own = [next(remaining) if torch.is_tensor(x) else x for x in leaves]
-    return pytree.tree_unflatten(own, structure)
+    filled = [next(remaining) if torch.is_tensor(leaf) else leaf for leaf in leaves]
+    return pytree.tree_unflatten(filled, structure)
 
 
-def _distinct(tensors: list[Tensor]) -> list[Tensor]:
-    """Other strides, or a tensor that comes twice, would compile again."""
-    seen: set[int] = set()
-    found = []
-    for x in tensors:
-        found.append(x.clone() if id(x) in seen else x.contiguous())
-        seen.add(id(x))
-    return found
+def _canonical(tensors: list[Tensor]) -> list[Tensor]:
+    """Makes `tensors` contiguous and distinct.
+
+    Other strides, or one tensor that is passed twice, would cause a recompilation.
+    """
+    seen_ids: set[int] = set()
+    canonical = []
+    for tensor in tensors:
+        is_repeated = id(tensor) in seen_ids
+        canonical.append(tensor.clone() if is_repeated else tensor.contiguous())
+        seen_ids.add(id(tensor))
+    return canonical
 
 
 def repeat(
-    times: int, condition: Any, body: Callable[[Tree], Tree], state: Tree
+    times: int,
+    condition: Callable[[Tree], Tensor],
+    body: Callable[[Tree], Tree],
+    state: Tree,
 ) -> Tree:
+    """Runs all the iterations, since reading `condition` would wait for the device."""
     for _ in range(times):
         state = body(state)
     return state
 
 
 def retry(
-    times: int, condition: Any, body: Callable[[Tree], Tree], state: Tree
+    times: int,
+    condition: Callable[[Tree], Tensor],
+    body: Callable[[Tree], Tree],
+    state: Tree,
 ) -> Tree:
-    for left in reversed(range(times)):
+    """Like `repeat`, but eager code reads `condition` between the iterations."""
+    for iterations_left in reversed(range(times)):
         state = body(state)
-        if left and not is_tracing():
-            # One wait for the device costs less than the ops of another turn.
-            more = condition(state)
-            if not (more.is_meta or more.tolist()):
+        if iterations_left and not is_tracing():
+            # One wait for the device costs less than the ops of another iteration.
+            unfinished = condition(state)
+            if not (unfinished.is_meta or unfinished.tolist()):
                 break
     return state

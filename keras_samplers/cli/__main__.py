@@ -1,3 +1,5 @@
+"""`python -m keras_samplers.cli` is the same as `keras-samplers`."""
+
 import sys
 
 from keras_samplers.cli import main

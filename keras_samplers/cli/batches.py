@@ -1,103 +1,158 @@
-"""Takes a file's prompts some batches at a time, for any command."""
+"""Runs a job over a file of prompts, a few batches at a time, for any command."""
 
 import abc
+import argparse
+import contextlib
 import itertools
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TextIO, TypeAlias
 
-from keras_samplers.cli.files import records
+from keras_samplers.cli.files import output_file, records
 from keras_samplers.cli.files.fields import Prompt
-from keras_samplers.cli.files.output_file import Output
-from keras_samplers.cli.files.prompt_file import Prompts
-from keras_samplers.cli.progress import Progress
+from keras_samplers.cli.files.output_file import JsonLinesOutput
+from keras_samplers.cli.files.prompt_file import PromptStore
+from keras_samplers.cli.progress import ProgressReport
 
-_MOST_NAMED = 6  # Of the prompts that are refused.
-_MOST_BATCHES = 8  # In one call.
+_MAX_REFUSALS_NAMED = 6
+_MAX_BATCHES_IN_A_CHUNK = 8
 
-Numbered = list[tuple[int, Prompt]]
+# Prompts, each with its number in the input, counted from 0.
+NumberedPrompts: TypeAlias = list[tuple[int, Prompt]]
+
+
+class _Refusal(NamedTuple):
+    """A prompt that the model cannot take."""
+
+    place: str
+    reason: str
 
 
 class BatchJob(abc.ABC):
-    """A prompt's answer depends on its number, its settings and nothing else.
+    """Answers prompts in chunks, and writes each chunk before it starts the next.
 
-    Calls always begin at the same prompts, so that a resumed run also rounds its
-    numbers as an unbroken one does.
+    A prompt's answer depends on its number, its settings and nothing else. Chunks
+    always begin at the same prompts, so that a resumed run also rounds its numbers as
+    an unbroken run does.
     """
 
-    _size: int  # Of a batch.
+    _batch_size: int  # The number of prompts in a batch.
 
     @abc.abstractmethod
-    def _settings(self) -> dict[str, Any]:
-        """What the first line of the output says of the job."""
+    def _recorded_settings(self) -> dict[str, Any]:
+        """The job's settings, as the first line of the output records them."""
 
     @abc.abstractmethod
-    def _calls(self, batch: Numbered) -> list[Numbered]:
-        """Splits a batch by what a call cannot take for each prompt."""
+    def _groups(self, chunk: NumberedPrompts) -> list[NumberedPrompts]:
+        """Splits a chunk into groups of prompts that can share a call of the model."""
 
     @abc.abstractmethod
-    def _try(self, part: Numbered) -> None:
-        """Raises what `_answer` would, at little cost."""
+    def _check_group(self, group: NumberedPrompts) -> None:
+        """Raises any error that `_answer_group` would, at little cost."""
 
     @abc.abstractmethod
-    def _answer(self, part: Numbered) -> list[dict[str, Any]]:
-        """The fields to add to each prompt."""
+    def _answer_group(self, group: NumberedPrompts) -> list[dict[str, Any]]:
+        """For each prompt, the fields of its answer."""
 
-    def run(self, prompts: Prompts, output: Output, progress: bool) -> None:
-        settings, done = self._settings(), output.done
-        output.check(settings)
-        self._check(prompts, done)
-        bar = Progress(len(prompts), done, progress)
-        for batch in self._batches(prompts, done):
-            answers: dict[int, Any] = {}
-            for part in self._calls(batch):
-                answers |= dict(zip(dict(part), self._answer(part), strict=True))
+    def run(
+        self, prompts: PromptStore, output: JsonLinesOutput, show_progress: bool
+    ) -> None:
+        """Answers the prompts that `output` has no answer to yet."""
+        settings = self._recorded_settings()
+        num_answered = output.num_answered
+        output.check_settings(settings)
+        self._check_prompts(prompts, num_answered)
+        progress = ProgressReport(len(prompts), num_answered, show_progress)
+        for chunk in self._chunks(prompts, num_answered):
+            answers: dict[int, dict[str, Any]] = {}
+            for group in self._groups(chunk):
+                numbers = [number for number, _ in group]
+                answers.update(zip(numbers, self._answer_group(group), strict=True))
             lines = [
-                records.line(prompt, answers[number], {} if number else settings)
-                for number, prompt in batch
-                if number >= done
+                records.line(prompt, answers[number], settings if number == 0 else {})
+                for number, prompt in chunk
+                if number >= num_answered
             ]
             output.write(b"".join(lines))
-            bar.add(len(lines))
+            progress.add(len(lines))
 
-    def _batches(self, prompts: Prompts, done: int) -> Iterator[Numbered]:
-        """The prompts of each call, if it has one after the first `done`.
+    def _chunks(
+        self, prompts: PromptStore, num_answered: int
+    ) -> Iterator[NumberedPrompts]:
+        """Each chunk that has a prompt beyond the first `num_answered`.
 
-        Calls grow to several batches, among which a row that ends is refilled. The
-        first are short, so that the first answers come soon.
+        Chunks grow to several batches, within which a row that ends is refilled. The
+        first ones are short, so that the first answers come soon.
         """
-        remaining, size = enumerate(prompts), self._size
-        while batch := list(itertools.islice(remaining, size)):
-            if batch[-1][0] >= done:
-                yield batch
-            size = min(batch[-1][0] + 1, _MOST_BATCHES * self._size)
+        remaining = enumerate(prompts)
+        chunk_size = self._batch_size
+        while chunk := list(itertools.islice(remaining, chunk_size)):
+            num_read = chunk[-1][0] + 1
+            if num_read > num_answered:
+                yield chunk
+            chunk_size = min(num_read, _MAX_BATCHES_IN_A_CHUNK * self._batch_size)
 
-    def _check(self, prompts: Prompts, done: int) -> None:
-        """So that a prompt which the model refuses does not end a job hours later."""
-        parts = (
-            x for batch in self._batches(prompts, done) for x in self._calls(batch)
+    def _check_prompts(self, prompts: PromptStore, num_answered: int) -> None:
+        """Raises now for prompts that the model would refuse, and not hours later."""
+        all_refusals = (
+            refusal
+            for chunk in self._chunks(prompts, num_answered)
+            for group in self._groups(chunk)
+            for refusal in self._refusals(group)
         )
-        found = (fault for part in parts for fault in self._faults(part))
-        if not (faults := list(itertools.islice(found, _MOST_NAMED + 1))):
+        refusals = list(itertools.islice(all_refusals, _MAX_REFUSALS_NAMED + 1))
+        if not refusals:
             return
-        message = ": ".join(faults[0])
-        if others := [place for place, _ in faults[1:_MOST_NAMED]]:
-            more = ["and more"] * (len(faults) > _MOST_NAMED)
-            message += f". Also refused: {'; '.join(others + more)}"
+        message = f"{refusals[0].place}: {refusals[0].reason}"
+        others = [refusal.place for refusal in refusals[1:_MAX_REFUSALS_NAMED]]
+        if len(refusals) > _MAX_REFUSALS_NAMED:
+            others.append("and more")
+        if others:
+            message += f". Also refused: {'; '.join(others)}"
         raise ValueError(message)
 
-    def _faults(self, part: Numbered) -> Iterator[tuple[str, str]]:
-        """The place of each prompt that is refused, and why."""
+    def _refusals(self, group: NumberedPrompts) -> list[_Refusal]:
+        """The prompts of `group` that are refused alone, or else the whole group."""
         try:
-            self._try(part)
+            self._check_group(group)
         except (TypeError, ValueError) as error:
-            place = part[0][1].place
-            if len(part) == 1:
-                yield (
-                    place,
-                    re.sub("(prompt|conversation|pair) 0", r"this \1", str(error)),
-                )
-            elif own := [x for one in part for x in self._faults([one])]:
-                yield from own
-            else:
-                yield f"{place}, and the rest of its batch", str(error)
+            reason = str(error)
+        else:
+            return []
+        _, first_prompt = group[0]
+        if len(group) == 1:
+            reason = re.sub("(prompt|conversation|pair) 0", r"this \1", reason)
+            return [_Refusal(first_prompt.place, reason)]
+        refusals = [refusal for one in group for refusal in self._refusals([one])]
+        whole_group = f"{first_prompt.place}, and the rest of its batch"
+        return refusals or [_Refusal(whole_group, reason)]
+
+
+def run_job(
+    make_job: Callable[[PromptStore], BatchJob],
+    prompts: Iterable[Prompt],
+    args: argparse.Namespace,
+    stdout: TextIO,
+) -> None:
+    """Reads all the prompts and opens the output, and only then makes and runs the job.
+
+    Args:
+        make_job: Takes the prompts, loads the model, and returns the job.
+        prompts: The input, which is read once.
+        args: The flags, with those of `flags/file_flags.py`.
+        stdout: Where to write if there is no `--output`.
+    """
+    with contextlib.ExitStack() as stack:
+        store = stack.enter_context(contextlib.closing(PromptStore(prompts)))
+        if args.output in (None, "-"):
+            output = JsonLinesOutput(stdout.buffer)
+            # On a terminal, the answers themselves show the progress.
+            show_progress = not stdout.isatty()
+        else:
+            output = stack.enter_context(
+                output_file.opened(args.output, store, args.resume, args.overwrite)
+            )
+            show_progress = True
+        if args.progress is not None:
+            show_progress = args.progress
+        make_job(store).run(store, output, show_progress)

@@ -1,177 +1,137 @@
-"""Makes the `Generator` that the flags describe, without TensorFlow's chatter."""
+"""Starts Keras without TensorFlow's chatter, and makes the generator of the flags."""
 
 import argparse
 import contextlib
 import functools
-import hashlib
 import os
 import sys
 import warnings
-import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import keras_samplers as ks
-from keras_samplers import _checkpoint_files, _native_logs
-from keras_samplers.cli.files import failures
+from keras_samplers.cli import model_files
 from keras_samplers.cli.files.fields import Prompt
-from keras_samplers.cli.line_settings import FileLineSettings, LineSettings, Stored
+from keras_samplers.cli.line_settings import (
+    FileLineSettings,
+    LineSettings,
+    ModelLineSettings,
+    StoredSampler,
+)
+from keras_samplers.process import native_logs
+from keras_samplers.settings.resolver import Values
+from keras_samplers.settings.table import MODE_SETTINGS
 
 
-class Loaded(NamedTuple):
+class LoadedModel(NamedTuple):
+    """A model that is ready to generate.
+
+    Attributes:
+        generator: A compiled `Generator`, or the result of `load_litert`.
+        lines: The settings of each line.
+        digests: Computes the digests by which an output file identifies the model and
+            any draft model. It reads all the weights, so it is called only if needed.
+    """
+
     generator: Any
     lines: LineSettings
-    digests: Callable[[], dict[str, str | None]]  # What an output file knows it by.
+    digests: Callable[[], dict[str, str | None]]
 
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
     """Hides what TensorFlow's native code prints when it starts or converts."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with _native_logs.hidden():
+    with native_logs.hidden():
         yield
 
 
-def load(args: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
-    """The generator, and the arguments that the flags give to each of its calls."""
-    generator, lines, _ = load_for(args, [])
-    arguments = lines.default.options | {"constraint": lines.default.constraint}
-    arguments["strip_prompt"] = bool(arguments["strip_prompt"])
-    if is_exported(args.model):
-        arguments |= {"sampler": lines.default.sampler, "seed": args.seed}
-    return generator, arguments
+def load(args: argparse.Namespace) -> tuple[Any, Values]:
+    """`LoadedModel.generator`, and the arguments that the flags give to its calls."""
+    generator, lines, _ = load_for_prompts(args, [])
+    call_arguments = lines.default.options | {"constraint": lines.default.constraint}
+    call_arguments["strip_prompt"] = bool(call_arguments["strip_prompt"])
+    if model_files.is_exported(args.model):
+        call_arguments |= {"sampler": lines.default.sampler, "seed": args.seed}
+    return generator, call_arguments
 
 
-def load_for(args: argparse.Namespace, prompts: Iterable[Prompt]) -> Loaded:
-    """Bad settings, in the flags or a line, fail before a model is downloaded."""
-    if is_exported(args.model):
-        return _load_file(args, prompts)
-    _start(args)
-    model = functools.cache(lambda: _open(args.model))
+def load_for_prompts(
+    args: argparse.Namespace, prompts: Iterable[Prompt]
+) -> LoadedModel:
+    """Loads `--model`, and checks the settings of the flags and of each prompt."""
+    if model_files.is_exported(args.model):
+        return _load_exported_file(args, prompts)
+    _start_keras(args)
+    # The model is opened at first need, so that bad settings fail before a download.
+    open_model = functools.cache(lambda: model_files.open_model(args.model))
 
     @functools.cache
-    def own() -> Stored:
-        model().sampler = "model"
-        return _stored(model())
+    def load_checkpoint_sampler() -> StoredSampler:
+        open_model().sampler = "model"
+        return _stored_sampler(open_model())
 
-    saved = _stored(model()) if _is_saved(args.model) else None
-    lines = LineSettings(args, saved, own)
+    is_saved = model_files.is_saved(args.model)
+    saved_sampler = _stored_sampler(open_model()) if is_saved else None
+    lines = ModelLineSettings(args, saved_sampler, load_checkpoint_sampler)
     lines.check(prompts)
-    generator, mode = model(), {}
-    if saved and args.jit_compile is None and args.run_eagerly is None:
-        stored = generator.get_config()["decoding"]
-        mode = {name: stored[name] for name in ("jit_compile", "run_eagerly")}
-    draft = args.draft_model and _open(args.draft_model)
-    generator.compile(sampler=lines.default.sampler, draft_model=draft, **mode)
-    both = {"model": generator, "draft_model": draft}
-    return Loaded(
-        generator, lines, lambda: {k: x and digest(x) for k, x in both.items()}
-    )
+
+    generator = open_model()
+    mode = {}
+    if is_saved and args.jit_compile is None and args.run_eagerly is None:
+        saved_config = generator.get_config()["decoding"]
+        mode = {name: saved_config[name] for name in MODE_SETTINGS}
+    draft_model = model_files.open_model(args.draft_model) if args.draft_model else None
+    generator.compile(sampler=lines.default.sampler, draft_model=draft_model, **mode)
+
+    def digests() -> dict[str, str | None]:
+        models = {"model": generator, "draft_model": draft_model}
+        return {
+            name: None if model is None else model_files.weights_digest(model)
+            for name, model in models.items()
+        }
+
+    return LoadedModel(generator, lines, digests)
 
 
-def load_alone(args: argparse.Namespace) -> Any:
-    """The generator, for a command that has no sampler."""
-    _start(args)
-    return _open(args.model)
+def load_without_sampler(args: argparse.Namespace) -> "ks.Generator":
+    """Loads `--model` for a command that has no sampler flags."""
+    _start_keras(args)
+    return model_files.open_model(args.model)
 
 
-def _start(args: argparse.Namespace) -> None:
-    if args.compilation_cache:
-        _enable_the_cache()
-    if sys.stderr.isatty():
-        print("Starting Keras...", file=sys.stderr)
-    with quiet():
-        _start_the_backend()
-
-
-def is_exported(name: str) -> bool:
-    return name.lower().endswith(".tflite")
-
-
-def _load_file(args: argparse.Namespace, prompts: Iterable[Prompt]) -> Loaded:
-    _native_logs.hide_at_exit()
+def _load_exported_file(
+    args: argparse.Namespace, prompts: Iterable[Prompt]
+) -> LoadedModel:
+    native_logs.hide_at_exit()
     with quiet():
         file = ks.load_litert(args.model)
     lines = FileLineSettings(args, file)
     lines.check(prompts)
-
-    def digests() -> dict[str, str | None]:
-        with open(args.model, "rb") as content:
-            return {"model": hashlib.file_digest(content, "sha256").hexdigest()[:16]}
-
-    return Loaded(file, lines, digests)
-
-
-def digest(generator: Any) -> str:
-    """Knows a model by its weights, wherever it is stored, in whichever order."""
-    digests = sorted(
-        hashlib.sha256(weight.numpy().ravel().view("uint8").data).digest()
-        for weight in generator.model.weights
+    return LoadedModel(
+        file, lines, lambda: {"model": model_files.file_digest(args.model)}
     )
-    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
-def _stored(generator: Any) -> Stored:
-    defaults = generator.get_config()["decoding"]["call_defaults"]
-    return Stored(generator.sampler, defaults.get("stop_strings"))
+def _stored_sampler(generator: "ks.Generator") -> StoredSampler:
+    call_defaults = generator.get_config()["decoding"]["call_defaults"]
+    return StoredSampler(generator.sampler, call_defaults.get("stop_strings"))
 
 
-def _enable_the_cache() -> None:
+def _start_keras(args: argparse.Namespace) -> None:
+    if args.compilation_cache:
+        _enable_compilation_cache()
+    if sys.stderr.isatty():
+        print("Starting Keras...", file=sys.stderr)
+    with quiet():
+        # TensorFlow logs what it finds when it first compiles, so that is done here.
+        ks.GreedySampler(jit_compile=True).sample([0.0])
+
+
+def _enable_compilation_cache() -> None:
     try:
         ks.enable_compilation_cache()
     except OSError as error:
         warnings.warn(f"Compiled programs are not kept. {error}", stacklevel=1)
     except RuntimeError:  # A program that calls `main` has started TensorFlow itself.
         return
-
-
-def _start_the_backend() -> None:
-    """TensorFlow logs what it finds when it first compiles, so that is done here."""
-    ks.GreedySampler(jit_compile=True).sample([0.0])
-
-
-def _is_saved(name: str) -> bool:
-    return name.lower().endswith(".keras")
-
-
-def _without_preprocessor(name: str) -> dict[str, None]:
-    """KerasHub's takes seconds to build, and a `tokenizer.json` serves in its place."""
-    with contextlib.suppress(Exception):  # `from_preset` will say what is wrong.
-        files = _checkpoint_files.pinned(name)
-        config = _checkpoint_files.find(files, "config.json")
-        is_checkpoint = config and "model_type" in _checkpoint_files.read_object(config)
-        if is_checkpoint and _checkpoint_files.find(files, "tokenizer.json"):
-            return {"preprocessor": None}
-    return {}
-
-
-def _open(name: str) -> Any:
-    import keras
-
-    try:
-        if not _is_saved(name):
-            return ks.Generator.from_preset(name, **_without_preprocessor(name))
-        _check_archive(name)
-        model = keras.saving.load_model(name, compile=False)
-        return model if isinstance(model, ks.Generator) else ks.Generator(model)
-    except Exception as error:  # Each library raises its own for a damaged file.
-        cause = getattr(error, "strerror", None) or failures.cause(error)
-        raise ValueError(f"Cannot load {name}: {cause}") from error
-
-
-def _check_archive(path: str) -> None:
-    """Keras reports any fault as a missing file, and reads weights unchecked."""
-    if "://" in path or os.path.isdir(path):
-        return
-    with open(path, "rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                damaged, names = archive.testzip(), archive.namelist()
-        except Exception:
-            raise ValueError("It is cut short or damaged, or no .keras file.") from None
-    if damaged:
-        raise ValueError(f"It is damaged: {damaged} in it fails its checksum.")
-    if "config.json" not in names:
-        raise ValueError("It lacks its config.json.")
-    if not any(x.startswith("model.weights") for x in names):
-        raise ValueError("It lacks its weights.")

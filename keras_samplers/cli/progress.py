@@ -6,37 +6,52 @@ import sys
 import time
 
 _SECONDS_BETWEEN_LINES = 30
+_LINE_WIDTH = 50  # On a terminal, each line must cover the one before.
 
 
-class Progress:
-    """For `total` prompts, of which an earlier run has answered `done`."""
+class ProgressReport:
+    """Reports a job's progress on standard error.
 
-    def __init__(self, total: int, done: int, shown: bool) -> None:
-        self._total, self._before, self._added = total, done, 0
-        self._shown, self._in_place = shown, sys.stderr.isatty()
-        self._began, self._said = time.monotonic(), -math.inf
-        if done == total:
-            self._say(f"all {total} prompts are answered already")
+    Args:
+        total: The number of prompts.
+        num_resumed: How many of them an earlier run has answered.
+        enabled: Whether to print anything.
+    """
+
+    def __init__(self, total: int, num_resumed: int, enabled: bool) -> None:
+        self._total = total
+        self._num_resumed = num_resumed
+        self._num_added = 0
+        self._enabled = enabled
+        self._is_terminal = sys.stderr.isatty()
+        self._start_time = time.monotonic()
+        self._last_report_time = -math.inf
+        if num_resumed == total:
+            self._print(f"all {total} prompts are answered already")
             return
-        if done:
-            self._say(f"resuming after {done} of {total} prompts")
+        if num_resumed:
+            self._print(f"resuming after {num_resumed} of {total} prompts")
         self.add(0)
 
     def add(self, count: int) -> None:
-        self._added += count
-        now, done = time.monotonic(), self._before + self._added
-        early = now - self._said < _SECONDS_BETWEEN_LINES
-        if done < self._total and early and not self._in_place:
+        """Counts `count` more answers, and prints a line if one is due."""
+        self._num_added += count
+        num_answered = self._num_resumed + self._num_added
+        num_left = self._total - num_answered
+        now = time.monotonic()
+        is_due = now - self._last_report_time >= _SECONDS_BETWEEN_LINES
+        if num_left and not (is_due or self._is_terminal):
             return
-        line, self._said = f"{done}/{self._total} prompts", now
-        if self._added and done < self._total:
-            left = (now - self._began) / self._added * (self._total - done)
-            line += f", about {datetime.timedelta(seconds=round(left))} left"
-        if self._in_place:
-            self._say(line.ljust(50), "\r" if done < self._total else "\n")
+        self._last_report_time = now
+        line = f"{num_answered}/{self._total} prompts"
+        if self._num_added and num_left:
+            seconds_left = (now - self._start_time) / self._num_added * num_left
+            line += f", about {datetime.timedelta(seconds=round(seconds_left))} left"
+        if self._is_terminal:
+            self._print(line.ljust(_LINE_WIDTH), end="\r" if num_left else "\n")
         else:
-            self._say(line)
+            self._print(line)
 
-    def _say(self, line: str, end: str = "\n") -> None:
-        if self._shown:
+    def _print(self, line: str, end: str = "\n") -> None:
+        if self._enabled:
             print(f"keras-samplers: {line}", end=end, file=sys.stderr, flush=True)

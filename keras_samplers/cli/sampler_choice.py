@@ -1,128 +1,107 @@
-"""Chooses the sampler that settings describe, and reads facts off a sampler."""
+"""Makes the sampler that flags describe, or changes a stored one by them.
 
-import functools
-from typing import Any
+`settings/resolver.py` decides what the names and aliases mean.
+"""
 
 import keras_samplers as ks
-from keras_samplers.cli.flags import NAMES, flag_name
-
-_DRAFTING = ("num_speculative_tokens", "max_ngram_size", "base_sampler")
-_NOT_FOR_A_BASE = (*_DRAFTING, "jit_compile", "run_eagerly")
-# They change how the answers are computed, not what they are.
-_MEANS = ("jit_compile", "run_eagerly", "batch_beams", "seed")
-# `--sampler top_p --top-p 0.8` can only mean the sampler's own `p`.
-ALIASES = {
-    "TopKSampler": {"top_k": "k"},
-    "TopPSampler": {"top_p": "p", "top_k": "k"},
-    "MinPSampler": {"min_p": "p"},
-}
+from keras_samplers.arguments.checks import complaint
+from keras_samplers.settings import resolver
+from keras_samplers.settings.resolver import SamplerChoice, Values
+from keras_samplers.settings.table import CUT_SAMPLERS, SAMPLERS, SETTINGS
 
 
-@functools.cache
-def _default(name: str) -> Any:
-    return ks.get(name)
+def choose(
+    name: str | None,
+    settings: Values,
+    saved: "ks.Sampler | None",
+    has_draft_model: bool,
+) -> "ks.Sampler":
+    """The sampler `name`, or else the first that takes all the `settings`.
+
+    Args:
+        name: The value of `--sampler`.
+        settings: The values of the other sampler flags.
+        saved: The sampler of a `.keras` file. If there is no `name`, and it takes all
+            the settings, the result is a copy of it with those changed.
+        has_draft_model: Whether there is a `--draft-model`.
+    """
+    if saved is not None and name is None:
+        ignores_draft = has_draft_model and not isinstance(saved, ks.SpeculativeSampler)
+        if not ignores_draft and not _refused(saved, settings):
+            return _amended(saved, settings)
+    return _construct(resolver.choose(name, settings, has_draft_model))
 
 
-def takes(sampler: Any, setting: str) -> bool:
-    """Whether a sampler of this class, or its base sampler, may take `setting`."""
-    own = _own_settings(sampler, {setting: None})
-    return hasattr(sampler, "base_sampler") or own.keys() <= sampler.get_config().keys()
-
-
-def amend_own(sampler: Any, given: dict[str, Any]) -> Any:
-    """A checkpoint's own `sampler`, with the `given` settings changed."""
-    if refused := [name for name in given if not takes(sampler, name)]:
+def amend_checkpoint_sampler(sampler: "ks.Sampler", settings: Values) -> "ks.Sampler":
+    """A copy of the sampler of `--sampler model`, with `settings` changed."""
+    if refused := _refused(sampler, settings):
         raise ValueError(
             f"The model's own sampler, a {type(sampler).__name__}, does not take these "
-            f"flags. Received: {' '.join(map(flag_name, refused))}"
+            f"flags. Received: {resolver.flag_names(refused)}"
         )
-    return _amended(sampler, _own_settings(sampler, given))
+    return _amended(sampler, settings)
 
 
-def choose(name: str | None, given: dict[str, Any], saved: Any, has_draft: bool) -> Any:
-    """The sampler `name`, or else the first that takes all the `given` settings.
-
-    Without a `name`, settings that a `saved` sampler takes change only those.
-    """
-    given = dict(given)
-    if saved is not None and name is None:
-        own = _own_settings(saved, given)
-        fits = own.keys() <= saved.get_config().keys()
-        if fits and (isinstance(saved, ks.SpeculativeSampler) or not has_draft):
-            return _amended(saved, own)
-    name = name or ("speculative" if has_draft else None)
-    if name is None and set(given) & set(_DRAFTING):
-        name = "prompt_lookup"
-    if name is None or not hasattr(_default(name), "base_sampler"):
-        return _first_that_fits(name, given, "top_k")
-    own = {k: given.pop(k) for k in _NOT_FOR_A_BASE if k in given}
-    base = _first_that_fits(own.pop("base_sampler", None), given, "greedy")
-    return _first_that_fits(name, own | {"base_sampler": base}, name)
+def _construct(choice: SamplerChoice) -> "ks.Sampler":
+    arguments = dict(choice.arguments)
+    if choice.base is not None:
+        arguments["base_sampler"] = _construct(choice.base)
+    return getattr(ks, SAMPLERS[choice.name].class_name)(**arguments)
 
 
-def _amended(sampler: Any, settings: dict[str, Any]) -> Any:
-    """Where a sampler has a base, that takes what its owner would refuse."""
-    if hasattr(sampler, "base_sampler") and "base_sampler" not in settings:
-        own = {k: settings.pop(k) for k in (*_NOT_FOR_A_BASE, "seed") if k in settings}
-        base = sampler.base_sampler or ks.GreedySampler()
-        settings = own | {"base_sampler": _amended(base, settings)}
-    return sampler.replace(**settings)
-
-
-def _own_settings(sampler: Any, given: dict[str, Any]) -> dict[str, Any]:
-    settings = dict(given)
-    for alias, own in ALIASES.get(type(sampler).__name__, {}).items():
-        if alias in given and own in given:
-            both = f"{flag_name(alias)} {flag_name(own)}"
-            raise ValueError(f"Give each setting once. Received: {both}")
-        if alias in given:
-            settings[own] = settings.pop(alias)
+def _arguments_for(sampler: "ks.Sampler", settings: Values) -> Values:
+    """`settings`, under the names that the constructor of `sampler` takes."""
+    arguments = resolver.with_argument_names(type(sampler).__name__, settings)
     if not hasattr(sampler, "seed"):
-        settings.pop("seed", None)  # Harmless where nothing is random.
-    return settings
+        arguments.pop("seed", None)  # A seed is harmless where nothing is random.
+    return arguments
 
 
-def _first_that_fits(name: str | None, given: dict[str, Any], default: str) -> Any:
-    for sampler in map(_default, (name,) if name else (default, *NAMES)):
-        settings, known = _own_settings(sampler, given), sampler.get_config()
-        refused = [key for key in settings if key not in known]
-        if not refused:
-            return type(sampler)(**settings)
-    subject = f"The {name} sampler does not take" if name else "No sampler takes all of"
-    flags = " ".join(map(flag_name, refused if name else given))
-    raise ValueError(f"{subject} these flags. Received: {flags}")
+def _refused(sampler: "ks.Sampler", settings: Values) -> list[str]:
+    """The names of the settings that neither `sampler` nor its base can take."""
+    accepted = set(sampler.get_config())
+    if hasattr(sampler, "base_sampler"):
+        accepted.update(*(SAMPLERS[name].arguments for name in CUT_SAMPLERS))
+    return [name for name in _arguments_for(sampler, settings) if name not in accepted]
 
 
-def describe(sampler: Any) -> dict[str, Any]:
-    """Its class, and the settings that change its answers from the default's."""
-    built_in = next(x for x in type(sampler).__mro__ if x.__name__ in ks.__all__)
-    config = sampler.get_config()
-    changed = {
-        name: config[name]
-        for name, default in built_in().get_config().items()
-        if config.get(name, default) != default and name not in _MEANS
+def _amended(sampler: "ks.Sampler", settings: Values) -> "ks.Sampler":
+    """Returns a copy of `sampler` with `settings` changed, as `replace` does.
+
+    A speculative sampler takes only the seed, the drafting and mode settings, and any
+    that it has itself. The others go to its base sampler.
+    """
+    if not hasattr(sampler, "base_sampler"):
+        return sampler.replace(**_arguments_for(sampler, settings))
+    drafting_names = {*resolver.NOT_FOR_A_BASE_SAMPLER, "seed"}
+    drafting_names.update(_settings_of(sampler))
+    drafting = {name: settings[name] for name in settings if name in drafting_names}
+    for_base = {name: settings[name] for name in settings if name not in drafting}
+    base = sampler.base_sampler or ks.GreedySampler()
+    if (base_name := drafting.pop("base_sampler", None)) is not None:
+        if not isinstance(base_name, str):
+            raise TypeError(complaint("base_sampler", "a sampler's name", base_name))
+        base = _construct(resolver.choose(base_name, for_base))
+    elif _refused(base, for_base):
+        base = _with_more_cuts(base, for_base)
+    else:
+        base = _amended(base, for_base)
+    return sampler.replace(**drafting, base_sampler=base)
+
+
+def _with_more_cuts(base: "ks.Sampler", settings: Values) -> "ks.Sampler":
+    """A `RandomSampler` that has the settings of `base`, changed by `settings`."""
+    class_name = type(base).__name__
+    merged = _settings_of(base) | _arguments_for(base, settings)
+    cuts = {resolver.cut_name(class_name, name): merged[name] for name in merged}
+    return ks.RandomSampler(**cuts)
+
+
+def _settings_of(sampler: "ks.Sampler") -> Values:
+    """Its settings that are in force, by the names that its constructor takes."""
+    aliases = resolver.aliases_of(type(sampler).__name__)
+    return {
+        name: getattr(sampler, name)
+        for name in sampler.get_config().keys() & {*SETTINGS, *aliases}
+        if name in aliases or getattr(sampler, name) != SETTINGS[name].default
     }
-    if changed.pop("base_sampler", None):
-        base = describe(sampler.base_sampler)
-        changed |= {f"base_{name}": value for name, value in base.items()}
-    return {"sampler": type(sampler).__name__} | changed
-
-
-def draws(sampler: Any) -> bool:
-    """Whether its answers depend on a seed."""
-    sampler = getattr(sampler, "base_sampler", sampler)
-    top_k = getattr(sampler, "top_k", getattr(sampler, "k", None))
-    return hasattr(sampler, "seed") and sampler.temperature > 0 and top_k != 1
-
-
-def sequences_per_prompt(sampler: Any) -> int:
-    base = getattr(sampler, "base_sampler", None)
-    own = sampler.num_return_sequences
-    return own if own > 1 or base is None else base.num_return_sequences
-
-
-def rows_per_prompt(sampler: Any) -> int:
-    """How many rows the model sees for each prompt."""
-    if isinstance(sampler, ks.ContrastiveSampler):
-        return sampler.k
-    return getattr(sampler, "num_beams", None) or sequences_per_prompt(sampler)

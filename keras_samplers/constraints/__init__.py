@@ -1,7 +1,8 @@
 """Regexes, choices and JSON schemas, and the tables that enforce them on tokens.
 
-A constraint becomes an `Expression`, then an `Automaton` over bytes, and with a
-vocabulary a `TokenTable`. All but `bound.py` is plain NumPy, and starts no Keras.
+A constraint is compiled in three steps: to an `Expression` over bytes, then to an
+`Automaton` over bytes, and then, for one vocabulary, to a `TokenTable`. All of this
+uses only NumPy. Keras is imported only when `Constraint.bind` is called.
 """
 
 from keras_samplers.constraints.choice import Choice

@@ -1,4 +1,4 @@
-"""A deterministic automaton over bytes, as arrays."""
+"""A deterministic automaton over bytes, stored as arrays."""
 
 import collections
 import dataclasses
@@ -7,9 +7,15 @@ import numpy as np
 
 from keras_samplers.constraints.expressions import Expression
 
+# For each state, the states that have an edge to it.
+_Predecessors = dict[Expression, list[Expression]]
+
 
 class MixedCaps(Exception):
-    """One counter cannot serve, since a string may have any of several `limits`."""
+    """In some state a string may have any of several length `limits`.
+
+    The automaton has one counter, which cannot follow more than one of them.
+    """
 
     def __init__(self, limits: frozenset[int]) -> None:
         self.limits = limits
@@ -17,109 +23,144 @@ class MixedCaps(Exception):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Automaton:
-    """It starts in state 0, and a complete text can be reached from every state.
+    """An automaton that starts in state 0. Every state can lead to a complete text.
 
-    A state for each length would make a string with a `maxLength` large. So there is
-    one counter, the slack: how many characters the string may have beyond its shortest
-    completion. It is set where the string opens, and must never fall below 0.
+    A state for each length would make a string with a `maxLength` large. So the
+    automaton has one counter, the slack: how many characters the current string may
+    have beyond its shortest completion. The slack is set where the string opens, and
+    must never fall below 0.
 
     Attributes:
-        byte_classes: `[256]`. Bytes of one class act alike in all states.
-        moves: int32 `[classes, states]`, the next state or -1.
-        complete: bool `[states]`.
+        byte_classes: `[256]`, the class of each byte. Bytes of one class have the same
+            effect in every state.
+        transitions: int32 `[classes, states]`, the next state, or -1 if there is none.
+        complete: bool `[states]`, whether the text so far is valid.
         caps: int32 `[states]`, the `maxLength` of the string that the state is in, or
-            0. It is negated inside a character.
-        needs: int32 `[states]`, the fewest characters that complete such a string.
+            0. It is negated in the middle of a character.
+        min_remaining: int32 `[states]`, the fewest characters that complete that
+            string, or 0.
     """
 
     byte_classes: np.ndarray
-    moves: np.ndarray
+    transitions: np.ndarray
     complete: np.ndarray
     caps: np.ndarray
-    needs: np.ndarray
+    min_remaining: np.ndarray
 
-    def slack_used(self, states: np.ndarray, after: np.ndarray) -> np.ndarray:
-        """By each move."""
-        own, new = self.caps[states], self.caps[after]
-        begun = (own > 0) & (new != 0)
-        return np.where(own != 0, begun + self.needs[after] - self.needs[states], 0)
+    def slack_used(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """The slack that each transition from `sources` to `targets` uses up."""
+        source_caps = self.caps[sources]
+        begins_character = (source_caps > 0) & (self.caps[targets] != 0)
+        growth = self.min_remaining[targets] - self.min_remaining[sources]
+        return np.where(source_caps != 0, begins_character + growth, 0)
 
-    def slack_set(self, states: np.ndarray, after: np.ndarray) -> np.ndarray:
-        """What each move sets the slack to; -1 inside a string, where it is kept."""
-        kept = (self.caps[states] != 0) & (self.caps[after] != 0)
-        return np.where(kept, -1, self.caps[after] - self.needs[after])
+    def slack_set(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """The value that each transition sets the slack to.
+
+        It is -1 for a transition inside a capped string, which keeps the counter.
+        """
+        inside_string = (self.caps[sources] != 0) & (self.caps[targets] != 0)
+        initial_slack = self.caps[targets] - self.min_remaining[targets]
+        return np.where(inside_string, -1, initial_slack)
 
     def matches(self, text: bytes) -> bool:
+        """Whether `text` is complete and valid."""
         path = [0]
         for byte_class in self.byte_classes[np.frombuffer(text, "uint8")]:
-            path.append(self.moves[byte_class, path[-1]])
+            path.append(self.transitions[byte_class, path[-1]])
             if path[-1] < 0:
                 return False
-        moves, slack = (np.array(path[:-1], int), np.array(path[1:], int)), 0
-        for used, new in zip(
-            self.slack_used(*moves), self.slack_set(*moves), strict=True
-        ):
+        sources = np.array(path[:-1], int)
+        targets = np.array(path[1:], int)
+        slack_used = self.slack_used(sources, targets)
+        slack_set = self.slack_set(sources, targets)
+        slack = 0
+        for used, new_slack in zip(slack_used, slack_set, strict=True):
             if used > slack:
                 return False
-            slack = slack - used if new < 0 else new
+            slack = slack - used if new_slack < 0 else new_slack
         return bool(self.complete[path[-1]])
 
 
 def build(expression: Expression) -> Automaton | None:
-    """`None` if nothing matches."""
-    sources: dict[Expression, list[Expression]] = {x: [] for x in expression.states()}
-    for state in sources:
-        for _, after in state.edges:
-            sources[after].append(state)
-    states = _alive(sources)
+    """Builds the automaton of `expression`. Returns `None` if no text matches it.
+
+    Raises:
+        MixedCaps: If one counter is not enough for its capped strings.
+        TooLarge: If it needs too many states, or too much work.
+    """
+    predecessors: _Predecessors = {state: [] for state in expression.states()}
+    for state in predecessors:
+        for _, target in state.edges:
+            predecessors[target].append(state)
+    states = _live_states(predecessors)
     if not states:
         return None
-    if mixed := frozenset().union(*(x.caps for x in states if len(x.caps) > 1)):
-        raise MixedCaps(frozenset(map(abs, mixed)) - {0})
-    numbers = {state: i for i, state in enumerate(states)}
-    by_bytes: dict[int, list[int]] = {0: []}
-    for i, state in enumerate(states):
-        for own, after in state.edges:
-            if after in numbers:
-                by_bytes.setdefault(own, []).extend((i, numbers[after]))
-    packed = b"".join(own.to_bytes(32, "little") for own in by_bytes)
-    members = np.unpackbits(np.frombuffer(packed, "uint8"), bitorder="little")
-    sets, byte_classes = np.unique(
-        members.reshape(-1, 256), axis=1, return_inverse=True
-    )
-    moves = np.full((sets.shape[1], len(states)), -1, "int32")
-    for classes, pairs in zip(sets, by_bytes.values(), strict=True):
-        moves[np.flatnonzero(classes)[:, None], np.array(pairs[::2], int)] = pairs[1::2]
+    mixed_caps = {cap for state in states if len(state.caps) > 1 for cap in state.caps}
+    if mixed_caps:
+        raise MixedCaps(frozenset(map(abs, mixed_caps)) - {0})
+    byte_classes, transitions = _transition_table(states)
     return Automaton(
-        byte_classes.ravel(),
-        moves,
-        np.array([state.nullable for state in states]),
-        np.array([max(state.caps) for state in states], "int32"),
-        np.array(_needs(states, sources), "int32"),
+        byte_classes,
+        transitions,
+        complete=np.array([state.nullable for state in states]),
+        caps=np.array([max(state.caps) for state in states], "int32"),
+        min_remaining=np.array(_min_remaining(states, predecessors), "int32"),
     )
 
 
-def _alive(sources: dict[Expression, list[Expression]]) -> list[Expression]:
-    """The states that lead to a complete text, in their order."""
-    unseen, found = dict(sources), [state for state in sources if state.nullable]
-    for state in found:
-        found += unseen.pop(state, ())
-    return [state for state in sources if state not in unseen]
+def _live_states(predecessors: _Predecessors) -> list[Expression]:
+    """The states that can lead to a complete text, in their original order."""
+    unvisited = dict(predecessors)
+    queue = [state for state in predecessors if state.nullable]
+    for state in queue:
+        queue += unvisited.pop(state, ())
+    return [state for state in predecessors if state not in unvisited]
 
 
-def _needs(
-    states: list[Expression], sources: dict[Expression, list[Expression]]
-) -> list[int]:
-    """A breadth-first search back from the ends of strings."""
-    needs: dict[Expression, int] = {}
-    queue = collections.deque((x, 0) for x in states if 0 in x.caps)
+def _transition_table(states: list[Expression]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns `Automaton.byte_classes` and `Automaton.transitions`."""
+    index_of = {state: index for index, state in enumerate(states)}
+    # For each byte set, its edges as `[source, target, source, target, ...]`. The empty
+    # set is there so that an automaton with no edges still has a class.
+    edges_by_bytes: dict[int, list[int]] = {0: []}
+    for source, state in enumerate(states):
+        for byte_set, target in state.edges:
+            if target in index_of:
+                edges = edges_by_bytes.setdefault(byte_set, [])
+                edges.extend((source, index_of[target]))
+    packed = b"".join(byte_set.to_bytes(32, "little") for byte_set in edges_by_bytes)
+    bits = np.unpackbits(np.frombuffer(packed, "uint8"), bitorder="little")
+    # Bytes that belong to the same sets form a class. `membership` is [sets, classes].
+    membership, byte_classes = np.unique(
+        bits.reshape(-1, 256), axis=1, return_inverse=True
+    )
+    transitions = np.full((membership.shape[1], len(states)), -1, "int32")
+    for in_set, edges in zip(membership, edges_by_bytes.values(), strict=True):
+        sources = np.array(edges[::2], int)
+        transitions[np.flatnonzero(in_set)[:, None], sources] = edges[1::2]
+    return byte_classes.ravel(), transitions
+
+
+def _min_remaining(states: list[Expression], predecessors: _Predecessors) -> list[int]:
+    """Computes `Automaton.min_remaining`.
+
+    It is a breadth-first search back from the ends of capped strings, in which an edge
+    that begins a character costs 1, and any other edge costs 0.
+    """
+    remaining: dict[Expression, int] = {}
+    queue = collections.deque((state, 0) for state in states if 0 in state.caps)
     while queue:
-        state, need = queue.popleft()
-        if state not in needs:
-            needs[state] = need
-            for source in (x for x in sources[state] if 0 not in x.caps):
-                if 0 not in state.caps and max(source.caps) > 0:
-                    queue.append((source, need + 1))
-                else:
-                    queue.appendleft((source, need))
-    return [needs[state] for state in states]
+        state, characters = queue.popleft()
+        if state in remaining:
+            continue
+        remaining[state] = characters
+        for source in predecessors[state]:
+            if 0 in source.caps:
+                continue
+            begins_character = 0 not in state.caps and max(source.caps) > 0
+            if begins_character:
+                queue.append((source, characters + 1))
+            else:
+                queue.appendleft((source, characters))
+    return [remaining[state] for state in states]

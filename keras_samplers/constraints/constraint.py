@@ -1,11 +1,14 @@
 """The base class of regexes, choices and schemas."""
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from keras_samplers._checks import complaint
+from keras_samplers.arguments import checks
+from keras_samplers.arguments.checks import complaint
 from keras_samplers.constraints.automaton import Automaton
+from keras_samplers.constraints.token_table import table_for
+from keras_samplers.constraints.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from keras_samplers.logits.logits_processor import LogitsProcessor
@@ -15,12 +18,15 @@ class Constraint:
     """A rule that generated text must follow: a `Regex`, `Choice` or `JsonSchema`.
 
     Pass one as `constraint=` to a `Generator`. A sequence that then ends with
-    `FinishReason.STOP` is valid. A constraint knows no vocabulary, so one serves every
-    model. It is read-only, and equal to any other with the same config.
+    `FinishReason.STOP` is valid. A constraint does not depend on a vocabulary, so it
+    works with every model. It is read-only, and two constraints with the same config
+    are equal.
     """
 
+    # A subclass builds this in its constructor.
     _automaton: Automaton
-    _advice = "Make it shorter."  # For an error about its size.
+    # What an error suggests if the constraint's token table is too large.
+    _size_advice: str = "Make it shorter."
 
     def matches(self, text: str | bytes) -> bool:
         """Whether `text` is complete and valid, by the automaton that decoding uses.
@@ -36,14 +42,17 @@ class Constraint:
         return self._automaton.matches(data)
 
     def bind(
-        self, token_bytes: Sequence[bytes | None], stop_token_ids: Any = None
+        self,
+        token_bytes: Sequence[bytes | None],
+        stop_token_ids: int | Iterable[int] | None = None,
     ) -> "LogitsProcessor":
-        """A processor for a sampler's `processors`, for use without a `Generator`.
+        """Makes a processor for a sampler's `processors`, to use with no `Generator`.
 
         Args:
-            token_bytes: What each id adds to a text; `None` for a special token.
-            stop_token_ids: The ids that end a text, which are allowed where it is
-                complete.
+            token_bytes: The bytes that each id adds to a text; `None` for a special
+                token.
+            stop_token_ids: The ids that end a text. They are allowed only where the
+                text is complete.
 
         Example:
 
@@ -52,9 +61,15 @@ class Constraint:
         >>> sampler.distribution(logits=[0.0, 0.0, 0.0], history=[1]).numpy()
         array([0.5, 0. , 0.5], dtype=float32)
         """
-        from keras_samplers.constraints.bound import BoundConstraint
+        # Imported here because it starts Keras, which nothing else in this class needs.
+        from keras_samplers.logits.bound_constraint import BoundConstraint
 
-        return BoundConstraint(self, token_bytes, stop_token_ids)
+        spellings = _check_token_bytes(token_bytes)
+        stop_ids = _check_stop_ids(stop_token_ids, len(spellings))
+        # A stop id may lie beyond `token_bytes`. The ids up to it are special tokens.
+        padding = [b""] * (max(stop_ids, default=-1) + 1 - len(spellings))
+        table = table_for(self, Vocabulary(spellings + padding), stop_ids)
+        return BoundConstraint(table, self, spellings, stop_ids)
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, in a form that JSON can hold."""
@@ -65,7 +80,7 @@ class Constraint:
         """Makes a new constraint from the result of `get_config`."""
         return cls(**config)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[..., Self], tuple[object, ...]]:
         return self.from_config, (self.get_config(),)
 
     def __eq__(self, other: object) -> bool:
@@ -77,5 +92,25 @@ class Constraint:
         return hash(repr(self.get_config()))
 
     def __repr__(self) -> str:
-        first = next(iter(self.get_config().values()))
-        return f"{type(self).__name__}({reprlib.repr(first)})"
+        first_argument = next(iter(self.get_config().values()))
+        return f"{type(self).__name__}({reprlib.repr(first_argument)})"
+
+
+def _check_token_bytes(value: object) -> list[bytes]:
+    """Checks the argument `token_bytes`, and gives each special token empty bytes."""
+    if not checks.is_list(value) or not all(
+        isinstance(token, bytes | None) for token in value
+    ):
+        expected = "a list with the `bytes` of each id, or None for a special token"
+        raise TypeError(complaint("token_bytes", expected, value))
+    return [token or b"" for token in value]
+
+
+def _check_stop_ids(value: object, vocab_size: int) -> list[int]:
+    """Checks the argument `stop_token_ids`. A huge id would need a huge table."""
+    ids = [value] if checks.is_integer(value) else value
+    stop_ids = checks.id_list("stop_token_ids", ids) or []
+    if max(stop_ids, default=-1) >= 2 * vocab_size + 2**16:
+        expected = f"near the vocabulary's {vocab_size} ids"
+        raise ValueError(complaint("stop_token_ids", expected, value))
+    return stop_ids

@@ -1,230 +1,269 @@
 """Regular expressions over bytes, with intersection and complement.
 
-Each knows its derivatives: what is left to match after one more byte. They are the
-states of its automaton. From Brzozowski 1964, "Derivatives of Regular Expressions",
-and Owens et al. 2009, "Regular-expression derivatives re-examined".
+The derivative of an expression by a byte is what is left to match after that byte. The
+distinct derivatives of an expression are the states of its automaton. See Brzozowski
+1964, "Derivatives of Regular Expressions", and Owens et al. 2009, "Regular-expression
+derivatives re-examined".
 
-Equal expressions are one object, so make and use them inside one `workspace()`. A set
-of bytes is an integer with a bit for each.
+Build expressions with this module's functions, inside one `workspace()`. They return
+the same object for equal expressions, so `is` compares them.
+
+A byte set is an integer in which bit `b` is set if the byte `b` is a member.
 """
 
 import collections
-import contextlib
 import functools
-import gc
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
 
-from keras_samplers import _limits
+from keras_samplers.arguments import size_limits
+from keras_samplers.constraints.workspace import TooLarge, memoized, spend
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-Edges = list[tuple[int, "Expression"]]  # Disjoint sets of bytes, and what follows each.
+# Pairs of a byte set and the derivative by any of its bytes.
+Edges = list[tuple[int, "Expression"]]
 
 _ALL_BYTES = 2**256 - 1
 _UNCAPPED = frozenset({0})
-_LOCK = threading.Lock()
-_memos: list[Any] = []
-_steps = 0
-
-
-class TooLarge(Exception):
-    """An automaton would outgrow the limits."""
-
-
-def memoized(function: Function) -> Function:
-    """Keeps the function's results until the workspace ends."""
-    _memos.append(functools.cache(function))
-    return _memos[-1]
-
-
-@contextlib.contextmanager
-def workspace() -> Iterator[None]:
-    global _steps
-    with _LOCK:
-        _steps, collecting = 0, gc.isenabled()
-        gc.disable()  # It would find nothing, and take half of the time.
-        try:
-            yield
-        finally:
-            if collecting:
-                gc.enable()
-            for memo in _memos:
-                memo.cache_clear()
-
-
-def spend(steps: int) -> None:
-    """Counts work, so that no constraint takes more than seconds to be refused."""
-    global _steps
-    _steps += steps
-    if _steps > _limits.CONSTRAINT_STEPS:
-        raise TooLarge
 
 
 class Expression:
     """A set of byte strings.
 
     Attributes:
-        nullable: Whether the empty string is one of them.
-        caps: The limit of each `capped` string that the next byte may be part of, and
-            0 if it may be part of none. Inside a character, the limits are negated.
+        nullable: Whether the set contains the empty string.
+        caps: The length limit of each `capped` string that the next byte may belong to,
+            and 0 if it may belong to none. In the middle of a character that has
+            several bytes, the limits are negated.
     """
 
-    __slots__ = ("_edges", "caps", "nullable", "parts")
+    __slots__ = ("_edges", "caps", "nullable")
 
-    def __init__(
-        self, nullable: bool, parts: Any = None, caps: frozenset[int] = _UNCAPPED
-    ) -> None:
-        self.nullable, self.parts, self.caps = nullable, parts, caps
+    def __init__(self, nullable: bool, caps: frozenset[int] = _UNCAPPED) -> None:
+        self.nullable = nullable
+        self.caps = caps
         self._edges: Edges | None = None
 
     @property
     def edges(self) -> Edges:
+        """The derivatives other than `NOTHING`. They are computed at the first use."""
         if self._edges is None:
-            self._edges = [x for x in self.derive() if x[1] is not NOTHING]
+            self._edges = [edge for edge in self.derive() if edge[1] is not NOTHING]
             spend(len(self._edges) + 1)
         return self._edges
 
     def derive(self) -> Edges:
+        """Computes the derivatives. Their byte sets must be disjoint."""
         return []
 
     def matches(self, text: bytes) -> bool:
-        rest = self
+        """Whether the set contains `text`."""
+        state = self
         for byte in text:
-            rest = next((x for own, x in rest.edges if own >> byte & 1), NOTHING)
-        return rest.nullable
+            targets = (rest for byte_set, rest in state.edges if byte_set >> byte & 1)
+            state = next(targets, NOTHING)
+        return state.nullable
 
     def states(self) -> Iterator["Expression"]:
-        """Itself, and all that can be left of it after some bytes."""
-        seen, found = {self}, [self]
-        for state in found:
+        """Yields this expression and its derivatives by any text, breadth first."""
+        seen = {self}
+        queue = [self]
+        for state in queue:
             yield state
-            for _, after in state.edges:
-                if after not in seen:
-                    seen.add(after)
-                    found.append(after)
-            if len(found) > _limits.CONSTRAINT_STATES:
+            for _, target in state.edges:
+                if target not in seen:
+                    seen.add(target)
+                    queue.append(target)
+            if len(queue) > size_limits.CONSTRAINT_STATES:
                 raise TooLarge
 
     def is_empty(self) -> bool:
+        """Whether no text matches. Unlike `is NOTHING`, this is exact."""
         return not any(state.nullable for state in self.states())
 
 
 class _Byte(Expression):
-    __slots__ = ()
+    """Any one byte of a byte set."""
+
+    __slots__ = ("byte_set",)
+
+    def __init__(self, byte_set: int) -> None:
+        super().__init__(False)
+        self.byte_set = byte_set
 
     def derive(self) -> Edges:
-        return [(self.parts, EPSILON)]
+        return [(self.byte_set, EPSILON)]
 
 
 class _Sequence(Expression):
-    """A head that is no sequence, and a tail."""
+    """`head` followed by `tail`. Only `tail` can be another `_Sequence`."""
 
-    __slots__ = ()
+    __slots__ = ("head", "tail")
+
+    def __init__(self, head: Expression, tail: Expression) -> None:
+        super().__init__(head.nullable and tail.nullable, head.caps)
+        self.head = head
+        self.tail = tail
 
     def derive(self) -> Edges:
-        head, tail = self.parts
-        edges = [(own, _then(x, tail)) for own, x in head.edges]
+        head, tail = self.head, self.tail
+        edges = [(byte_set, _concat(rest, tail)) for byte_set, rest in head.edges]
         if not head.nullable:
             return edges
+        # While a part can be empty, the byte may also begin the part after it.
         while head.nullable and tail is not EPSILON:
-            head, tail = tail.parts if type(tail) is _Sequence else (tail, EPSILON)
-            edges += [(own, _then(x, tail)) for own, x in head.edges]
-        return _merge(edges)
+            if type(tail) is _Sequence:
+                head, tail = tail.head, tail.tail
+            else:
+                head, tail = tail, EPSILON
+            edges += [(byte_set, _concat(rest, tail)) for byte_set, rest in head.edges]
+        return _make_disjoint(edges)
 
 
 class _Union(Expression):
-    __slots__ = ()
+    """The texts that any of `options` matches. None of them is another `_Union`."""
+
+    __slots__ = ("options",)
+
+    def __init__(self, options: frozenset[Expression]) -> None:
+        cap_sets = {option.caps for option in options}
+        caps = cap_sets.pop() if len(cap_sets) == 1 else frozenset().union(*cap_sets)
+        super().__init__(any(option.nullable for option in options), caps)
+        self.options = options
 
     def derive(self) -> Edges:
-        return _merge([edge for part in self.parts for edge in part.edges])
+        edges = [edge for option in self.options for edge in option.edges]
+        return _make_disjoint(edges)
 
 
 class _Intersection(Expression):
-    __slots__ = ()
+    """The texts that both `first` and `second` match."""
+
+    __slots__ = ("first", "second")
+
+    def __init__(self, first: Expression, second: Expression) -> None:
+        super().__init__(first.nullable and second.nullable)
+        self.first = first
+        self.second = second
 
     def derive(self) -> Edges:
-        first, second = self.parts
         return [
-            (own & other, intersection(x, y))
-            for own, x in first.edges
-            for other, y in second.edges
-            if own & other
+            (first_bytes & second_bytes, intersection(first_rest, second_rest))
+            for first_bytes, first_rest in self.first.edges
+            for second_bytes, second_rest in self.second.edges
+            if first_bytes & second_bytes
         ]
 
 
 class _Complement(Expression):
-    __slots__ = ()
+    """The texts that `excluded` does not match."""
+
+    __slots__ = ("excluded",)
+
+    def __init__(self, excluded: Expression) -> None:
+        super().__init__(not excluded.nullable)
+        self.excluded = excluded
 
     def derive(self) -> Edges:
-        edges = [(own, complement(x)) for own, x in self.parts.edges]
-        others = _ALL_BYTES - sum(own for own, _ in edges)
-        return [*edges, (others, ANYTHING)] if others else edges
+        edges = [(byte_set, complement(rest)) for byte_set, rest in self.excluded.edges]
+        other_bytes = _ALL_BYTES - sum(byte_set for byte_set, _ in edges)
+        return [*edges, (other_bytes, ANYTHING)] if other_bytes else edges
 
 
 class _Repeat(Expression):
-    __slots__ = ()
+    """`item`, from `least` to `most` times. If `most` is `None` there is no limit."""
+
+    __slots__ = ("item", "least", "most")
+
+    def __init__(self, item: Expression, least: int, most: int | None) -> None:
+        super().__init__(least == 0)
+        self.item = item
+        self.least = least
+        self.most = most
 
     def derive(self) -> Edges:
-        item, least, most = self.parts
-        rest = repeat(item, max(least - 1, 0), most and most - 1)
-        return [(own, _then(x, rest)) for own, x in item.edges]
+        later = repeat(self.item, max(self.least - 1, 0), reduced(self.most, 1))
+        return [(byte_set, _concat(rest, later)) for byte_set, rest in self.item.edges]
 
 
 class _Capped(Expression):
-    __slots__ = ()
+    """See `capped`. `pending` is the rest of a half-read character, or `EPSILON`."""
+
+    __slots__ = ("body", "character", "limit", "pending")
+
+    def __init__(
+        self, body: Expression, limit: int, character: Expression, pending: Expression
+    ) -> None:
+        cap = limit if pending is EPSILON else -limit
+        super().__init__(False, frozenset({cap}))
+        self.body = body
+        self.limit = limit
+        self.character = character
+        self.pending = pending
 
     def derive(self) -> Edges:
-        rest, limit, character, pending = self.parts
-        ends = [(own, x) for own, x in rest.edges if x is EPSILON]
-        return ends + [
-            (own & other, _capped(x, limit, character, y))
-            for own, x in rest.edges
-            for other, y in (character if pending is EPSILON else pending).edges
-            if own & other
+        closing_edges = [edge for edge in self.body.edges if edge[1] is EPSILON]
+        current = self.character if self.pending is EPSILON else self.pending
+        return closing_edges + [
+            (byte_set & next_bytes, _capped(rest, self.limit, self.character, pending))
+            for byte_set, rest in self.body.edges
+            for next_bytes, pending in current.edges
+            if byte_set & next_bytes
         ]
 
 
-NOTHING, EPSILON = Expression(False), Expression(True)
-ANYTHING: Expression = _Complement(True, NOTHING)
+NOTHING = Expression(nullable=False)  # Matches no text.
+EPSILON = Expression(nullable=True)  # Matches only the empty text.
+ANYTHING: Expression = _Complement(NOTHING)  # Matches every text.
 
 
-def _merge(edges: Edges) -> Edges:
-    """Edges that may overlap, as disjoint ones."""
+def _make_disjoint(edges: Edges) -> Edges:
+    """Splits edges whose byte sets overlap. A shared byte leads to a union."""
     spend(len(edges))
-    by_bytes = collections.defaultdict(list)
-    for own, after in edges:
-        by_bytes[own].append(after)
-    parts: list[tuple[int, list[Expression]]] = []
+    targets_by_bytes = collections.defaultdict(list)
+    for byte_set, target in edges:
+        targets_by_bytes[byte_set].append(target)
+    groups: list[tuple[int, list[Expression]]] = []  # Disjoint sets, and their targets.
     covered = 0
-    for own, afters in by_bytes.items():
-        if own & covered:
-            spend(len(parts))
-            shared = [(x & own, old + afters) for x, old in parts if x & own]
-            parts = [(x & ~own, old) for x, old in parts if x & ~own] + shared
-        if own & ~covered:
-            parts.append((own & ~covered, afters))
-        covered |= own
-    return [(own, union(afters)) for own, afters in parts]
+    for new_bytes, new_targets in targets_by_bytes.items():
+        if new_bytes & covered:
+            spend(len(groups))
+            inside = [
+                (byte_set & new_bytes, targets + new_targets)
+                for byte_set, targets in groups
+                if byte_set & new_bytes
+            ]
+            outside = [
+                (byte_set & ~new_bytes, targets)
+                for byte_set, targets in groups
+                if byte_set & ~new_bytes
+            ]
+            groups = outside + inside
+        if new_bytes & ~covered:
+            groups.append((new_bytes & ~covered, new_targets))
+        covered |= new_bytes
+    return [(byte_set, union(targets)) for byte_set, targets in groups]
 
 
 @memoized
-def byte_in(values: int) -> Expression:
-    return _Byte(False, values) if values else NOTHING
+def byte_in(byte_set: int) -> Expression:
+    """Matches any one byte of `byte_set`."""
+    return _Byte(byte_set) if byte_set else NOTHING
 
 
 def literal(text: bytes) -> Expression:
+    """Matches exactly `text`."""
     return sequence(*(byte_in(1 << byte) for byte in text))
 
 
 def sequence(*parts: Expression) -> Expression:
-    found = EPSILON
+    """Matches each of `parts`, one after another."""
+    result = EPSILON
     for part in reversed(parts):
-        found = _then(part, found)
-    return found
+        result = _concat(part, result)
+    return result
 
 
-def _then(first: Expression, tail: Expression) -> Expression:
+def _concat(first: Expression, tail: Expression) -> Expression:
+    """`first` followed by `tail`, nested to the right so that equal ones are shared."""
     if first is NOTHING or tail is NOTHING:
         return NOTHING
     if first is EPSILON or tail is EPSILON:
@@ -233,8 +272,8 @@ def _then(first: Expression, tail: Expression) -> Expression:
         return _pair(first, tail)
     heads = []
     while type(first) is _Sequence:
-        head, first = first.parts
-        heads.append(head)
+        heads.append(first.head)
+        first = first.tail
     spend(len(heads) // 4)
     for head in (first, *reversed(heads)):
         tail = _pair(head, tail)
@@ -246,80 +285,82 @@ def _pair(head: Expression, tail: Expression) -> Expression:
     if tail is ANYTHING and head.nullable:
         return ANYTHING
     spend(1)
-    return _Sequence(head.nullable and tail.nullable, (head, tail), head.caps)
+    return _Sequence(head, tail)
 
 
 def union(options: Iterable[Expression]) -> Expression:
-    parts: set[Expression] = set()
+    """Matches what any of `options` matches."""
+    distinct: set[Expression] = set()
     for option in options:
-        parts.update(option.parts if type(option) is _Union else (option,))
-    parts.discard(NOTHING)
-    if len(parts) < 2:
-        return parts.pop() if parts else NOTHING
-    spend(len(parts) // 2)
-    return ANYTHING if ANYTHING in parts else _union(frozenset(parts))
-
-
-@memoized
-def _union(parts: frozenset[Expression]) -> Expression:
-    caps = {x.caps for x in parts}
-    merged = caps.pop() if len(caps) == 1 else frozenset().union(*caps)
-    return _Union(any(x.nullable for x in parts), parts, merged)
+        distinct.update(option.options if type(option) is _Union else (option,))
+    distinct.discard(NOTHING)
+    if len(distinct) < 2:
+        return distinct.pop() if distinct else NOTHING
+    spend(len(distinct) // 2)
+    return ANYTHING if ANYTHING in distinct else _union(frozenset(distinct))
 
 
 def optional(*parts: Expression) -> Expression:
+    """Matches the sequence of `parts`, or the empty text."""
     return union([EPSILON, sequence(*parts)])
 
 
 @memoized
 def intersection(first: Expression, second: Expression) -> Expression:
+    """Matches what both `first` and `second` match."""
     if first is NOTHING or second is ANYTHING or first is second:
         return first
     if second is NOTHING or first is ANYTHING:
         return second
     if first is EPSILON or second is EPSILON:
         return EPSILON if first.nullable and second.nullable else NOTHING
-    return _Intersection(first.nullable and second.nullable, (first, second))
+    return _Intersection(first, second)
 
 
 def all_of(parts: Iterable[Expression]) -> Expression:
+    """Matches what all of `parts` match."""
     return functools.reduce(intersection, parts, ANYTHING)
 
 
 @memoized
-def complement(part: Expression) -> Expression:
-    if type(part) is _Complement:
-        return part.parts
-    return ANYTHING if part is NOTHING else _Complement(not part.nullable, part)
+def complement(excluded: Expression) -> Expression:
+    """Matches every byte string that `excluded` does not match."""
+    if type(excluded) is _Complement:
+        return excluded.excluded
+    return ANYTHING if excluded is NOTHING else _Complement(excluded)
 
 
 def repeat(item: Expression, least: int = 0, most: int | None = None) -> Expression:
+    """Matches `item` from `least` to `most` times. `None` sets no upper limit."""
     if most is not None and most < least:
         return NOTHING
+    if item is NOTHING and least:
+        return NOTHING
     if most == 0 or item is EPSILON or item is NOTHING:
-        return NOTHING if item is NOTHING and least else EPSILON
+        return EPSILON
     if least == most == 1:
         return item
     return _repeat(item, 0 if item.nullable else least, most)
 
 
-@memoized
-def _repeat(item: Expression, least: int, most: int | None) -> Expression:
-    return _Repeat(least == 0, (item, least, most))
+def reduced(most: int | None, count: int) -> int | None:
+    """What is left of the upper limit `most` after `count` items. `None` stays."""
+    return None if most is None else most - count
 
 
-def capped(rest: Expression, limit: int, character: Expression) -> Expression:
-    """The `rest` of a string, whose characters the automaton's counter limits.
+def capped(body: Expression, limit: int, character: Expression) -> Expression:
+    """Marks a string as one whose length the automaton's counter limits.
 
-    It ends with a byte that begins no `character`.
+    Args:
+        body: The string's content and its closing byte. No character may begin with
+            that byte.
+        limit: The most characters that the content may have.
+        character: Matches any one character, so that they can be counted.
     """
-    return _capped(rest, limit, character, EPSILON)
+    return _capped(body, limit, character, EPSILON)
 
 
-@memoized
-def _capped(
-    rest: Expression, limit: int, character: Expression, pending: Expression
-) -> Expression:
-    """`pending` is the rest of a character that has begun."""
-    cap = limit if pending is EPSILON else -limit
-    return _Capped(False, (rest, limit, character, pending), frozenset({cap}))
+# Constructors that return the same object for the same arguments.
+_union = memoized(_Union)
+_repeat = memoized(_Repeat)
+_capped = memoized(_Capped)

@@ -5,26 +5,30 @@ import json
 import warnings
 from typing import Any
 
-from keras_samplers import _checks, _limits
-from keras_samplers._checks import complaint
-from keras_samplers.constraints import automaton, expressions
+from keras_samplers.arguments import checks, size_limits
+from keras_samplers.arguments.checks import complaint
+from keras_samplers.constraints import automaton
 from keras_samplers.constraints.constraint import Constraint
-from keras_samplers.constraints.schema.grammar import Grammar
+from keras_samplers.constraints.schema import unenforced
+from keras_samplers.constraints.schema.grammar import Grammar, Uncountable
 from keras_samplers.constraints.schema.report import Report
+from keras_samplers.constraints.workspace import TooLarge, workspace
 
 
 class JsonSchema(Constraint):
     """The generated text must be JSON that is valid under a schema.
 
-    All that it allows is valid, but it does not allow all that is valid: properties
-    come in their declared order, and whitespace is one optional space after each comma
-    and colon.
+    Every text that it allows is valid, but it does not allow every valid text:
+    properties come in their declared order, and whitespace is one optional space after
+    each comma and colon.
 
     Args:
         schema: A dict, JSON text, or a Pydantic class.
         strict: Whether a keyword that cannot be enforced is an error. If not, it is
-            ignored with a warning.
-        max_depth: How deep recursion may go, and values that the schema leaves free.
+            ignored with a warning. Either way, a branch of an `anyOf` or a `oneOf` that
+            has such a keyword is left out with a warning, if another branch remains.
+        max_depth: How many levels a recursive `$ref` may descend, and how deeply a
+            value may nest where the schema does not describe it.
         additional_properties: `False` leaves out undeclared properties everywhere.
 
     Example:
@@ -36,26 +40,26 @@ class JsonSchema(Constraint):
 
     def __init__(
         self,
-        schema: Any,
+        schema: object,
         *,
         strict: bool = True,
         max_depth: int = 4,
         additional_properties: bool = True,
     ) -> None:
-        # As text, so that no later change of a dict, or of its order, reaches it.
+        # The schema is stored as text, so that nothing can change it or reorder it.
         self._config: dict[str, Any] = {
             "schema": _as_text(schema),
-            "strict": _checks.flag("strict", strict),
-            "max_depth": _checks.integer(
-                "max_depth", max_depth, 0, _limits.SCHEMA_DEPTH
+            "strict": checks.flag("strict", strict),
+            "max_depth": checks.integer(
+                "max_depth", max_depth, 0, size_limits.SCHEMA_DEPTH
             ),
-            "additional_properties": _checks.flag(
+            "additional_properties": checks.flag(
                 "additional_properties", additional_properties
             ),
         }
         self._automaton, report = _automaton_of(**self._config)
-        self._advice = report.advice()
-        for message in report.ignored:
+        self._size_advice = report.size_advice()
+        for message in report.warnings:
             warnings.warn(message, stacklevel=2)
 
     @property
@@ -67,46 +71,74 @@ class JsonSchema(Constraint):
         return dict(self._config)
 
 
-def _as_text(schema: Any) -> str:
+def _as_text(schema: object) -> str:
+    """Checks the argument `schema`, and returns it as normalized JSON text."""
     expected = "a dict, JSON text or a Pydantic class"
-    if hasattr(schema, "model_json_schema"):
+    if hasattr(schema, "model_json_schema") and hasattr(
+        schema, "__pydantic_validator__"
+    ):
+        # Imported here, since only those who have such a class have Pydantic.
+        from keras_samplers.constraints.schema.pydantic_schema import schema_of
+
+        schema = schema_of(schema)
+    elif hasattr(schema, "model_json_schema"):
         schema = schema.model_json_schema()
     if not isinstance(schema, dict | bool | str | bytes):
         raise TypeError(complaint("schema", expected, schema))
     try:
-        if isinstance(schema, str | bytes):  # From bytes, `loads` skips a BOM.
+        if isinstance(schema, str | bytes):
+            # `json.loads` skips a byte order mark only in bytes.
             schema = json.loads(schema.encode() if isinstance(schema, str) else schema)
         text = json.dumps(schema)
     except (TypeError, ValueError, RecursionError) as error:
         expected += f", but it is not valid JSON ({error})"
         raise ValueError(complaint("schema", expected, schema)) from None
-    if len(text) > _limits.SCHEMA_CHARACTERS:
-        expected = f"at most {_limits.SCHEMA_CHARACTERS:,} characters of JSON"
+    if len(text) > size_limits.SCHEMA_CHARACTERS:
+        expected = f"at most {size_limits.SCHEMA_CHARACTERS:,} characters of JSON"
         raise ValueError(complaint("schema", expected, schema))
     return text
 
 
-@functools.lru_cache(maxsize=_limits.KEPT_AUTOMATA)
+@functools.lru_cache(maxsize=size_limits.CACHED_AUTOMATA)
 def _automaton_of(
     schema: str, strict: bool, max_depth: int, additional_properties: bool
 ) -> tuple[automaton.Automaton, Report]:
-    # Here, so that a machine that only runs exported files needs no `referencing`.
+    options = json.loads(schema), strict, max_depth, additional_properties
+    result, report = _compile(*options, leave_out=True)
+    if result is None and report.has_left_out:  # A branch that was left out is needed.
+        result, report = _compile(*options, leave_out=False)
+    if result is None:
+        raise report.unsatisfiable()
+    return result, report
+
+
+def _compile(
+    schema: object,
+    strict: bool,
+    max_depth: int,
+    additional_properties: bool,
+    leave_out: bool,
+) -> tuple[automaton.Automaton | None, Report]:
+    """The automaton, or `None` if no text is valid. It may take several attempts."""
+    # Imported here, so that running exported files does not need `referencing`.
     from keras_samplers.constraints.schema.reader import read
 
-    report = Report(strict)
-    unrolled: frozenset[int] = frozenset()
-    try:
-        with expressions.workspace():
-            root = read(json.loads(schema), report)
-            while True:
-                grammar = Grammar(report, additional_properties, unrolled)
-                try:
-                    found = automaton.build(grammar.value((root,), max_depth))
-                    break
-                except automaton.MixedCaps as mixed:
-                    unrolled |= mixed.limits
-    except (expressions.TooLarge, RecursionError):
-        raise report.too_large() from None
-    if found is None:
-        raise report.unsatisfiable()
-    return found, report
+    unrolled_limits: frozenset[int] = frozenset()
+    uncountable: frozenset[str] = frozenset()
+    with workspace():
+        while True:
+            report = Report(strict)
+            try:
+                root = read(schema, uncountable)
+                unenforced.resolve(root, report, leave_out)
+                grammar = Grammar(
+                    report, additional_properties, unrolled_limits, uncountable
+                )
+                return automaton.build(grammar.value((root,), max_depth)), report
+            except automaton.MixedCaps as mixed:
+                # Try again, with a state for each length in place of the counter.
+                unrolled_limits |= mixed.limits
+            except Uncountable as error:
+                uncountable |= {error.path}
+            except (TooLarge, RecursionError):
+                raise report.too_large() from None

@@ -1,4 +1,4 @@
-"""Reads regex syntax, with Python's own parser, into expressions."""
+"""Translates a regex into an `Expression`, using Python's own regex parser."""
 
 import functools
 import operator
@@ -6,13 +6,13 @@ import re
 import warnings
 from collections.abc import Sequence
 from re import _parser  # type: ignore[attr-defined]
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from keras_samplers import _limits
+from keras_samplers.arguments import size_limits
 from keras_samplers.constraints.characters import (
+    ALL_CHARACTERS,
     ASCII,
-    EVERY,
-    Spelling,
+    Encoder,
     in_json,
     set_of,
     span,
@@ -23,15 +23,16 @@ from keras_samplers.constraints.expressions import (
     EPSILON,
     NOTHING,
     Expression,
-    memoized,
     optional,
+    reduced,
     repeat,
     sequence,
-    spend,
     union,
 )
+from keras_samplers.constraints.workspace import memoized, spend
 
-_REFUSED = {
+# The parser's opcodes that no automaton can enforce, and how an error names them.
+_UNSUPPORTED = {
     "ASSERT": "look-around",
     "ASSERT_NOT": "look-around",
     "FAILURE": "look-around",
@@ -40,10 +41,12 @@ _REFUSED = {
     "ATOMIC_GROUP": "an atomic group",
     "POSSESSIVE_REPEAT": "a possessive quantifier",
 }
+# No character from this code point on is a digit or a space, or has another case.
+_END_OF_CASED_PLANES = 0x20000
 
 
-class Dialect(NamedTuple):
-    r"""What `\d`, `\w` and `\s` stand for, and what `.` leaves out."""
+class _Dialect(NamedTuple):
+    r"""The character sets of `\d`, `\w` and `\s`, and the set that `.` leaves out."""
 
     digit: int
     word: int
@@ -53,74 +56,105 @@ class Dialect(NamedTuple):
 
 _DIGIT = span(ord("0"), ord("9"))
 _WORD = _DIGIT | span(ord("a"), ord("z")) | span(ord("A"), ord("Z")) | set_of("_")
-_PLAIN = Dialect(_DIGIT, _WORD, set_of(" \t\n\r\f\v"), set_of("\n"))
+_NEWLINE = set_of("\n")
+_ASCII_DIALECT = _Dialect(_DIGIT, _WORD, set_of(" \t\n\r\f\v"), _NEWLINE)
 
 
 @functools.cache
-def _validators() -> list[Dialect]:
-    r"""JSON Schema names ECMAScript's dialect, but many validators use Python's.
+def _validator_dialects() -> list[_Dialect]:
+    r"""The dialects in which a JSON Schema validator may read a `pattern`.
 
-    Python's `\w` lies between those of the last two, which are far smaller automata.
+    The standard names ECMAScript's, but many validators use Python's. Python's `\w`
+    would need a large automaton, so two dialects stand in for it: one in which `\w` is
+    a subset of Python's, and one in which it is a superset.
     """
-    everything = "".join(map(chr, range(0x20000)))
-    digit, space = (set_of(re.findall(x, everything)) for x in (r"\d", r"\s"))
+    characters = "".join(map(chr, range(_END_OF_CASED_PLANES)))
+    digit = set_of(re.findall(r"\d", characters))
+    space = set_of(re.findall(r"\s", characters))
     ecma_space = space & ~set_of("\x1c\x1d\x1e\x1f\x85") | set_of("\ufeff")
     return [
-        Dialect(_DIGIT, _WORD, ecma_space, set_of("\n\r\u2028\u2029")),
-        Dialect(digit, _WORD, space, _PLAIN.line_ends),
-        Dialect(digit, _WORD | EVERY & ~ASCII, space, _PLAIN.line_ends),
+        _Dialect(_DIGIT, _WORD, ecma_space, set_of("\n\r\u2028\u2029")),
+        _Dialect(digit, _WORD, space, _NEWLINE),
+        _Dialect(digit, _WORD | ALL_CHARACTERS & ~ASCII, space, _NEWLINE),
     ]
 
 
-class _Forms(NamedTuple):
-    """What a piece of a pattern matches, by which ends of the text it touches."""
+# The bits of an index into `_Piece`.
+_TOUCHES_START = 1
+_TOUCHES_END = 2
 
-    inside: Expression
+
+class _Piece(NamedTuple):
+    """What a piece of a pattern matches, depending on where in the text it lies.
+
+    The four expressions differ only if the piece has an anchor, such as `^` or `$`.
+    """
+
+    inside: Expression  # It touches neither end of the text.
     at_start: Expression
     at_end: Expression
-    whole: Expression
+    whole: Expression  # It touches both ends.
 
     @classmethod
-    def anywhere(cls, expression: Expression) -> "_Forms":
+    def unanchored(cls, expression: Expression) -> "_Piece":
         return cls(expression, expression, expression, expression)
 
     @property
-    def anchored(self) -> bool:
+    def is_anchored(self) -> bool:
         return len(set(self)) > 1
 
-    def then(self, other: "_Forms") -> "_Forms":
-        if not (self.anchored or other.anchored):
-            return _Forms.anywhere(sequence(self.inside, other.inside))
+    def then(self, other: "_Piece") -> "_Piece":
+        """This piece followed by `other`."""
+        if not (self.is_anchored or other.is_anchored):
+            return _Piece.unanchored(sequence(self.inside, other.inside))
 
-        def joined(form: int) -> Expression:
-            # A piece that matches nothing hands its end of the text to its neighbour.
-            first, second = self[form & 1], other[form & 2]
+        def joined(position: int) -> Expression:
+            first = self[position & _TOUCHES_START]
+            second = other[position & _TOUCHES_END]
             options = [sequence(first, second)]
-            options += [other[form]] * (first.nullable and other[form] is not second)
-            options += [self[form]] * (second.nullable and self[form] is not first)
-            options += [EPSILON] * (self[form].nullable and other[form].nullable)
+            # Where one piece is empty, its neighbour touches that end of the text.
+            if first.nullable and other[position] is not second:
+                options.append(other[position])
+            if second.nullable and self[position] is not first:
+                options.append(self[position])
+            if self[position].nullable and other[position].nullable:
+                options.append(EPSILON)
             return union(options)
 
-        return _Forms(*map(joined, range(4)))
+        return _Piece(*map(joined, range(4)))
 
 
-def _either(options: Sequence[_Forms]) -> _Forms:
-    return _Forms(*map(union, zip(*options, strict=True)))
+def _any_piece(options: Sequence[_Piece]) -> _Piece:
+    return _Piece(*map(union, zip(*options, strict=True)))
 
 
-class _Reader(NamedTuple):
-    """A class of characters is what all `dialects` agree on, or if `lenient` any."""
+class _Translator(NamedTuple):
+    """Translates the parser's tree, whose nodes are pairs of an opcode and a value.
 
-    spelling: Spelling
-    dialects: Sequence[Dialect]
+    Attributes:
+        encode: Turns a character set into an expression over bytes.
+        dialects: A character class holds the characters that all of these put in it.
+        lenient: If true, it holds those that any of `dialects` puts in it.
+    """
+
+    encode: Encoder
+    dialects: Sequence[_Dialect]
     lenient: bool = False
 
-    def read(self, pattern: str, ambiguities: Any) -> _Forms:
-        if len(pattern) > _limits.PATTERN:
-            raise ValueError(f"it has more than {_limits.PATTERN:,} characters")
+    def translate(self, pattern: str, on_warning: Literal["error", "ignore"]) -> _Piece:
+        """Parses a regex with Python's parser, and converts it to a `_Piece`.
+
+        `on_warning` says whether a warning of that parser is an error or is ignored.
+
+        Raises:
+            ValueError: With a reason that can continue a sentence about the pattern.
+        """
+        limit = size_limits.PATTERN_CHARACTERS
+        if len(pattern) > limit:
+            raise ValueError(f"it has more than {limit:,} characters")
         try:
             with warnings.catch_warnings():
-                warnings.simplefilter(ambiguities)
+                warnings.simplefilter(on_warning)
                 parsed = _parser.parse(pattern)
             return self._sequence(parsed, parsed.state.flags)
         except (re.error, OverflowError, Warning) as error:
@@ -128,105 +162,126 @@ class _Reader(NamedTuple):
         except RecursionError:
             raise ValueError("its groups are nested too deeply") from None
 
-    def _sequence(self, items: Any, flags: int) -> _Forms:
-        found = _Forms.anywhere(EPSILON)
-        for kind, value in reversed(items.data):
-            found = self._item(kind.name, value, flags).then(found)
-        return found
+    def _sequence(self, nodes: _parser.SubPattern, flags: int) -> _Piece:
+        piece = _Piece.unanchored(EPSILON)
+        for opcode, value in reversed(nodes.data):
+            piece = self._node(opcode.name, value, flags).then(piece)
+        return piece
 
-    def _item(self, kind: str, value: Any, flags: int) -> _Forms:
-        if kind in _REFUSED:
-            raise ValueError(f"it has {_REFUSED[kind]}, which is not supported")
-        if kind == "BRANCH":
-            return _either([self._sequence(x, flags) for x in value[1]])
-        if kind == "SUBPATTERN":
-            return self._sequence(value[3], (flags | value[1]) & ~value[2])
-        if kind in ("MAX_REPEAT", "MIN_REPEAT"):
-            most = None if value[1] is _parser.MAXREPEAT else value[1]
-            return _repeated(self._sequence(value[2], flags), value[0], most)
-        if kind == "AT":
+    def _node(self, opcode: str, value: Any, flags: int) -> _Piece:
+        if opcode in _UNSUPPORTED:
+            raise ValueError(f"it has {_UNSUPPORTED[opcode]}, which is not supported")
+        if opcode == "BRANCH":
+            _, branches = value
+            return _any_piece([self._sequence(branch, flags) for branch in branches])
+        if opcode == "SUBPATTERN":
+            _, added_flags, removed_flags, body = value
+            return self._sequence(body, (flags | added_flags) & ~removed_flags)
+        if opcode in ("MAX_REPEAT", "MIN_REPEAT"):
+            least, most, body = value
+            most = None if most is _parser.MAXREPEAT else most
+            return _repeated(self._sequence(body, flags), least, most)
+        if opcode == "AT":
             return _anchor(value.name, flags)
-        sets = (_characters(kind, value, flags, x) for x in self.dialects)
-        merged = functools.reduce(operator.or_ if self.lenient else operator.and_, sets)
-        spend(merged.bit_length() >> 12)
-        return _Forms.anywhere(self.spelling(merged))
+        sets = (_characters(opcode, value, flags, dialect) for dialect in self.dialects)
+        combine = operator.or_ if self.lenient else operator.and_
+        characters = functools.reduce(combine, sets)
+        spend(characters.bit_length() >> 12)
+        return _Piece.unanchored(self.encode(characters))
 
 
-def _anchor(name: str, flags: int) -> _Forms:
+def _anchor(name: str, flags: int) -> _Piece:
     if "BOUNDARY" in name:
         raise ValueError("it has a word boundary, a look-around that is not supported")
     if flags & re.MULTILINE and "STRING" not in name:
         raise ValueError("it has a line anchor, a look-around that is not supported")
     if "BEGINNING" in name:
-        return _Forms(NOTHING, EPSILON, NOTHING, EPSILON)
-    return _Forms(NOTHING, NOTHING, EPSILON, EPSILON)
+        return _Piece(inside=NOTHING, at_start=EPSILON, at_end=NOTHING, whole=EPSILON)
+    return _Piece(inside=NOTHING, at_start=NOTHING, at_end=EPSILON, whole=EPSILON)
 
 
-def _repeated(item: _Forms, least: int, most: int | None) -> _Forms:
-    if not item.anchored or most == 0:
-        return _Forms.anywhere(repeat(item.inside, least, most))
-    if least > 2:  # Empty turns at an end of the text would count.
-        return item.then(_repeated(item, least - 1, most and most - 1))
-    options = [_Forms.anywhere(EPSILON), item][least:]
+def _repeated(item: _Piece, least: int, most: int | None) -> _Piece:
+    """`item`, from `least` to `most` times."""
+    if not item.is_anchored or most == 0:
+        return _Piece.unanchored(repeat(item.inside, least, most))
+    if least > 2:
+        # Several empty repetitions can touch an end of the text, and each one counts.
+        return item.then(_repeated(item, least - 1, reduced(most, 1)))
+    zero_or_one = [_Piece.unanchored(EPSILON), item]
+    options = zero_or_one[least:]
     if most != 1:
-        middle = _Forms.anywhere(repeat(item.inside, 0, most and most - 2))
+        middle = _Piece.unanchored(repeat(item.inside, 0, reduced(most, 2)))
         options.append(item.then(middle.then(item)))
-    return _either(options)
+    return _any_piece(options)
 
 
-def _characters(kind: str, value: Any, flags: int, dialect: Dialect) -> int:
-    match kind:
+def _characters(opcode: str, value: Any, flags: int, dialect: _Dialect) -> int:
+    """The character set of a node that matches one character."""
+    match opcode:
         case "ANY":
-            return EVERY if flags & re.DOTALL else EVERY & ~dialect.line_ends
+            left_out = 0 if flags & re.DOTALL else dialect.line_ends
+            return ALL_CHARACTERS & ~left_out
         case "LITERAL" | "RANGE":
-            first, last = value if kind == "RANGE" else (value, value)
-            cases = _other_cases(first, last) if flags & re.IGNORECASE else 0
-            return span(first, last) | cases
+            first, last = value if opcode == "RANGE" else (value, value)
+            other_cases = _other_cases(first, last) if flags & re.IGNORECASE else 0
+            return span(first, last) | other_cases
         case "NOT_LITERAL":
-            return EVERY & ~_characters("LITERAL", value, flags, dialect)
-        case "CATEGORY":
-            own = getattr(dialect, value.name.rpartition("_")[2].lower())
-            return EVERY & ~own if "NOT" in value.name else own
+            return ALL_CHARACTERS & ~_characters("LITERAL", value, flags, dialect)
+        case "CATEGORY":  # Such as `CATEGORY_DIGIT` or `CATEGORY_NOT_WORD`.
+            category = getattr(dialect, value.name.rpartition("_")[2].lower())
+            return ALL_CHARACTERS & ~category if "NOT" in value.name else category
+    # What remains is a class in brackets, whose value is a list of nodes.
     negated = value[0][0].name == "NEGATE"
-    sets = (_characters(x.name, own, flags, dialect) for x, own in value[negated:])
-    listed = functools.reduce(operator.or_, sets)
-    return EVERY & ~listed if negated else listed
+    characters = 0
+    for item_opcode, item_value in value[1:] if negated else value:
+        characters |= _characters(item_opcode.name, item_value, flags, dialect)
+    return ALL_CHARACTERS & ~characters if negated else characters
 
 
 @memoized
 def _other_cases(first: int, last: int) -> int:
-    letters = [chr(x) for x in range(first, min(last + 1, 0x20000))]
+    """The set of the other-case forms of the code points from `first` to `last`.
+
+    ASCII letters are never paired with letters outside ASCII, such as the Kelvin sign.
+    """
+    letters = [chr(code) for code in range(first, min(last + 1, _END_OF_CASED_PLANES))]
     spend(len(letters) // 4)
-    pairs = ((x, case) for x in letters for case in (x.lower(), x.upper()))
     return set_of(
-        case
-        for x, case in pairs
-        if len(case) == 1 and case != x and case.isascii() == x.isascii()
+        other
+        for letter in letters
+        for other in (letter.lower(), letter.upper())
+        if len(other) == 1 and other != letter and other.isascii() == letter.isascii()
     )
 
 
 @memoized
 def full_match(pattern: str) -> Expression:
-    """The UTF-8 texts that `pattern` matches from end to end."""
-    # Python warns of the sets that Rust reads in another way, such as `[[:alpha:]]`.
-    return _Reader(utf8, [_PLAIN]).read(pattern, "error").whole
+    """Matches the UTF-8 texts that `pattern` matches from start to end."""
+    # Python warns of classes that Rust reads in another way, such as `[[:alpha:]]`.
+    return _Translator(utf8, [_ASCII_DIALECT]).translate(pattern, "error").whole
 
 
 @memoized
-def search_in_json(pattern: str, certain: bool) -> Expression:
-    """The strings in which every validator finds `pattern`, or if not `certain` any.
+def search_in_json(pattern: str, *, by_all_validators: bool) -> Expression:
+    """Matches the contents of the JSON strings in which a search finds `pattern`.
 
-    It is to be intersected with well-formed strings, without their quotes.
+    It also matches malformed contents, so intersect it with the well-formed ones.
+
+    Args:
+        pattern: A schema's regex.
+        by_all_validators: Whether every validator must find the pattern. If false, one
+            is enough.
     """
-    reader = _Reader(in_json, _validators(), lenient=not certain)
-    forms, before = reader.read(pattern, "ignore"), repeat(in_json(EVERY))
-    # Python's `$` also matches before a last line break.
-    end = EPSILON if certain else optional(in_json(set_of("\n")))
-    options = [sequence(before, forms.inside, ANYTHING)]
-    if forms.anchored:
+    translator = _Translator(in_json, _validator_dialects(), not by_all_validators)
+    piece = translator.translate(pattern, "ignore")
+    prefix = repeat(in_json(ALL_CHARACTERS))
+    # Python's `$` also matches before a final line break.
+    end = EPSILON if by_all_validators else optional(in_json(_NEWLINE))
+    options = [sequence(prefix, piece.inside, ANYTHING)]
+    if piece.is_anchored:
         options += [
-            sequence(forms.at_start, ANYTHING),
-            sequence(before, forms.at_end, end),
-            sequence(forms.whole, end),
+            sequence(piece.at_start, ANYTHING),
+            sequence(prefix, piece.at_end, end),
+            sequence(piece.whole, end),
         ]
     return union(options)

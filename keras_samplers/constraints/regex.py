@@ -3,18 +3,19 @@
 import functools
 from typing import Any
 
-from keras_samplers import _limits
-from keras_samplers._checks import complaint
-from keras_samplers.constraints import automaton, expressions, patterns
+from keras_samplers.arguments import size_limits
+from keras_samplers.arguments.checks import complaint
+from keras_samplers.constraints import automaton, patterns
 from keras_samplers.constraints.constraint import Constraint
+from keras_samplers.constraints.workspace import TooLarge, workspace
 
 
 class Regex(Constraint):
     r"""The whole of the generated text must match a regular expression.
 
     Args:
-        pattern: In the syntax that Python and Rust share. `\d`, `\w` and `\s` are
-            ASCII. Look-around and back-references are refused.
+        pattern: A regex in the syntax that Python and Rust share. `\d`, `\w` and `\s`
+            match only ASCII. Look-around and back-references are refused.
 
     Example:
 
@@ -34,23 +35,24 @@ class Regex(Constraint):
 
     @property
     def pattern(self) -> str:
-        """As it was given."""
+        """The regex that was passed to the constructor."""
         return self._pattern
 
     def get_config(self) -> dict[str, Any]:
         return {"pattern": self._pattern}
 
 
-@functools.lru_cache(maxsize=_limits.KEPT_AUTOMATA)
+@functools.lru_cache(maxsize=size_limits.CACHED_AUTOMATA)
 def _automaton_of(pattern: str) -> automaton.Automaton:
+    """Builds the automaton, or raises a `ValueError` with the reason alone."""
     try:
-        with expressions.workspace():
-            found = automaton.build(patterns.full_match(pattern))
-    except (expressions.TooLarge, RecursionError):
+        with workspace():
+            result = automaton.build(patterns.full_match(pattern))
+    except (TooLarge, RecursionError):
         raise ValueError(
-            f"it is too large for an automaton of {_limits.CONSTRAINT_STATES:,} "
+            f"it is too large for an automaton of {size_limits.CONSTRAINT_STATES:,} "
             "states; lower its counts"
         ) from None
-    if found is None:
+    if result is None:
         raise ValueError("no text matches it")
-    return found
+    return result

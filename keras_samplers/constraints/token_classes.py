@@ -1,79 +1,122 @@
-"""Sorts tokens into classes by what their bytes do to an automaton, in every state.
+"""Groups tokens into classes that have the same effect in every state of an automaton.
 
-Tokens share their beginnings, and most beginnings act alike. So the effect of each
-distinct one is extended once by each class of byte that follows it.
+Tokens share prefixes, and most prefixes have the same effect. So the tokens are read
+together, a byte at a time, and each distinct effect is extended only once by each class
+of byte that follows it.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from keras_samplers import _limits
+from keras_samplers.arguments import size_limits
 from keras_samplers.constraints.automaton import Automaton
-from keras_samplers.constraints.expressions import TooLarge
 from keras_samplers.constraints.vocabulary import Vocabulary
+from keras_samplers.constraints.workspace import TooLarge
 
 
-class Effect(NamedTuple):
-    """What some bytes do. Each field has an int32 for each state that allows them."""
+class Moves(NamedTuple):
+    """A list of moves between states, sorted by source. Each field is int32 `[moves]`.
+
+    The effect of some bytes is such a list, with a move from each state that allows
+    them. `Automaton` explains the slack.
+
+    Attributes:
+        sources: The state before the move.
+        targets: The state after it.
+        slack_used: How much the move uses of the slack that there was before.
+        new_slack: The slack afterwards, or -1 if it is what remains of the old one.
+    """
 
     sources: np.ndarray
     targets: np.ndarray
-    used: np.ndarray  # Of the slack that there was before.
-    slack: np.ndarray  # What it is afterwards, or -1 if that depends on what it was.
+    slack_used: np.ndarray
+    new_slack: np.ndarray
 
-    def then(self, automaton: Automaton, byte_class: int, counts: bool) -> "Effect":
-        """With one more byte. `counts` says whether any state has a cap."""
-        after = automaton.moves[byte_class].take(self.targets)
-        kept = np.flatnonzero(after >= 0)
-        sources, before, used, slack = (x.take(kept) for x in self)
-        after = after.take(kept)
-        if not counts:
-            return Effect(sources, after, used, slack)
-        more, new = (
-            automaton.slack_used(before, after),
-            automaton.slack_set(before, after),
-        )
-        known = slack >= 0
-        left = np.where(new >= 0, new, np.where(known, slack - more, -1))
-        fields = sources, after, np.where(known, used, used + more), left
-        fits = ~known | (more <= slack)
-        return Effect(*(x[fits].astype("int32") for x in fields))
+    def select(self, index: np.ndarray | slice) -> "Moves":
+        """The moves at `index`."""
+        return Moves(*(field[index] for field in self))
+
+
+def _extend(
+    effect: Moves, automaton: Automaton, byte_class: int, has_caps: bool
+) -> Moves:
+    """The effect of some bytes and one more. `has_caps` says if any state has a cap."""
+    targets = automaton.transitions[byte_class].take(effect.targets)
+    allowed = np.flatnonzero(targets >= 0)
+    sources, before, slack_used, slack = (field.take(allowed) for field in effect)
+    targets = targets.take(allowed)
+    if not has_caps:
+        return Moves(sources, targets, slack_used, slack)
+    byte_uses = automaton.slack_used(before, targets)
+    byte_sets = automaton.slack_set(before, targets)
+    # If earlier bytes have set the slack, this byte draws on that. Otherwise it draws
+    # on the slack from before the token, which is not known until decoding.
+    slack_is_set = slack >= 0
+    slack_used = np.where(slack_is_set, slack_used, slack_used + byte_uses)
+    slack_left = np.where(slack_is_set, slack - byte_uses, -1)
+    new_slack = np.where(byte_sets >= 0, byte_sets, slack_left)
+    fits = ~slack_is_set | (byte_uses <= slack)
+    fields = sources, targets, slack_used, new_slack
+    return Moves(*(field[fits].astype("int32") for field in fields))
+
+
+class _EffectSet:
+    """The distinct effects of the prefixes so far. The first is that of no bytes."""
+
+    def __init__(self, automaton: Automaton) -> None:
+        states = np.arange(len(automaton.complete), dtype="int32")
+        new_slack = np.where(automaton.caps != 0, -1, 0).astype("int32")
+        self.effects = [Moves(states, states, np.zeros_like(states), new_slack)]
+        self._automaton = automaton
+        self._has_caps = bool(automaton.caps.any())
+        self._index_by_content: dict[bytes, int] = {}
+        self._extensions: dict[tuple[int, int], int] = {}
+        self._total_moves = 0
+
+    def extend(self, index: int, byte_class: int) -> int:
+        """The index of the effect at `index`, followed by a byte of `byte_class`."""
+        key = index, byte_class
+        if key not in self._extensions:
+            prefix = self.effects[index]
+            effect = _extend(prefix, self._automaton, byte_class, self._has_caps)
+            self._extensions[key] = self._add(effect)
+        return self._extensions[key]
+
+    def _add(self, effect: Moves) -> int:
+        content = b"".join(field.tobytes() for field in effect)
+        index = self._index_by_content.setdefault(content, len(self.effects))
+        if index == len(self.effects):
+            # These arrays are views of the key, so that the moves are stored once.
+            self.effects.append(Moves(*np.frombuffer(content, "int32").reshape(4, -1)))
+            self._total_moves += len(effect.sources)
+            if self._total_moves > size_limits.TOKEN_TABLE_ENTRIES:
+                raise TooLarge
+        return index
 
 
 def classify(
     automaton: Automaton, vocabulary: Vocabulary
-) -> tuple[np.ndarray, list[Effect]]:
-    """The class of each spelling, and the effect of each class."""
-    states = np.arange(len(automaton.complete), dtype="int32")
-    unknown = -(automaton.caps != 0).astype("int32")
-    effects = [Effect(states, states, np.zeros_like(states), unknown)]
-    numbers: dict[bytes, int] = {}
-    extended: dict[int, int] = {}
-    count, counts, size = len(automaton.moves), bool(automaton.caps.any()), 0
-
-    def extend(pair: int) -> int:
-        nonlocal size
-        if pair not in extended:
-            effect = effects[pair // count].then(automaton, pair % count, counts)
-            key = b"".join(x.tobytes() for x in effect)
-            extended[pair] = numbers.setdefault(key, len(effects))
-            if extended[pair] == len(effects):
-                effects.append(Effect(*np.frombuffer(key, "int32").reshape(4, -1)))
-                if (size := size + len(effect.sources)) > _limits.TOKEN_TABLE:
-                    raise TooLarge
-        return extended[pair]
-
-    classes = np.zeros(len(vocabulary.sizes), int)
-    longer = np.arange(len(classes))
-    for place in range(vocabulary.sizes.max(initial=0)):
-        longer = longer[vocabulary.sizes[longer] > place]
-        data = vocabulary.data[vocabulary.offsets[longer] + place]
-        pairs, which = np.unique(
-            classes[longer] * count + automaton.byte_classes[data], return_inverse=True
-        )
-        classes[longer] = np.array([*map(extend, pairs.tolist())])[which]
-    # No bytes at all are a token only at the start, where a space was dropped.
-    effects[0] = Effect(*(x[:1] for x in effects[0]))
-    used, classes = np.unique(classes, return_inverse=True)
-    return classes, [effects[i] for i in used]
+) -> tuple[np.ndarray, list[Moves]]:
+    """Returns the class of each spelling in `vocabulary`, and each class's effect."""
+    effect_set = _EffectSet(automaton)
+    num_byte_classes = len(automaton.transitions)
+    classes = np.zeros(len(vocabulary.sizes), int)  # Of each spelling's prefix so far.
+    unfinished = np.arange(len(classes))
+    for position in range(vocabulary.sizes.max(initial=0)):
+        unfinished = unfinished[vocabulary.sizes[unfinished] > position]
+        next_bytes = vocabulary.data[vocabulary.offsets[unfinished] + position]
+        # Each pair of a prefix's class and a byte's class, as one integer.
+        pairs = classes[unfinished] * num_byte_classes
+        pairs += automaton.byte_classes[next_bytes]
+        distinct_pairs, pair_indices = np.unique(pairs, return_inverse=True)
+        new_classes = [
+            effect_set.extend(*divmod(pair, num_byte_classes))
+            for pair in distinct_pairs.tolist()
+        ]
+        classes[unfinished] = np.array(new_classes)[pair_indices]
+    effects = effect_set.effects
+    # A token can add no bytes only in state 0, where its leading space was dropped.
+    effects[0] = effects[0].select(slice(1))
+    classes_in_use, classes = np.unique(classes, return_inverse=True)
+    return classes, [effects[index] for index in classes_in_use]

@@ -7,16 +7,19 @@ import numpy as np
 
 
 class Vocabulary:
-    """Equal to any other with the same tokens.
+    """The bytes that each token adds to a text. Equal tokens make equal vocabularies.
 
     Args:
         token_bytes: What each id adds to a text. A special token adds nothing.
-        first_bytes: For the ids where it differs, what they add to an empty text. Some
-            tokenizers drop a space there.
+        first_bytes: What an id adds to an empty text, for the ids where that differs.
+            Some tokenizers drop a leading space there.
 
     Attributes:
-        spellings: All of both, one after the other.
-        first: For each id, the number of its spelling at the start of a text.
+        spellings: The values of `token_bytes`, followed by those of `first_bytes`.
+        first_spellings: `[tokens]`, the index of each id's spelling in an empty text.
+        sizes: `[spellings]`, the number of bytes in each spelling.
+        data: uint8, the bytes of all spellings, concatenated.
+        offsets: `[spellings]`, where each spelling begins in `data`.
     """
 
     def __init__(
@@ -24,16 +27,18 @@ class Vocabulary:
     ) -> None:
         first_bytes = first_bytes or {}
         self.spellings = [*token_bytes, *first_bytes.values()]
-        self.first = np.arange(len(token_bytes))
-        self.first[list(first_bytes)] = np.arange(len(self.first), len(self.spellings))
-        self.sizes = np.array([len(x) for x in self.spellings], int)
+        self.first_spellings = np.arange(len(token_bytes))
+        extra_spellings = np.arange(len(token_bytes), len(self.spellings))
+        self.first_spellings[list(first_bytes)] = extra_spellings
+        self.sizes = np.array([len(spelling) for spelling in self.spellings], int)
         self.data = np.frombuffer(b"".join(self.spellings), "uint8")
         self.offsets = np.cumsum(self.sizes) - self.sizes
-        arrays = self.data, self.sizes, self.first
-        self._digest = hashlib.sha256(b"".join(x.tobytes() for x in arrays)).digest()
+        arrays = self.data, self.sizes, self.first_spellings
+        content = b"".join(array.tobytes() for array in arrays)
+        self._digest = hashlib.sha256(content).digest()
 
     def __len__(self) -> int:
-        return len(self.first)
+        return len(self.first_spellings)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Vocabulary) and self._digest == other._digest
@@ -42,9 +47,9 @@ class Vocabulary:
         return hash(self._digest)
 
     def spell(self, ids: Sequence[int], at_start: bool) -> bytes:
-        """`at_start` says that no text comes before them."""
-        parts = [self.spellings[i] for i in ids]
+        """The bytes that `ids` add to a text. `at_start` says that it was empty."""
+        parts = [self.spellings[token] for token in ids]
         if at_start and any(parts):
-            place = next(i for i, part in enumerate(parts) if part)
-            parts[place] = self.spellings[self.first[ids[place]]]
+            first = next(index for index, part in enumerate(parts) if part)
+            parts[first] = self.spellings[self.first_spellings[ids[first]]]
         return b"".join(parts)

@@ -1,21 +1,22 @@
-"""`Batch`: all that a compiled program is given."""
+"""`Batch`: the inputs of a compiled decoding program."""
 
-from typing import Any, NamedTuple
+from types import NoneType, UnionType
+from typing import NamedTuple
 
-from keras import ops
+from keras import ops, tree
 
-from keras_samplers._typing import Tensor
+from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.decoding import rows
 from keras_samplers.logits.logits_processor import Context
 
 
 def positions(buffer: Tensor) -> Tensor:
-    """`[1, T]`: 0, 1, 2, ... along the buffer's last axis."""
+    """Returns int32 `[1, T]`: 0, 1, 2, ... along the buffer's last axis."""
     return ops.arange(ops.shape(buffer)[-1], dtype="int32")[None]
 
 
-def ends(mask: Tensor) -> Tensor:
-    """The last marked position of each row plus one; 0 if none is marked."""
+def mask_ends(mask: Tensor) -> Tensor:
+    """Returns each row's last marked position plus one, or 0 if none is marked."""
     return ops.max(ops.where(mask, positions(mask) + 1, 0), axis=-1)
 
 
@@ -24,54 +25,69 @@ def _running_count(mask: Tensor) -> Tensor:
 
 
 def row_seeds(words: Tensor | None, like: Tensor) -> Tensor | None:
-    """`Batch.seeds` for the rows of `like`, from seed words `[2]` or `[B, 2]`.
+    """Turns seed words `[2]` or `[B, 2]` into `Batch.seeds` for the rows of `like`.
 
-    Rows that share one seed are told apart by their number. Seeds of their own need
-    none, so that a row's place in the batch does not matter.
+    If all rows share one seed, the third word is the row's index. If each row has a
+    seed, the third word is 0, so that its place in the batch does not matter.
     """
     if words is None or words.shape[-1] == 3:
         return words
-    numbers = rows.numbers(like)[:, None]
-    zeros = ops.zeros_like(numbers)
-    last = numbers if len(words.shape) == 1 else zeros
-    return ops.concatenate([words + zeros, last], axis=-1)
+    row_indices = rows.numbers(like)[:, None]
+    zeros = ops.zeros_like(row_indices)
+    third_word = row_indices if len(words.shape) == 1 else zeros
+    return ops.concatenate([words + zeros, third_word], axis=-1)
 
 
 class Batch(NamedTuple):
-    """Prompts in a buffer, with their limits, seeds and settings.
+    """Prompts in a token buffer, with their limits, seeds and settings.
 
-    A position holds a prompt token, is to be generated, or else is padding. All rows
+    Each position holds a prompt token, is to be generated, or is padding. All rows
     move through the buffer in step and fill their positions in order, so the number
-    of tokens that a sequence has generated tells where they are.
+    of tokens that a sequence has generated tells which positions they are in.
 
-    A caller may leave fields out, which `completed` then works out in the program.
+    A caller may leave fields as `None`. `completed` fills them in inside the program.
+
+    Attributes:
+        token_ids: int32 `[B, T]`, the buffer.
+        prompt_mask: bool `[B, T]`, the prompt tokens. By default, all before `start`.
+        params: The sampler's settings by name. Each is a tensor `[B, ...]`, or an
+            integer that is fixed when tracing.
+        tables: The processors' inputs that all rows share.
+        model_inputs: The model's other inputs, such as an encoder's tokens.
+        start: int32 `[]`, the first position to predict. By default, the end of the
+            prompt that ends first.
+        max_new_tokens: int32 `[B]`. By default, as many as fit in the buffer.
+        stop_ids: int32 `[1, S]`, the ids that end a row.
+        seeds: int32 `[B, 3]`, see `noise.make_keys`.
+        generate_mask: bool `[B, T]`, the positions to generate.
     """
 
-    token_ids: Tensor  # int32 [B, T]
-    prompt_mask: Tensor  # bool [B, T]; by default, all before `start`.
-    params: dict[str, Any]  # The sampler's settings, `[B, ...]` each, or static sizes.
-    tables: dict[str, Tensor]  # Processors' inputs that all rows share.
-    model_inputs: dict[str, Tensor]  # Such as an encoder's tokens.
-    # int32 []: the first position to predict; by default, the first prompt's end.
+    token_ids: Tensor
+    prompt_mask: Tensor
+    params: dict[str, Tensor]
+    tables: dict[str, Tensor]
+    model_inputs: dict[str, Tensor]
     start: Tensor = None
-    max_new_tokens: Tensor = None  # int32 [B]; by default, as many as fit.
-    stop_ids: Tensor | None = None  # int32 [1, S]
-    seeds: Tensor | None = None  # int32 [B, 3], see `noise.make_keys`.
-    generate_mask: Tensor = None  # bool [B, T]
+    max_new_tokens: Tensor = None
+    stop_ids: Tensor | None = None
+    seeds: Tensor | None = None
+    generate_mask: Tensor = None
 
     def completed(self) -> "Batch":
-        """With every field filled in, and a row for each prompt in those that can."""
-        prompt_mask, start = self.prompt_mask, self.start
-        places = positions(self.token_ids)
+        """Fills in the defaults, and gives each prompt a row of params and seeds."""
+        prompt_mask = self.prompt_mask
+        start = self.start
+        indices = positions(self.token_ids)
         if prompt_mask is None:
-            nowhere = ops.zeros_like(self.token_ids, dtype="bool")
-            prompt_mask = ops.logical_or(places < start, nowhere)
+            all_false = ops.zeros_like(self.token_ids, dtype="bool")
+            prompt_mask = ops.logical_or(indices < start, all_false)
         if start is None:
-            prompt_ends = ends(prompt_mask)
-            generate_mask, start = places >= prompt_ends[:, None], ops.min(prompt_ends)
+            prompt_ends = mask_ends(prompt_mask)
+            generate_mask = indices >= prompt_ends[:, None]
+            start = ops.min(prompt_ends)
         else:
             generate_mask = ops.logical_and(
-                places >= start, ops.logical_not(prompt_mask)
+                indices >= start, ops.logical_not(prompt_mask)
             )
         room = ops.sum(ops.cast(generate_mask, "int32"), axis=-1)
         if self.max_new_tokens is not None:
@@ -87,9 +103,9 @@ class Batch(NamedTuple):
         )
 
     def repeat(self, times: int) -> "Batch":
-        """Each prompt `times` times in a row, without the model's inputs."""
-        own = self._replace(stop_ids=None, tables={}, model_inputs={})
-        repeated = rows.repeat(own, times)
+        """Repeats each prompt as `times` consecutive rows, and drops `model_inputs`."""
+        per_row_fields = self._replace(stop_ids=None, tables={}, model_inputs={})
+        repeated = rows.repeat(per_row_fields, times)
         return repeated._replace(stop_ids=self.stop_ids, tables=self.tables)
 
     @property
@@ -98,51 +114,64 @@ class Batch(NamedTuple):
         return ops.logical_or(self.prompt_mask, self.generate_mask)
 
     def context(self, token_ids: Tensor, index: Tensor) -> Context:
-        """What precedes position `index` in `token_ids` `[B, T]`."""
+        """Returns the history before position `index` of `token_ids` `[B, T]`."""
         before = positions(token_ids) < index
-        masks = self.token_mask, self.generate_mask
-        return Context(token_ids, *(ops.logical_and(mask, before) for mask in masks))
+        history_mask = ops.logical_and(self.token_mask, before)
+        generated_mask = ops.logical_and(self.generate_mask, before)
+        return Context(token_ids, history_mask, generated_mask)
 
     def prompts(self) -> Context:
-        """What precedes each row's first generated token."""
+        """Returns the history before each row's first generated token."""
         before = _running_count(self.generate_mask) == 0
         mask = ops.logical_and(self.prompt_mask, before)
         return Context(self.token_ids, mask, ops.zeros_like(mask))
 
     def generates_at(self, index: Tensor) -> Tensor:
-        """bool `[B]`, false outside the buffer."""
-        here = positions(self.generate_mask) == index
-        return ops.any(ops.logical_and(self.generate_mask, here), -1)
+        """Returns bool `[B]`: the rows that generate at `index`; none past the end."""
+        at_index = positions(self.generate_mask) == index
+        return ops.any(ops.logical_and(self.generate_mask, at_index), -1)
 
     def prompt_at(self, index: Tensor) -> Tensor:
-        """int32 `[B]`: each prompt's token at a position, or -1 if it has none."""
-        last = ops.minimum(index, ops.shape(self.token_ids)[1] - 1)
-        ids, kept = rows.column((self.token_ids, self.prompt_mask), last)
-        return ops.where(kept, ids, -1)
+        """Returns int32 `[B]`: each prompt's token at `index`, or -1 if it has none."""
+        index = ops.minimum(index, ops.shape(self.token_ids)[1] - 1)
+        tokens, is_prompt = rows.column((self.token_ids, self.prompt_mask), index)
+        return ops.where(is_prompt, tokens, -1)
 
     def position_ids(self) -> Tensor:
-        """int32 `[B, T]`: how many tokens come before each position, padding aside."""
+        """Returns int32 `[B, T]`: each token's position, not counting padding."""
         return _running_count(self.token_mask) - 1
 
     def generated(self, counts: Tensor) -> Tensor:
-        """bool `[B, T]`: where the first `counts` `[B]` generated tokens are."""
+        """Returns bool `[B, T]`: the first `counts` `[B]` generated positions."""
         mask = self.generate_mask
         return ops.logical_and(mask, _running_count(mask) <= counts[:, None])
 
-    def following(self, counts: Tensor) -> Tensor:
-        """bool `[B, T]`: where the token after those would go, if there is room."""
+    def next_slot(self, counts: Tensor) -> Tensor:
+        """Returns bool `[B, T]`: the position to fill after `counts` `[B]` tokens.
+
+        A row that has no room left is all false.
+        """
         mask = self.generate_mask
         return ops.logical_and(mask, _running_count(mask) == counts[:, None] + 1)
 
     def lengths(self, counts: Tensor, stopped: Tensor) -> Tensor:
-        """int32 `[B]`: the last token's position plus one.
+        """Returns int32 `[B]`: the position of each sequence's last token plus one.
 
-        Prompt tokens that directly follow the generated ones belong to the sequence,
-        unless it `stopped` before them.
+        Args:
+            counts: int32 `[B]`, the number of generated tokens.
+            stopped: bool `[B]`, the rows that ended on a stop. In the other rows,
+                prompt tokens that directly follow the generated ones count too.
         """
         reached = ops.logical_and(
             _running_count(self.generate_mask) <= counts[:, None],
             ops.logical_not(stopped)[:, None],
         )
-        prompt = ops.logical_and(self.prompt_mask, reached)
-        return ends(ops.logical_or(prompt, self.generated(counts)))
+        reached_prompt = ops.logical_and(self.prompt_mask, reached)
+        return mask_ends(ops.logical_or(reached_prompt, self.generated(counts)))
+
+
+def to_tensors(values: Tree, keep: type | UnionType = NoneType) -> Tree:
+    """Converts each leaf to a tensor, except for instances of `keep`."""
+    return tree.map_structure(
+        lambda x: x if isinstance(x, keep) else ops.convert_to_tensor(x), values
+    )

@@ -1,4 +1,4 @@
-"""A function of the whole buffer as a `LanguageModel`. It has no KV cache."""
+"""Wraps a function of the whole token buffer as a `LanguageModel` with no KV cache."""
 
 import dataclasses
 from collections.abc import Callable
@@ -7,26 +7,32 @@ from typing import Any
 from keras import ops
 
 from keras_samplers import backend
-from keras_samplers._typing import Tensor, Tree
+from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.decoding.batch import Batch, positions
 from keras_samplers.decoding.language_model import Prediction
 from keras_samplers.decoding.next_function import NextFunction
 from keras_samplers.logits.history import without_padding
 
-# From tokens and the mask of the filled ones, both `[B, T]`, to `[B, T, V]`.
+# Takes the tokens and the mask of the filled ones, both `[B, T]`. Returns `[B, T, V]`.
 BufferFn = Callable[[Tensor, Tensor], Tensor]
+# The prompt mask and the generate mask `[R, T]`, and any left padding `[R]`.
+_RowMasks = tuple[Tensor, Tensor, Tensor | None]
 
 
 class BufferModel(NextFunction):
-    """Its cache is the rows' masks and padding, so that each call gets its own.
+    """A model that reads the whole buffer again for each token.
+
+    Its "cache" holds only the rows' masks and padding. That way each call of the
+    function gets those of its rows, however the search repeats or splits them.
 
     Args:
-        function: It sees each row without the left padding of `batch.params`.
-        name: What errors call it.
-        from_logits: Whether it gives logits, and not probabilities.
-        batch: A `completed` one.
-        longest: The most positions that it can take.
-        **kwargs: For `NextFunction`.
+        function: The model. It sees each row without the left padding that
+            `batch.params["padding"]` states.
+        name: What error messages call the function.
+        from_logits: Whether the function returns logits, or else probabilities.
+        batch: A completed batch.
+        max_length: The most positions that the function can take.
+        **kwargs: The arguments of `NextFunction`.
     """
 
     def __init__(
@@ -35,58 +41,66 @@ class BufferModel(NextFunction):
         name: str,
         from_logits: bool,
         batch: Batch,
-        longest: int | None = None,
+        max_length: int | None = None,
         **kwargs: Any,
     ) -> None:
-        layout = batch.prompt_mask, batch.generate_mask, batch.params.get("padding")
-        read = _Reader(function, name, from_logits, longest)
-        super().__init__(read.next, read.verify, prefilled=(layout, None), **kwargs)
+        masks = batch.prompt_mask, batch.generate_mask, batch.params.get("padding")
+        steps = _BufferSteps(function, name, from_logits, max_length)
+        super().__init__(steps.next, steps.verify, prefilled=(masks, None), **kwargs)
 
     def shift(self, cache: Tree, by: int) -> Tree:
         return self.prefill()[0]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Reader:
+class _BufferSteps:
+    """The `next` and `verify` functions of a `BufferModel`."""
+
     function: BufferFn
     name: str
     from_logits: bool
-    longest: int | None
+    max_length: int | None
 
-    @backend.untouched
-    def next(self, tokens: Tensor, layout: Tree, index: Tensor) -> Prediction:
-        return self._logits(tokens, layout, index, index - 1), None, layout
+    @backend.without_autograph
+    def next(self, tokens: Tensor, masks: _RowMasks, index: Tensor) -> Prediction:
+        return self._logits(tokens, masks, index, index - 1), None, masks
 
-    @backend.untouched
+    @backend.without_autograph
     def verify(
-        self, tokens: Tensor, layout: Tree, index: Tensor, k: int
-    ) -> tuple[Tensor, Tree]:
-        places = index + backend.arange(-1, k)
-        return self._logits(tokens, layout, index + k, places), layout
+        self, tokens: Tensor, masks: _RowMasks, index: Tensor, k: int
+    ) -> tuple[Tensor, _RowMasks]:
+        indices = index + backend.arange(-1, k)
+        return self._logits(tokens, masks, index + k, indices), masks
 
     def _logits(
-        self, tokens: Tensor, layout: Tree, end: Tensor, places: Tensor
+        self, tokens: Tensor, masks: _RowMasks, end: Tensor, indices: Tensor
     ) -> Tensor:
-        *masks, padding = layout
-        prompt, generated = (mask[:, : tokens.shape[1]] for mask in masks)
-        generated = ops.logical_and(generated, positions(generated) < end)
-        filled = ops.logical_or(prompt, generated)
+        """Returns the output at `indices`, `[]` or `[n]`, given tokens up to `end`."""
+        prompt_mask, generate_mask, padding = masks
+        length = tokens.shape[1]
+        prompt_mask = prompt_mask[:, :length]
+        generate_mask = generate_mask[:, :length]
+        generated = ops.logical_and(generate_mask, positions(generate_mask) < end)
+        filled = ops.logical_or(prompt_mask, generated)
         if padding is not None:
-            length = min(tokens.shape[1], self.longest or tokens.shape[1])
+            length = min(length, self.max_length or length)
             filled = without_padding(filled, padding, length)
             tokens = ops.where(filled, without_padding(tokens, padding, length), 0)
         output = backend.user_function(self.function)(tokens, filled)
         output = ops.convert_to_tensor(output)
-        if not backend.fits(output, (*tokens.shape, None)) or not output.shape[2]:
+        if (
+            not backend.matches_shape(output, (*tokens.shape, None))
+            or not output.shape[2]
+        ):
             raise ValueError(
                 f"{self.name} must return the shape `[batch, length, vocabulary]` for "
                 f"tokens of shape {tuple(tokens.shape)}. "
                 f"Received: output.shape={backend.static_shape(output)}"
             )
         if padding is None:
-            chosen = backend.gather(output, places, axis=1)
+            selected = backend.gather(output, indices, axis=1)
         else:
-            own = places - (padding[:, None] if len(places.shape) else padding)
-            chosen = backend.gather_each(output, ops.clip(own, 0, length - 1))
-        chosen = ops.cast(chosen, "float32")
-        return chosen if self.from_logits else ops.log(chosen)
+            unpadded = indices - (padding[:, None] if len(indices.shape) else padding)
+            selected = backend.gather_each(output, ops.clip(unpadded, 0, length - 1))
+        selected = ops.cast(selected, "float32")
+        return selected if self.from_logits else ops.log(selected)

@@ -1,25 +1,25 @@
-"""Several models as one."""
+"""Combines several models by the weighted mean of their probabilities."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from keras import ops
 
-from keras_samplers import _checks, backend
-from keras_samplers._checks import complaint
-from keras_samplers._typing import NextFn, Tensor, Tree
+from keras_samplers import backend
+from keras_samplers.arguments import checks
+from keras_samplers.arguments.checks import complaint
+from keras_samplers.datatypes.aliases import NextFn, Tensor, Tree
 from keras_samplers.decoding.next_function import predict
 from keras_samplers.logits.scores import log_softmax, peak, sanitize
 
 
-def normalized(weights: Any, count: int) -> list[float]:
-    """`weights` for `count` members, checked and scaled to sum to 1."""
+def normalize_weights(weights: Sequence[float] | None, count: int) -> list[float]:
+    """Checks the weights of `count` members, and scales them to sum to 1."""
     if weights is None:
         return [1.0 / count] * count
-    if not _checks.is_list(weights):
+    if not checks.is_list(weights):
         raise TypeError(complaint("weights", "a list of numbers", weights))
-    values = [_checks.number("weights", weight, 0.0) for weight in weights]
+    values = [checks.number("weights", weight, 0.0) for weight in weights]
     if len(values) != count or not any(values):
         expected = f"{count} numbers, one for each model, and not all 0"
         raise ValueError(complaint("weights", expected, weights))
@@ -27,6 +27,7 @@ def normalized(weights: Any, count: int) -> list[float]:
 
 
 def check_vocabularies(sizes: Sequence[int]) -> None:
+    """Raises unless all members have the same vocabulary size."""
     if len(set(sizes)) > 1:
         raise ValueError(
             "The members of an ensemble must share one vocabulary. "
@@ -35,7 +36,7 @@ def check_vocabularies(sizes: Sequence[int]) -> None:
 
 
 def mix(logits: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
-    """The log of the weighted mean of the probabilities of `logits` `[..., V]`."""
+    """Returns the log of the weighted mean of the softmax of `logits` `[..., V]`."""
     check_vocabularies([x.shape[-1] for x in logits])
     terms = [
         log_softmax(sanitize(ops.cast(x, "float32"))) + math.log(weight)
@@ -70,23 +71,23 @@ def ensemble(
     """
     if not isinstance(next_fns, list | tuple) or not all(map(callable, next_fns)):
         raise TypeError(complaint("next_fns", "a list of functions", next_fns))
-    if not (members := tuple(next_fns)):
+    if not next_fns:
         raise ValueError(complaint("next_fns", "at least one function", next_fns))
-    parts = normalized(weights, len(members))
+    members = tuple(next_fns)
+    shares = normalize_weights(weights, len(members))
 
-    @backend.untouched
+    @backend.without_autograph
     def next(prompt: Tensor, cache: Tree, index: Tensor) -> tuple[Tensor, Tensor, Tree]:
         caches = (None,) * len(members) if cache is None else cache
         if not isinstance(caches, tuple | list) or len(caches) != len(members):
             expected = f"a tuple of {len(members)} caches, one for each model"
             raise ValueError(complaint("cache", expected, cache))
-        logits, hidden, caches = zip(
-            *(
-                predict(f, prompt, own, index)
-                for f, own in zip(members, caches, strict=True)
-            ),
-            strict=True,
-        )
-        return mix(logits, parts), hidden[0], None if cache is None else caches
+        predictions = [
+            predict(member, prompt, member_cache, index)
+            for member, member_cache in zip(members, caches, strict=True)
+        ]
+        logits, hidden_states, new_caches = zip(*predictions, strict=True)
+        new_cache = None if cache is None else new_caches
+        return mix(logits, shares), hidden_states[0], new_cache
 
     return next

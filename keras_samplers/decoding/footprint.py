@@ -2,58 +2,45 @@
 
 import re
 
-from keras_samplers import _limits
+from keras_samplers import backend
+from keras_samplers.process import memory
 
-# Of a search's state: ids, masks and log-probabilities, and their next versions.
+# For each position of a row: its id, masks and log-probability, old and new.
 STATE_BYTES = 24
-# Of each token of the vocabulary: a logit, and what is made of it.
+# For each token of the vocabulary: its logit, and the values computed from that.
 LOGIT_BYTES = 12
-CANDIDATE_BYTES = 24  # Of each way to extend a beam.
-_RESULT_BYTES = 16  # Of each position of an answer, which is copied on its way out.
+# For each candidate, which is a beam with one more token.
+CANDIDATE_BYTES = 24
 
 
 def cache_bytes(dtype: str, reorders: bool) -> int:
-    """Of each value in a cache: a loop's input and output, and a copy to reorder."""
+    """Returns the memory that one value of a KV cache takes during the loop.
+
+    The loop holds the cache as its input and as its output. A search that `reorders`
+    its rows needs a third copy.
+    """
     bits = re.search(r"\d+", dtype)
-    return (2 + reorders) * (int(bits[0]) // 8 if bits else 1)
-
-
-def check_length(length: int, received: str) -> None:
-    if length > _limits.LENGTH:
-        raise ValueError(
-            f"A sequence may have at most {_limits.LENGTH} tokens. Received: {received}"
-        )
+    copies = 3 if reorders else 2
+    return copies * (int(bits[0]) // 8 if bits else 1)
 
 
 def check(prompts: int, rows_per_prompt: int, length: int, row_bytes: int) -> None:
-    """Raises unless rows fit that each take `row_bytes` at this `length`."""
-    from keras_samplers import backend  # The other checks also run without Keras.
+    """Raises `ValueError` if rows of `row_bytes` each do not fit in the host's memory.
 
+    `length` is only for the message.
+    """
     needed = prompts * rows_per_prompt * row_bytes
     # An accelerator has its own memory, and raises an error when that runs out.
-    if needed > _limits.memory() and not backend.has_accelerator():
-        cures = ["a smaller batch"] * (prompts > 1)
-        cures += ["fewer beams or sequences"] * (rows_per_prompt > 1) + [
-            "a shorter length"
-        ]
-        raise ValueError(
-            f"{_shortage(needed)} Use {', or '.join(cures)}. "
-            f"Received: prompts at once={prompts}, "
-            f"rows for each={rows_per_prompt}, length={length}"
-        )
-
-
-def check_result(sequences: int, length: int, top: int = 0) -> None:
-    """For a whole call's answer, which is on the host. `top` is `top_log_probs`."""
-    if (needed := sequences * length * (1 + top) * _RESULT_BYTES) > _limits.memory():
-        raise ValueError(
-            f"{_shortage(needed)} Ask for fewer or shorter sequences in one call. "
-            f"Received: sequences={sequences}, length={length}"
-        )
-
-
-def _shortage(needed: int) -> str:
-    return (
-        f"This needs about {needed / 1e9:,.1f} GB of memory, and there are "
-        f"{_limits.memory() / 1e9:,.1f}."
+    if needed <= memory.total_bytes() or backend.has_accelerator():
+        return
+    remedies = []
+    if prompts > 1:
+        remedies.append("a smaller batch")
+    if rows_per_prompt > 1:
+        remedies.append("fewer beams or sequences")
+    remedies.append("a shorter length")
+    raise ValueError(
+        f"{memory.shortage(needed)} Use {', or '.join(remedies)}. "
+        f"Received: prompts at once={prompts}, "
+        f"rows for each={rows_per_prompt}, length={length}"
     )

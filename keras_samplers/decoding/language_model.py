@@ -3,64 +3,83 @@
 import abc
 from typing import NamedTuple
 
-from keras_samplers._typing import Tensor, Tree
+from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.decoding import rows
 
-Prediction = tuple[Tensor, Tensor | None, Tree]  # Logits, hidden state and cache.
+# The logits `[R, V]`, any hidden state `[R, hidden size]`, and the new cache.
+Prediction = tuple[Tensor, Tensor | None, Tree]
 
 
 class Prefix(NamedTuple):
-    """The first tokens of every prompt in a batch, which the model has already read."""
+    """Tokens that begin every prompt of a batch, and that the model has already read.
 
-    cache: Tree  # Of one row without padding, with room for the model's `length`.
-    length: Tensor  # int32 []
+    Attributes:
+        cache: The cache of one row without padding, with room for the model's `length`.
+        length: int32 `[]`, the number of tokens.
+    """
+
+    cache: Tree
+    length: Tensor
 
 
 class LanguageModel(abc.ABC):
-    """A model bound to one batch, once for each trace.
+    """A model that is bound to one batch. Each trace makes a new one.
 
     The cache, usually a KV cache, is a tree whose layout only the model knows. R is
-    the search's rows: `rows_per_prompt` for each of the B prompts.
+    the number of the search's rows: `rows_per_prompt` for each of the B prompts.
+
+    Attributes:
+        vocab_size: `None` if it is unknown until the model returns its first logits.
+        length: How many positions of the buffer the model sees, and has room for in
+            its cache. `None` for the whole buffer.
+        can_verify: Whether the model implements `verify`.
     """
 
     vocab_size: int | None = None
-    """`None` if only the first logits will tell."""
     length: int | None = None
-    """How much of the buffer it sees and has room for in its cache, if not all."""
     can_verify: bool = False
 
     @abc.abstractmethod
     def prefill(self) -> tuple[Tree, Tensor | None]:
-        """The cache for R rows, and the prompts' hidden states `[B, length, size]`."""
+        """Reads the prompts.
+
+        Returns:
+            The cache for R rows, and the prompts' hidden states
+            `[B, length, hidden size]`, or `None` if the model has none.
+        """
 
     def prefill_after(self, prefix: Prefix) -> tuple[Tree, Tensor | None]:
-        """As `prefill`, for a model that can skip a prefix. No hidden states."""
+        """Like `prefill`, but skips a cached `prefix`, and returns no hidden states."""
         raise NotImplementedError
 
     def prepare(self) -> None:  # noqa: B027
-        """Does, before the loop, what all calls of `forward` and `verify` share."""
+        """Computes, before the loop, what all calls of `forward` and `verify` share."""
 
     @abc.abstractmethod
     def forward(self, token_ids: Tensor, cache: Tree, index: Tensor) -> Prediction:
-        """float32 logits `[R, V]` for position `index` of `token_ids` `[R, T]`."""
+        """Predicts position `index` of `token_ids` `[R, T]`, with float32 logits."""
 
     def verify(
         self, token_ids: Tensor, cache: Tree, index: Tensor, k: int
     ) -> tuple[Tensor, Tree]:
-        """Logits `[R, k + 1, V]` from position `index` on, and the cache."""
+        """Predicts `k + 1` positions from `index` on, in one pass over a draft.
+
+        Returns:
+            The logits `[R, k + 1, V]`, and the new cache.
+        """
         raise NotImplementedError
 
     def reorder(self, cache: Tree, parents: Tensor) -> Tree:
-        """The cache in which row `i` continues row `parents[i]`."""
+        """Returns a cache in which row `i` continues row `parents[i]`."""
         return rows.take(cache, parents)
 
     def resize(self, cache: Tree) -> Tree:
-        """A cache that was made for another `length`, fitted to this one."""
+        """Fits a cache that was made for another `length` to this model's."""
         return cache
 
     def shift(self, cache: Tree, by: int) -> Tree:
-        """`resize`, for rows that move `by` places to the right in their buffer.
+        """Like `resize`, for rows that move `by` positions right in their buffer.
 
-        Only for a model that takes padding before its prompts.
+        Only a model that accepts left padding implements it.
         """
         raise NotImplementedError

@@ -1,48 +1,58 @@
-"""The model's own log-probabilities, which a search records beside its tokens."""
+"""The model's unprocessed log-probabilities, which a search records with its tokens."""
 
 from typing import NamedTuple
 
 from keras import ops
 
 from keras_samplers import backend
-from keras_samplers._checks import complaint
-from keras_samplers._typing import Tensor
+from keras_samplers.arguments.checks import complaint
+from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits import blocks
 from keras_samplers.logits.scores import log_softmax, sanitize
 
 
 class LogProbs(NamedTuple):
-    """Of some tokens `[...]`, and of the n likeliest in the place of each."""
+    """The log-probabilities of some tokens, and of their n likeliest alternatives.
 
-    own: Tensor  # [...]
-    top_ids: Tensor | None = None  # int32 [..., n]
-    top: Tensor | None = None  # [..., n]
+    Attributes:
+        chosen: float32 `[...]`, the log-probability of each token.
+        top_ids: int32 `[..., n]`, the likeliest tokens at each token's position. `None`
+            unless `top_log_probs=n` was asked for.
+        top_values: float32 `[..., n]`, the log-probabilities of `top_ids`.
+    """
+
+    chosen: Tensor
+    top_ids: Tensor | None = None
+    top_values: Tensor | None = None
 
     @classmethod
     def zeros(cls, like: Tensor, n: int | None) -> "LogProbs":
-        own = ops.zeros_like(like, dtype="float32")
+        """Returns zeros for tokens in the shape of `like`."""
+        chosen = ops.zeros_like(like, dtype="float32")
         if n is None:
-            return cls(own)
-        top = own[..., None] + ops.zeros((n,), "float32")
-        return cls(own, ops.cast(top, "int32"), top)
+            return cls(chosen)
+        top_values = chosen[..., None] + ops.zeros((n,), "float32")
+        return cls(chosen, ops.cast(top_values, "int32"), top_values)
 
     @classmethod
     def of(cls, logits: Tensor, tokens: Tensor, n: int | None = None) -> "LogProbs":
-        """What unprocessed `logits` `[R, V]` give to `tokens` `[R, k]`."""
+        """Computes them for `tokens` `[R, k]` from unprocessed `logits` `[R, V]`."""
+        vocab_size = logits.shape[1]
         scores = sanitize(logits)
-        own = backend.gather_each(scores, ops.clip(tokens, 0, logits.shape[1] - 1))
+        chosen = backend.gather_each(scores, ops.clip(tokens, 0, vocab_size - 1))
         if n is None:
-            return cls(log_softmax(scores, of=own))
-        check_top(n, logits.shape[1])
-        top, ids = blocks.top_k(logits, n)
-        both = ops.concatenate([top, own], axis=1)
+            return cls(log_softmax(scores, of=chosen))
+        check_top(n, vocab_size)
+        top_scores, top_ids = blocks.top_k(logits, n)
+        both = ops.concatenate([top_scores, chosen], axis=1)
         both = log_softmax(scores, of=both, has_best=True)
-        zeros = ops.zeros_like(tokens)[..., None]
-        top = both[:, None, :n] + ops.cast(zeros, "float32")
-        return cls(both[:, n:], ids[:, None] + zeros, top)
+        zeros = ops.zeros_like(tokens)[..., None]  # Broadcasts to `[R, k, n]`.
+        top_values = both[:, None, :n] + ops.cast(zeros, "float32")
+        return cls(both[:, n:], top_ids[:, None] + zeros, top_values)
 
 
 def check_top(n: int | None, vocab_size: int) -> None:
+    """Raises if `top_log_probs=n` asks for more tokens than the vocabulary has."""
     if n is not None and n > vocab_size:
         expected = f"at most the vocabulary size, {vocab_size}"
         raise ValueError(complaint("top_log_probs", expected, n))

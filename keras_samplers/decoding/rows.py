@@ -8,10 +8,12 @@ from collections.abc import Callable
 from keras import ops, tree
 
 from keras_samplers import backend
-from keras_samplers._typing import Tensor, Tree
+from keras_samplers.datatypes.aliases import Tensor, Tree
 
 
 def map_rows(function: Callable[..., Tensor], *trees: Tree) -> Tree:
+    """Like `tree.map_structure`, but only on the leaves that have rows."""
+
     def apply(first: Tensor, *others: Tensor) -> Tensor:
         if len(getattr(first, "shape", ())) == 0:
             return first
@@ -21,23 +23,24 @@ def map_rows(function: Callable[..., Tensor], *trees: Tree) -> Tree:
 
 
 def take(rows: Tree, indices: Tensor) -> Tree:
+    """Gathers the rows `indices` of each leaf."""
     return map_rows(lambda x: backend.gather(x, indices), rows)
 
 
 def numbers(x: Tensor, times: int = 1) -> Tensor:
-    """0, 1, 2, ... up to `times` the number of rows in `x`."""
+    """Returns the row numbers 0, 1, 2, ... for `times` as many rows as `x` has."""
     return ops.arange(ops.shape(x)[0] * times, dtype="int32")
 
 
 def repeat(rows: Tree, times: int) -> Tree:
-    """Row `b` becomes rows `b * times` to `(b + 1) * times - 1`."""
+    """Repeats row `b` as the rows from `b * times` to `(b + 1) * times - 1`."""
     if times == 1:
         return rows
     return map_rows(lambda x: backend.gather(x, numbers(x, times) // times), rows)
 
 
 def broadcast(rows: Tree, like: Tensor) -> Tree:
-    """Leaves of one row get as many as `like` `[B, T]` has."""
+    """Repeats each leaf that has a single row B times, where `like` is `[B, T]`."""
 
     def widen(x: Tensor) -> Tensor:
         if x.shape[0] != 1 or like.shape[0] == 1:
@@ -49,15 +52,8 @@ def broadcast(rows: Tree, like: Tensor) -> Tree:
     return map_rows(widen, rows)
 
 
-def repeat_along(x: Tensor, times: int, axis: int) -> Tensor:
-    """`repeat` on another axis, whose size is known."""
-    if times == 1:
-        return x
-    return backend.gather(x, backend.arange(x.shape[axis] * times) // times, axis)
-
-
 def group(rows: Tree, size: int) -> Tree:
-    """`[B * size, ...]` as `[B, size, ...]`."""
+    """Reshapes each leaf from `[B * size, ...]` to `[B, size, ...]`."""
 
     def reshape(x: Tensor) -> Tensor:
         count, *rest = ops.shape(x)
@@ -67,7 +63,7 @@ def group(rows: Tree, size: int) -> Tree:
 
 
 def ungroup(rows: Tree) -> Tree:
-    """`[B, size, ...]` as `[B * size, ...]`."""
+    """Reshapes each leaf from `[B, size, ...]` to `[B * size, ...]`."""
 
     def reshape(x: Tensor) -> Tensor:
         count, size, *rest = ops.shape(x)
@@ -77,5 +73,5 @@ def ungroup(rows: Tree) -> Tree:
 
 
 def column(rows: Tree, index: int | Tensor) -> Tree:
-    """`[B, size, ...]` at one `index` of its second axis."""
+    """Takes `leaf[:, index]` of each leaf `[B, size, ...]`."""
     return map_rows(lambda x: backend.gather(x, index, axis=1), rows)

@@ -1,103 +1,88 @@
-"""Runs the processors that a batch has params for, in order.
+"""Runs the processors that a batch has params for, in the order of the registry.
 
 The params and tables of a processor are named `ClassName.name`, so those names alone
-say which processors a program has.
+determine which processors a program has.
 """
 
 import functools
-import importlib
-import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from keras import ops, tree
 
 from keras_samplers import backend
-from keras_samplers._keywords import KEYWORDS
-from keras_samplers._typing import Tensor, Tree
-from keras_samplers.logits.blocks import scatter
+from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.logits.logits_processor import Context, LogitsProcessor
-from keras_samplers.logits.params import Params
-from keras_samplers.logits.processors.base import Processor, Stage, Step, token_weights
+from keras_samplers.logits.processors.base import (
+    Processor,
+    ProcessorStep,
+    token_weights,
+)
+from keras_samplers.logits.processors.registry import (
+    ADJUSTMENTS,
+    PROCESSORS,
+    processor_class,
+)
 from keras_samplers.logits.processors.user import UserProcessor
+from keras_samplers.logits.scatter import scatter
 from keras_samplers.logits.scores import BANNED
 
-_BAN = -(2.0**40)  # Bans and token counts are summed into one `[R, V]` tensor.
-
-
-def _processor_class(name: str) -> type[Processor]:
-    module = re.sub(r"\B([A-Z])", r"_\1", name).lower()
-    return getattr(importlib.import_module(f"{__package__}.processors.{module}"), name)
-
-
-def processor_params(settings: Mapping[str, Any]) -> Params:
-    """The params for those of `KEYWORDS` that are on in a sampler's `settings`."""
-    on: dict[str, dict[str, Any]] = defaultdict(dict)
-    for name, keyword in KEYWORDS.items():
-        if settings[name] not in (keyword.default, [], {}):
-            on[keyword.processor][name] = settings[name]
-    return {
-        f"{owner}.{name}": param
-        for owner, keywords in on.items()
-        for name, param in _processor_class(owner).params_for(**keywords).items()
-    }
+# Bans and token counts are summed into one `[R, V]` tensor. This outweighs any count.
+_BAN_WEIGHT = -(2.0**40)
 
 
 class Chain:
-    """Several processors as one. Its state is a tuple of theirs.
+    """Several processors, used as one. Its state is a tuple of their states.
 
     Args:
         params: The batch's params for R rows, and its tables.
         user_processors: The sampler's `processors`.
         stop_ids: int32 `[1, S]`, the ids that end a row, or `None`.
-        vocab_size: `None` if only the first logits will tell.
+        vocab_size: `None` if it is unknown until the first logits are computed.
         max_new_tokens: int32 `[R]`, or `None`.
 
     Attributes:
         changes_logits: Whether `apply` does anything.
-        max_stops: The most tokens that can end a row at one step; `None` if any number.
+        max_stops: The most tokens that can end a row at one step, or `None` if there is
+            no bound.
     """
 
     def __init__(
         self,
-        params: dict[str, Any],
+        params: Mapping[str, Tensor],
         user_processors: Sequence[LogitsProcessor],
         stop_ids: Tensor | None,
         vocab_size: int | None,
         max_new_tokens: Tensor | None = None,
     ) -> None:
-        by_owner: dict[str, dict[str, Any]] = defaultdict(dict)
-        for key in sorted(params):
-            owner, dot, name = key.partition(".")
-            if dot:
-                by_owner[owner][name] = params[key]
-        processors = [
-            *(
-                _processor_class(k)(x, stop_ids, vocab_size, max_new_tokens)
-                for k, x in by_owner.items()
-            ),
-            *(UserProcessor(x, params.get("padding")) for x in user_processors),
-        ]
-        self._processors = sorted(processors, key=lambda processor: processor.stage)
+        params_by_class = _split_by_processor(params)
+        self._processors: list[Processor] = []
+        for cls in PROCESSORS:
+            if cls is UserProcessor:
+                padding = params.get("padding")
+                self._processors += [UserProcessor(x, padding) for x in user_processors]
+            elif cls in params_by_class:
+                self._processors.append(
+                    cls(params_by_class[cls], stop_ids, vocab_size, max_new_tokens)
+                )
         self._stop_ids = stop_ids
-        self.changes_logits = any(
-            getattr(type(processor), method) is not getattr(Processor, method)
-            for processor in processors
-            for method in ("apply", "banned_ids")
-        )
-        counts: list[Any] = [processor.max_stops for processor in processors]
-        counts += [] if stop_ids is None else [stop_ids.shape[1]]
-        self.max_stops: int | None = None if None in counts else sum(counts)
+        self.changes_logits = any(map(_changes_logits, self._processors))
+        self.max_stops = self._count_stops()
 
     def __bool__(self) -> bool:
         return bool(self._processors)
 
     def init(self, context: Context, prompts: Callable[[], Context]) -> Tree:
-        """`context` precedes the first step, and `prompts()` each row's first token."""
-        whole = functools.cache(prompts)
+        """Returns the state before the first step.
+
+        Args:
+            context: What precedes the first step. A longer prompt goes on after it.
+            prompts: Returns the context that holds each row's whole prompt.
+        """
+        prompts = functools.cache(prompts)
         return tuple(
-            x.init(context if x.follows_history else whole()) for x in self._processors
+            processor.init(context if processor.follows_history else prompts())
+            for processor in self._processors
         )
 
     def update(
@@ -107,107 +92,171 @@ class Chain:
         written: Tensor,
         prompt: Callable[[], Tensor] | None = None,
     ) -> Tree:
-        """The state after `tokens` `[R]`, in the rows where one was `written`.
+        """Returns the state after one position.
 
-        `prompt()` gives the prompts' own tokens at this position, and -1 for none.
+        Args:
+            state: The state before that position.
+            tokens: int32 `[R]`, the tokens that were chosen.
+            written: bool `[R]`, the rows in which the chosen token was written.
+            prompt: Returns int32 `[R]`: the prompt's token at this position, or -1 in a
+                row whose prompt has none there.
         """
-        after, given = [], prompt and functools.cache(prompt)
-        for x, own in zip(self._processors, state, strict=True):
-            if own is not None:
-                own = _where(written, x.update(own, tokens), own)
-            if own is not None and x.follows_history and given:
-                own = _where(given() >= 0, x.keep(own, given()), own)
-            after.append(own)
-        return tuple(after)
+        prompt_tokens = None if prompt is None else functools.cache(prompt)
+        new_states = []
+        for processor, current in zip(self._processors, state, strict=True):
+            if current is not None:
+                updated = processor.update(current, tokens)
+                current = _select_rows(written, updated, current)
+                if processor.follows_history and prompt_tokens is not None:
+                    in_prompt = prompt_tokens() >= 0
+                    updated = processor.update_in_prompt(current, prompt_tokens())
+                    current = _select_rows(in_prompt, updated, current)
+            new_states.append(current)
+        return tuple(new_states)
 
     def apply(self, logits: Tensor, state: Tree, context: Context) -> Tensor:
-        """Logits `[R, V]` after all the processors."""
+        """Returns the logits `[R, V]` after all the processors."""
         steps = self._steps(state, context)
-        bans = [ids for x, step in steps if (ids := x.banned_ids(step)) is not None]
-        counts = self._counts_and_bans(context, steps, bans, logits.shape[-1])
+        ban_lists = (processor.banned_ids(step) for processor, step in steps)
+        bans = [ids for ids in ban_lists if ids is not None]
+        counts = _counts_and_bans(context, steps, bans, logits.shape[-1])
+        bans_pending = bool(bans)
         for processor, step in steps:
-            if bans and processor.stage >= Stage.BAN:
-                logits, bans = ops.where(counts < 0.0, BANNED, logits), []
+            if bans_pending and not isinstance(processor, ADJUSTMENTS):
+                logits = ops.where(counts < 0.0, BANNED, logits)
+                bans_pending = False
             logits = processor.apply(logits, step._replace(token_counts=counts))
-        return ops.where(counts < 0.0, BANNED, logits) if bans else logits
+        return ops.where(counts < 0.0, BANNED, logits) if bans_pending else logits
 
     def stops(self, tokens: Tensor, state: Tree, context: Context) -> Tensor:
-        """bool `[R, n]`: whether each of the candidates `tokens` would end its row."""
-        stops, steps = is_among(tokens, self._stop_ids), self._steps(state, context)
-        found = [own for x, step in steps if (own := x.stops(tokens, step)) is not None]
-        for processor, step in steps if found else ():
-            if (allowed := processor.may_stop(step)) is not None:
-                found = [ops.logical_and(own, allowed) for own in found]
-        for own in found:
-            stops = ops.logical_or(stops, own)
+        """Returns bool `[R, n]`: whether each of `tokens` would end its row."""
+        stops = is_among(tokens, self._stop_ids)
+        steps = self._steps(state, context)
+        answers = (processor.stops(tokens, step) for processor, step in steps)
+        matches = [match for match in answers if match is not None]
+        if matches:
+            for processor, step in steps:
+                if (may_stop := processor.may_stop(step)) is not None:
+                    matches = [ops.logical_and(match, may_stop) for match in matches]
+        for match in matches:
+            stops = ops.logical_or(stops, match)
         for processor, step in steps:
-            if (text := processor.completion(tokens, step)) is not None:
-                stops = ops.logical_or(ops.logical_and(stops, text.valid), text.final)
+            if (completion := processor.completion(tokens, step)) is not None:
+                valid_stops = ops.logical_and(stops, completion.valid)
+                stops = ops.logical_or(valid_stops, completion.final)
         return stops
 
     def ends_at_once(self, state: Tree, context: Context) -> Tensor | None:
-        """bool `[R]`: where only the empty text is valid. `None` if nowhere."""
+        """Returns bool `[R]`: the rows whose constraint allows only the empty text.
+
+        It returns `None` if the chain has no constraint.
+        """
         for processor, step in self._steps(state, context):
-            if (text := processor.completion(None, step)) is not None:
-                return text.final[:, 0]
+            if (completion := processor.completion(None, step)) is not None:
+                return completion.final[:, 0]
         return None
 
     def replay(self, context: Context) -> Tree:
-        """The state after the generated tokens, for a caller that has kept none."""
-        generated = context.generated_mask
-        prompt = ops.logical_and(context.history_mask, ops.logical_not(generated))
-        start = Context(context.token_ids, prompt, ops.zeros_like(prompt))
+        """Rebuilds the state from the whole history, for a caller that keeps none."""
+        not_generated = ops.logical_not(context.generated_mask)
+        prompt_mask = ops.logical_and(context.history_mask, not_generated)
+        prompts = Context(context.token_ids, prompt_mask, ops.zeros_like(prompt_mask))
         state = tuple(
-            None if x.follows_history else x.init(start) for x in self._processors
+            None if processor.follows_history else processor.init(prompts)
+            for processor in self._processors
         )
         if any(leaf is not None for leaf in tree.flatten(state)):
-            state = self._through_generated(state, context)
+            state = self._update_with_generated(state, context)
         return tuple(
-            x.init(context) if x.follows_history else own
-            for x, own in zip(self._processors, state, strict=True)
+            processor.init(context) if processor.follows_history else replayed
+            for processor, replayed in zip(self._processors, state, strict=True)
         )
 
-    def _through_generated(self, state: Tree, context: Context) -> Tree:
+    def _update_with_generated(self, state: Tree, context: Context) -> Tree:
+        """Updates `state` with each generated token of `context` in turn."""
         generated = context.generated_mask
 
-        def update(loop: tuple[Tensor, Tree]) -> tuple[Tensor, Tree]:
-            own = (
-                backend.gather(x, loop[0], 1) for x in (context.token_ids, generated)
-            )
-            return loop[0] + 1, self.update(loop[1], *own)
+        def advance(carry: tuple[Tensor, Tree]) -> tuple[Tensor, Tree]:
+            index, state = carry
+            tokens = backend.gather(context.token_ids, index, 1)
+            written = backend.gather(generated, index, 1)
+            return index + 1, self.update(state, tokens, written)
 
-        first = ops.zeros((), "int32"), state
-        length = ops.max(
-            ops.where(generated, ops.arange(ops.shape(generated)[1]) + 1, 0)
+        start = ops.zeros((), "int32")
+        lengths = ops.arange(ops.shape(generated)[1]) + 1
+        end = ops.max(ops.where(generated, lengths, 0))
+        _, state = backend.while_loop(
+            lambda carry: carry[0] < end, advance, (start, state)
         )
-        return backend.while_loop(lambda loop: loop[0] < length, update, first)[1]
+        return state
 
-    def _steps(self, state: Tree, context: Context) -> list[tuple[Processor, Step]]:
-        pairs = zip(self._processors, state, strict=True)
-        return [(processor, Step(context, own)) for processor, own in pairs]
+    def _steps(
+        self, state: Tree, context: Context
+    ) -> list[tuple[Processor, ProcessorStep]]:
+        return [
+            (processor, ProcessorStep(context, processor_state))
+            for processor, processor_state in zip(self._processors, state, strict=True)
+        ]
 
-    def _counts_and_bans(
-        self, context: Context, steps: list[Any], bans: list[Tensor], vocab_size: int
-    ) -> Tensor:
-        """`Step.token_counts`, but negative where banned; `None` if none is needed."""
-        ids = list(bans)
-        values = [ops.zeros_like(x, dtype="float32") + _BAN for x in bans]
-        if any(x.counts_tokens and step.state is None for x, step in steps):
-            own_ids, weights = token_weights(context)
-            ids, values = [*ids, own_ids], [*values, weights]
-        if not ids:
+    def _count_stops(self) -> int | None:
+        total = 0 if self._stop_ids is None else self._stop_ids.shape[1]
+        for processor in self._processors:
+            if total is None or processor.max_stops is None:
+                return None
+            total += processor.max_stops
+        return total
+
+
+def _split_by_processor(
+    params: Mapping[str, Tensor],
+) -> dict[type[Processor], dict[str, Tensor]]:
+    """Undoes `Processor.qualify`. Params of the search itself have no prefix."""
+    params_by_class: dict[type[Processor], dict[str, Tensor]] = defaultdict(dict)
+    for key, value in params.items():
+        class_name, dot, name = key.partition(".")
+        if dot:
+            params_by_class[processor_class(class_name)][name] = value
+    return params_by_class
+
+
+def _changes_logits(processor: Processor) -> bool:
+    cls = type(processor)
+    overrides_apply = cls.apply is not Processor.apply
+    return overrides_apply or cls.banned_ids is not Processor.banned_ids
+
+
+def _counts_and_bans(
+    context: Context,
+    steps: list[tuple[Processor, ProcessorStep]],
+    bans: list[Tensor],
+    vocab_size: int,
+) -> Tensor:
+    """Returns `ProcessorStep.token_counts`, with negative entries for the `bans`.
+
+    It returns `None` if there is nothing to count or to ban.
+    """
+    id_lists = list(bans)
+    weights = [ops.zeros_like(ids, dtype="float32") + _BAN_WEIGHT for ids in bans]
+    if any(processor.counts_tokens and step.state is None for processor, step in steps):
+        history_ids, history_weights = token_weights(context)
+        id_lists.append(history_ids)
+        weights.append(history_weights)
+    if not id_lists:
+        return None
+    all_ids = ops.concatenate(id_lists, axis=1)
+    return scatter(all_ids, ops.concatenate(weights, axis=1), vocab_size)
+
+
+def _select_rows(rows: Tensor, new_state: Tree, old_state: Tree) -> Tree:
+    """Returns `new_state` where `rows`, bool `[R]`, is true, and else `old_state`."""
+
+    def select(new: Tensor | None, old: Tensor | None) -> Tensor | None:
+        if old is None:
             return None
-        all_ids, all_values = (ops.concatenate(x, axis=1) for x in (ids, values))
-        return scatter(all_ids, all_values, vocab_size)
+        trailing_axes = [1] * (len(old.shape) - 1)
+        return ops.where(ops.reshape(rows, (-1, *trailing_axes)), new, old)
 
-
-def _where(rows: Tensor, new: Tree, old: Tree) -> Tree:
-    def choose(x: Tensor | None, y: Tensor | None) -> Tensor | None:
-        if y is None:
-            return None
-        return ops.where(ops.reshape(rows, (-1, *[1] * (len(y.shape) - 1))), x, y)
-
-    return tree.map_structure(choose, new, old)
+    return tree.map_structure(select, new_state, old_state)
 
 
 def is_among(tokens: Tensor, ids: Tensor | None) -> Tensor:

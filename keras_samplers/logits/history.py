@@ -1,91 +1,102 @@
-"""Finds patterns at the end of each row's history, at a cost linear in its length."""
+"""Finds patterns at the end of each row's history, at a cost linear in its length.
+
+A token's age is the number of tokens that follow it in the history, without padding.
+"""
 
 from typing import NamedTuple
 
 from keras import ops
 
 from keras_samplers import backend
-from keras_samplers._typing import Tensor
-from keras_samplers.logits.blocks import scatter
+from keras_samplers.datatypes.aliases import Tensor
+from keras_samplers.logits.scatter import scatter
 
 
-def latest_first(token_ids: Tensor, mask: Tensor, spare: int) -> Tensor:
-    """`[R, T + spare]`: the marked tokens from the last to the first, then -1."""
-    seen = ops.cumsum(ops.cast(mask, "int32"), axis=-1)
-    ages = ops.where(mask, seen[:, -1:] - seen, -1)
-    return scatter(ages, token_ids + 1, ops.shape(token_ids)[1] + spare) - 1
+def _latest_first(token_ids: Tensor, mask: Tensor, extra: int) -> Tensor:
+    """Returns `[R, T + extra]`: the tokens under `mask` by age, padded with -1."""
+    counts = ops.cumsum(ops.cast(mask, "int32"), axis=-1)
+    ages = ops.where(mask, counts[:, -1:] - counts, -1)
+    return scatter(ages, token_ids + 1, ops.shape(token_ids)[1] + extra) - 1
 
 
-def matches(latest: Tensor, size: int) -> Tensor:
-    """bool `[R, T, size]`: compares the history's end with each earlier place.
+def _match_lengths(latest: Tensor, size: int) -> Tensor:
+    """Returns int32 `[R, T]`: how many tokens before each equal the history's end.
 
-    `[r, t, i]` says whether the token `i + 1` before `latest[r, t]` equals
-    `latest[r, i]`. `latest` is from `latest_first`, with `size + 1` spare places.
+    Args:
+        latest: From `_latest_first`, with `extra=size + 1`.
+        size: The most tokens to compare.
     """
     length = ops.shape(latest)[1] - size - 1
     ages = ops.arange(length, dtype="int32")[:, None] + backend.arange(1, size + 1)
+    # `before[r, t, i]` is the token `i + 1` positions before the token of age `t`.
     before = backend.gather(latest, ages, axis=1)
-    return ops.logical_and(before == latest[:, None, :size], before >= 0)
+    matches = ops.logical_and(before == latest[:, None, :size], before >= 0)
+    return ops.min(ops.where(matches, size, backend.arange(size)), axis=-1)
 
 
-def match_lengths(latest: Tensor, size: int) -> Tensor:
-    """int32 `[R, T]`: how many of `matches` hold in a row, from the first on."""
-    return ops.min(
-        ops.where(matches(latest, size), size, backend.arange(size)), axis=-1
-    )
+def completing_ids(token_ids: Tensor, mask: Tensor, sequences: Tensor) -> Tensor:
+    """Returns `[R, n]`: the token that would complete each of `sequences`, or -1.
 
+    That is a sequence's last id, if the history ends with all its other ids.
 
-def completing(token_ids: Tensor, mask: Tensor, sequences: Tensor) -> Tensor:
-    """For each sequence, its last id if the rest of it ends the history; else -1.
-
-    `sequences` is `[R, n, width]`. Each is reversed, and then padded with -1.
+    Args:
+        token_ids: int32 `[R, T]`.
+        mask: bool `[R, T]`, which of them are history.
+        sequences: int32 `[R, n, width]`. Each is reversed, and then padded with -1.
     """
-    heads, width = sequences[:, :, 1:], sequences.shape[2]
+    width = sequences.shape[2]
     if width == 1:
         return sequences[:, :, 0]
-    latest = latest_first(token_ids, mask, width)[:, None, : width - 1]
-    same = ops.logical_or(latest == heads, heads < 0)
-    return ops.where(ops.all(same, axis=-1), sequences[:, :, 0], -1)
+    prefixes = sequences[:, :, 1:]
+    latest = _latest_first(token_ids, mask, width)[:, None, : width - 1]
+    matches = ops.logical_or(latest == prefixes, prefixes < 0)
+    return ops.where(ops.all(matches, axis=-1), sequences[:, :, 0], -1)
 
 
 def continuation(
     token_ids: Tensor, mask: Tensor, size: int, count: int
 ) -> tuple[Tensor, Tensor]:
-    """Whether the end of each history occurred before, and the `count` tokens after.
+    """Looks for an earlier occurrence of each history's end, and reads on from there.
 
     It takes the longest match of up to `size` tokens, and the latest among equals.
-    Where the tokens after it run out, they repeat.
+
+    Returns:
+        bool `[R]`, whether there is a match; and int32 `[R, count]`, the tokens that
+        followed it. If the history runs out, those tokens repeat.
     """
-    latest = latest_first(token_ids, mask, size + 1)
-    matched = match_lengths(latest, size)
-    period = backend.argmax(ops.cast(matched, "float32"))[:, None] + 1
+    latest = _latest_first(token_ids, mask, size + 1)
+    lengths = _match_lengths(latest, size)
+    period = backend.argmax(ops.cast(lengths, "float32"))[:, None] + 1
     tokens = backend.gather_each(latest, period - 1 - backend.arange(count) % period)
-    return ops.max(matched, axis=-1) > 0, ops.maximum(tokens, 0)
+    return ops.max(lengths, axis=-1) > 0, ops.maximum(tokens, 0)
 
 
 class Repeats(NamedTuple):
-    """Where the end of each history occurred before. It follows a new token cheaply.
+    """Where the end of each history occurred before. A new token updates it cheaply.
 
     Both fields are int32 `[R, T]`, and run from the latest token to the first.
     """
 
-    tokens: Tensor  # The id plus one, and 0 before the history.
+    tokens: Tensor  # The id plus one, or 0 past the start of the history.
     lengths: Tensor  # How many tokens before that one equal the end of the history.
 
     @classmethod
-    def of(cls, token_ids: Tensor, mask: Tensor, longest: int) -> "Repeats":
-        """Lengths above `longest` may be given as `longest`."""
-        latest = latest_first(token_ids, mask, longest + 1)
-        both = latest[:, : -longest - 1] + 1, match_lengths(latest, longest)
-        return cls(*(ops.reshape(x, ops.shape(token_ids)) for x in both))
+    def from_history(cls, token_ids: Tensor, mask: Tensor, longest: int) -> "Repeats":
+        """Reads a whole history. Lengths above `longest` are capped at it."""
+        latest = _latest_first(token_ids, mask, longest + 1)
+        tokens = latest[:, : -longest - 1] + 1
+        lengths = _match_lengths(latest, longest)
+        shape = ops.shape(token_ids)
+        return cls(ops.reshape(tokens, shape), ops.reshape(lengths, shape))
 
     def extend(self, tokens: Tensor) -> "Repeats":
-        new = tokens[:, None] + 1
-        lengths = ops.where(self.tokens == new, self.lengths + 1, 0)
-        return Repeats(ops.concatenate([new, self.tokens[:, :-1]], axis=1), lengths)
+        """Returns the repeats once `tokens` `[R]` are appended to the histories."""
+        newest = tokens[:, None] + 1
+        lengths = ops.where(self.tokens == newest, self.lengths + 1, 0)
+        return Repeats(ops.concatenate([newest, self.tokens[:, :-1]], axis=1), lengths)
 
 
 def without_padding(x: Tensor, padding: Tensor, length: int) -> Tensor:
-    """`[R, length]` of `x` `[R, T]`, each row rolled left by its `padding`."""
-    places = (padding[:, None] + backend.arange(length)) % x.shape[1]
-    return backend.gather_each(x, places)
+    """Rolls each row of `x` `[R, T]` left by its `padding`, and keeps `[R, length]`."""
+    indices = (padding[:, None] + backend.arange(length)) % x.shape[1]
+    return backend.gather_each(x, indices)

@@ -3,7 +3,8 @@
 import inspect
 from typing import Any, NamedTuple, Self
 
-from keras_samplers._typing import Tensor, Tree
+from keras_samplers.datatypes.aliases import Tensor, Tree
+from keras_samplers.datatypes.table_layout import TokenTable
 
 
 class Context(NamedTuple):
@@ -32,7 +33,7 @@ class LogitsProcessor:
             log-probabilities, and each beam is a row.
         context: Has `token_ids`, `history_mask` (prompt and output so far) and
             `generated_mask` (output alone), each `[rows, length]`.
-        state: Only if `init_state` is defined.
+        state: Passed only if the subclass defines `init_state`.
 
     Example:
 
@@ -45,27 +46,30 @@ class LogitsProcessor:
     array([0.5, 0. , 0.5, 0. ], dtype=float32)
     """
 
-    _token_table: Any = None  # Only a bound constraint has one.
+    _token_table: TokenTable | None = None  # Only a bound constraint has one.
 
     def __call__(self, logits: Tensor, context: Context) -> Tensor:
         """Returns new logits of the same shape. `-inf` bans a token."""
         raise NotImplementedError(f"{type(self).__name__} must define `__call__`.")
 
     def init_state(self, context: Context) -> Tree:
-        """A tree of tensors, with the rows on axis 0. The history is the prompt."""
+        """Returns the first state: a tree of tensors, with the rows on axis 0.
+
+        The history in `context` is each row's prompt.
+        """
         return None
 
     def update_state(self, state: Tree, token_ids: Tensor) -> Tree:
-        """The state after each row has generated its one of `token_ids` `[rows]`.
+        """Returns the state after the rows have generated `token_ids` `[rows]`.
 
-        It must keep its structure, shapes and dtypes.
+        The state must keep its structure, shapes and dtypes.
         """
         return state
 
     def get_config(self) -> dict[str, Any]:
-        """The constructor's arguments. A subclass that has any must override this."""
-        own = type(self).get_config is not LogitsProcessor.get_config
-        if not own and inspect.signature(type(self)).parameters:
+        """Returns the constructor's arguments. A subclass with any must override it."""
+        is_overridden = type(self).get_config is not LogitsProcessor.get_config
+        if not is_overridden and inspect.signature(type(self)).parameters:
             raise NotImplementedError(
                 f"{type(self).__name__} takes arguments, so it must define "
                 "`get_config` to be saved."

@@ -10,10 +10,13 @@ import numpy as np
 from keras import ops
 
 from keras_samplers import backend
-from keras_samplers._typing import Tensor
+from keras_samplers.datatypes.aliases import Tensor
 
 # 2**32 / phi, which spreads consecutive counters.
 _GOLDEN = backend.word_constant(0x9E3779B9)
+_INITIAL_STATE = np.array([[0x243F6A88, 0x85A308D3]], "uint32").view(
+    "int32"
+)  # From pi.
 
 
 def _mix(x: Tensor) -> Tensor:
@@ -24,17 +27,18 @@ def _mix(x: Tensor) -> Tensor:
 
 
 def _absorb(state: Tensor, word: Tensor) -> Tensor:
-    return _mix(state + backend.word(word) * _GOLDEN)
+    """Mixes one more int32 `word` into the hash's `state`."""
+    return _mix(state + backend.to_word(word) * _GOLDEN)
 
 
 def make_keys(seeds: Tensor, sequences: Tensor) -> Tensor:
-    """One 64-bit key per row, as int32 `[R, 2]`.
+    """Returns one 64-bit key for each row, as int32 `[R, 2]`.
 
     Args:
         seeds: int32 `[R, 3]`: the seed's low and high words, and the prompt's number.
         sequences: int32 `[R]`, which of its prompt's samples each row is.
     """
-    state = backend.word(np.array([[0x243F6A88, 0x85A308D3]], "uint32").view("int32"))
+    state = backend.to_word(_INITIAL_STATE)
     for word in (seeds[:, 0], seeds[:, 1], seeds[:, 2], sequences):
         state = _absorb(state, word[:, None])
     # Kept as int32 because TFLite cannot gather or slice uint32.
@@ -48,17 +52,20 @@ class Noise(NamedTuple):
 
     @classmethod
     def at(cls, keys: Tensor, positions: Tensor) -> "Noise":
-        """`keys` is from `make_keys`; `positions` is int32 `[R]`."""
-        state = _absorb(backend.word(keys[:, :1]), positions[:, None])
-        return cls(backend.xor(state, backend.word(keys[:, 1:])))
+        """Returns the noise at `positions` `[R]`, for `keys` from `make_keys`."""
+        state = _absorb(backend.to_word(keys[:, :1]), positions[:, None])
+        return cls(backend.xor(state, backend.to_word(keys[:, 1:])))
 
     def stream(self, number: int) -> "Noise":
-        """Other numbers, independent of these, for each positive `number`."""
+        """Returns independent noise for the same position. `number` is positive."""
         return Noise(_absorb(self.state, np.array(-number, "int32")))
 
     def uniforms(self, round_: Tensor = 0) -> Tensor:
-        """Two independent numbers in `(0, 1)` per row: float32 `[R, 2]`."""
+        """Returns float32 `[R, 2]`: two independent numbers in `(0, 1)` for each row.
+
+        Each `round_` gives other numbers.
+        """
         bits = _absorb(self.state, 2 * round_ + backend.arange(1, 3)[None])
-        # The top 23 bits and a half: exact in float32, and never 0 or 1.
-        top = backend.xor(bits, backend.xor_shift(bits, 9))
-        return (ops.cast(ops.cast(top, "int32"), "float32") + 0.5) * 2.0**-23
+        # The top 23 bits, plus a half, are exact in float32, and never give 0 or 1.
+        top_bits = backend.xor(bits, backend.xor_shift(bits, 9))
+        return (ops.cast(ops.cast(top_bits, "int32"), "float32") + 0.5) * 2.0**-23

@@ -1,34 +1,35 @@
 """Banned tokens, NaN, temperature and softmax.
 
-Throughout this package `logits` are float32 and may hold anything, while `scores`
-have been repaired.
+Throughout this package, `logits` are float32 and may hold any value, while `scores`
+have been through `repair`, and so hold no NaN and no `+inf`.
 """
 
 import numpy as np
 from keras import ops
 
 from keras_samplers import backend
-from keras_samplers._typing import Tensor
+from keras_samplers.datatypes.aliases import Tensor
 
 BANNED = -np.inf
-# TFLite turns `-inf` constants into -3.4e38, so bans are found by this threshold.
+# TFLite turns `-inf` constants into -3.4e38, so any score below this counts as banned.
 LOWEST = -1e37
 HIGHEST = float(np.finfo("float32").max)
-# Cuts that fall exactly on a token, such as p = 0.3 among ten equals, go the way that
-# exact arithmetic takes them, not the way float32 happens to round.
+# A relative margin for cuts that fall exactly on a token, such as p = 0.3 among ten
+# equals. They then go the way of exact arithmetic, and not of float32's rounding.
 SLACK = 2.0**-21
 
 
 def usable(scores: Tensor) -> Tensor:
+    """Whether each of `scores` is neither banned nor NaN."""
     return scores >= LOWEST
 
 
-def is_sound(logits: Tensor) -> Tensor:
-    """True only if there is no NaN and no `+inf`.
+def is_clean(logits: Tensor) -> Tensor:
+    """Returns a scalar that is true only if there is no NaN and no `+inf`.
 
     Do not negate it: graph optimizers turn `not a < b` into `a >= b`, false for NaN.
     """
-    # A sum carries both in every runtime; a maximum does not.
+    # A sum propagates both values in every runtime, while a maximum does not.
     return ops.sum(logits) < HIGHEST
 
 
@@ -38,27 +39,27 @@ def repair(logits: Tensor) -> Tensor:
 
 
 def sanitize(logits: Tensor) -> Tensor:
-    """`repair`, for tensors large enough that it pays to look first."""
-    return backend.repair_unless(lambda: is_sound(logits), repair, logits)
+    """Like `repair`, but checks first whether it is needed. For large tensors."""
+    return backend.repair_unless(lambda: is_clean(logits), repair, logits)
 
 
 def peak(scores: Tensor) -> Tensor:
-    """The best score, with its axis kept. Finite even where all are banned."""
+    """Returns each row's best score `[R, 1]`. It is finite even if all are banned."""
     return ops.maximum(ops.max(scores, axis=-1, keepdims=True), LOWEST)
 
 
 def inverse_temperature(temperature: float) -> float:
-    """Bounded to a normal float32, so that no product with it is NaN."""
+    """Returns `1 / temperature` as a normal float32, so that no product is NaN."""
     return min(max(1.0 / temperature, 1e-30), HIGHEST)
 
 
 def log_weights(scores: Tensor, best: Tensor, scale: Tensor | None = None) -> Tensor:
-    """`(scores - best) * scale`, where `scale` is each row's `inverse_temperature`."""
+    """Returns `(scores - best) * scale`. `scale` is each row's inverse temperature."""
     return scores - best if scale is None else (scores - best) * scale
 
 
 def weights(scores: Tensor, scale: Tensor | None = None) -> Tensor:
-    """Probabilities up to a factor: the best has weight 1, the banned 0."""
+    """Returns unnormalized probabilities: 1 for the best token, 0 for a banned one."""
     return ops.exp(log_weights(scores, peak(scores), scale))
 
 
@@ -73,9 +74,13 @@ def log_softmax(
     of: Tensor | None = None,
     has_best: bool = False,
 ) -> Tensor:
-    """Log-probabilities of `scores` `[R, V]`, or only of the scores `of` `[R, n]`.
+    """Returns the log-probabilities of all the scores, or of a selection of them.
 
-    `has_best` says that `of` includes each row's best score, which saves a pass.
+    Args:
+        scores: `[R, V]`.
+        scale: `[R, 1]`, each row's inverse temperature.
+        of: `[R, n]`, some of each row's scores. The result is then for these alone.
+        has_best: Whether `of` includes each row's best score, which saves a pass.
     """
     best = peak(of if has_best else scores)
     shifted = log_weights(scores, best, scale)

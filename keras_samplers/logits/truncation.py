@@ -1,4 +1,4 @@
-"""Temperature, top-k, top-p, min-p and the other `CUTS`, in that order.
+"""Applies temperature, top-k, top-p, min-p and the other `CUTS`, in that order.
 
 Top-k is from Fan et al. 2018, "Hierarchical Neural Story Generation"; top-p from
 Holtzman et al. 2020, "The Curious Case of Neural Text Degeneration"; min-p from Nguyen
@@ -9,117 +9,34 @@ the full vocabulary. A program computes the routes that its rows may need. A row
 route depends on its own settings alone, so no other row changes its token.
 """
 
-import math
-from collections.abc import Callable
-from functools import partial, reduce
-from typing import Any
+import functools
+from collections.abc import Callable, Mapping
 
 from keras import ops
 
 from keras_samplers import backend
-from keras_samplers._typing import Tensor
-from keras_samplers.logits import blocks
-from keras_samplers.logits.cuts import CUTS
-from keras_samplers.logits.draw import draw, draw_by_weight, pick, rejection_rounds
+from keras_samplers.datatypes.aliases import Tensor
+from keras_samplers.logits.blocks import Blocks, top_k
+from keras_samplers.logits.cuts import CUTS, Cut
+from keras_samplers.logits.draw import draw, draw_by_weight, pick
 from keras_samplers.logits.noise import Noise
-from keras_samplers.logits.nucleus import KEEP_ALL, SMALLEST_P, kept_mass, top_p_nucleus
-from keras_samplers.logits.params import Param, Params, Size, capacity, column
-from keras_samplers.logits.processors.top_n_sigma import TopNSigma
-from keras_samplers.logits.scores import (
-    HIGHEST,
-    SLACK,
-    inverse_temperature,
-    normalize,
-    peak,
-    sanitize,
-    weights,
-)
-
-_MOST_ROUNDS = rejection_rounds(SMALLEST_P)
-_USUAL_TOP_K = 128  # Where any k may come, only a larger one sorts the vocabulary.
-
-GREEDY: Params = {"greedy": Param(1, 0)}
-
-
-def temperature_params(temperature: float) -> Params:
-    return {"inverse_temperature": Param(inverse_temperature(temperature or 1.0), 1.0)}
-
-
-def truncation_params(
-    temperature: float = 1.0,
-    top_k: int | None = None,
-    top_p: float | None = None,
-    min_p: float | None = None,
-    top_n_sigma: float | None = None,
-    **cuts: float | None,
-) -> Params:
-    """The params of a sampler that draws. A cut that is `None` costs nothing."""
-    draws = temperature != 0.0 and top_k != 1
-    params = temperature_params(temperature) | {"greedy": Param(int(not draws), 0)}
-
-    def add(name: str, value: Any, off: float) -> None:
-        params[name] = Param(value if draws else off, off, structural=True)
-
-    if top_k is None:
-        add("full_vocabulary", 1, 0)
-    else:
-        add("top_k", top_k, 0)
-        params["max_top_k"] = Size(top_k * draws, capacity(top_k))
-    if top_p is not None:
-        add("top_p", mass := kept_mass(top_p), KEEP_ALL)
-        needed = rejection_rounds(mass) if draws and mass < 1.0 else 0
-        params["max_rejection_rounds"] = Size(needed, _MOST_ROUNDS)
-    if min_p is not None:
-        gap = -math.log(min_p) * temperature * (1.0 + 2 * SLACK) if min_p else HIGHEST
-        add("min_p_gap", min(gap, HIGHEST), HIGHEST)
-    if top_n_sigma is not None:
-        params |= TopNSigma.params_for(top_n_sigma)
-    for cut in CUTS:
-        settings: list[Any] = [cuts.get(name) for name, _ in cut.off]
-        if None not in settings:
-            values = cut.values(*settings)
-            for (name, off), value in zip(cut.off, values, strict=True):
-                add(name, value, off)
-    return params
-
-
-def params_from_tensors(
-    temperature: Tensor, top_k: Tensor, top_p: Tensor, min_p: Tensor, vocab_size: int
-) -> dict[str, Any]:
-    """`truncation_params` of settings `[R]` that only the running program knows."""
-    greedy = ops.logical_or(temperature == 0.0, top_k == 1)
-    temperature = ops.where(greedy, 1.0, ops.clip(temperature, 1e-37, 1e30))
-    mass = ops.maximum(top_p * (1.0 - SLACK), SMALLEST_P)
-    gap = -ops.log(ops.maximum(min_p, 1e-37)) * temperature * (1.0 + 2 * SLACK)
-    return {
-        "greedy": ops.cast(greedy, "int32"),
-        "inverse_temperature": 1.0 / temperature,
-        "full_vocabulary": ops.ones_like(top_k),
-        "top_k": ops.where(greedy, 0, top_k),
-        "max_top_k": vocab_size,
-        "usual_top_k": _USUAL_TOP_K,
-        "top_p": ops.where(top_p < 1.0, mass, KEEP_ALL),
-        "max_rejection_rounds": _MOST_ROUNDS,
-        "min_p_gap": ops.where(min_p > 0.0, gap, HIGHEST),
-    }
-
-
-def _draw_among(noise: Noise, kept: Tensor, ids: Tensor) -> Tensor:
-    place = pick(kept, noise.uniforms()[:, :1])
-    return ops.where(place < 0, -1, backend.gather_each(ids, ops.maximum(place, 0)))
+from keras_samplers.logits.nucleus import top_p_nucleus
+from keras_samplers.logits.params import column
+from keras_samplers.logits.scatter import scatter
+from keras_samplers.logits.scores import normalize, peak, sanitize, weights
 
 
 class Truncation:
     """The distribution that each row draws from, given processed logits `[R, V]`.
 
     Args:
-        params: Those of `truncation_params`, with a value for each row.
+        params: The params from `truncation_params`, with a value for each row.
 
     Attributes:
         draws: Whether any row may need random numbers.
     """
 
-    def __init__(self, params: dict[str, Any]) -> None:
+    def __init__(self, params: Mapping[str, Tensor]) -> None:
         self.draws = "top_k" in params or "full_vocabulary" in params
         self._params = params
         self._scale = column(params, "inverse_temperature")
@@ -127,122 +44,161 @@ class Truncation:
         self._top_p = column(params, "top_p")
         self._min_p_gap = column(params, "min_p_gap")
         rounds = params.get("max_rejection_rounds", 1)
-        self._rejection = self._scale, self._top_p, self._min_p_gap, rounds
-        # Each with the rows `[R, 1]` in which it is on.
-        self._cuts = {
-            cut: column(params, name) != off
-            for cut in CUTS
-            for name, off in cut.off[:1]
-            if name in params
-        }
+        self._draw_arguments = self._scale, self._top_p, self._min_p_gap, rounds
+        # For each cut that the program has: bool `[R, 1]`, the rows in which it is on.
+        self._cut_rows: dict[Cut, Tensor] = {}
+        for cut in CUTS:
+            name, off = next(iter(cut.off_values.items()))
+            if name in params:
+                self._cut_rows[cut] = column(params, name) != off
 
     def sample(self, logits: Tensor, noise: Noise | None) -> Tensor:
-        """One id per row, or -1 where all are banned."""
+        """Returns one id for each row, or -1 where all tokens are banned."""
         if noise is None or not self.draws:
-            return blocks.Blocks(logits).argmax()
-        tokens, in_blocks = None, None
-        if self._uses_full_vocabulary(logits) and self._cuts:
-            tokens = self._with_cuts(logits, noise)
-        elif self._uses_full_vocabulary(logits):
-            tokens = draw(in_blocks := blocks.Blocks(logits), noise, *self._rejection)
+            return Blocks(logits).argmax()
+        tokens = None
+        blocks = None
+        if self._uses_full_vocabulary(logits):
+            if self._cut_rows:
+                tokens = self._draw_with_cuts(logits, noise)
+            else:
+                blocks = Blocks(logits)
+                tokens = draw(blocks, noise, *self._draw_arguments)
         if self._top_k is not None:
-            tokens = self._with_top_k(logits, tokens, partial(_draw_among, noise))
+            draw_among = functools.partial(_draw_among, noise)
+            tokens = self._top_k_route(logits, draw_among, tokens)
         if "greedy" not in self._params:
             return tokens
-        best = (in_blocks or blocks.Blocks(logits)).argmax()
+        best = (blocks or Blocks(logits)).argmax()
         return ops.where(self._params["greedy"] > 0, best, tokens)
 
     def probabilities(self, logits: Tensor) -> Tensor:
-        """What `sample` draws from: `[R, V]`, all zero where all are banned."""
-        vocab_size, found = logits.shape[-1], None
+        """Returns the distribution `[R, V]` that `sample` draws from.
 
-        def of_top_k(kept: Tensor, ids: Tensor) -> Tensor:
-            return blocks.scatter(ids, normalize(kept), vocab_size)
+        A row in which all tokens are banned is all zeros.
+        """
+        vocab_size = logits.shape[-1]
 
+        def spread_out(top_weights: Tensor, ids: Tensor) -> Tensor:
+            return scatter(ids, normalize(top_weights), vocab_size)
+
+        probabilities = None
         if self._uses_full_vocabulary(logits):
-            found = normalize(self._all_weights(logits))
+            probabilities = normalize(self._all_weights(logits))
         if self._top_k is not None:
-            found = self._with_top_k(logits, found, of_top_k)
+            probabilities = self._top_k_route(logits, spread_out, probabilities)
         if self.draws and "greedy" not in self._params:
-            return found
-        best = blocks.Blocks(logits).argmax()[:, None] == backend.arange(vocab_size)
-        best = ops.cast(best, "float32")
-        if found is None:
-            return best
-        return ops.where(column(self._params, "greedy") > 0, best, found)
+            return probabilities
+        is_best = Blocks(logits).argmax()[:, None] == backend.arange(vocab_size)
+        one_hot = ops.cast(is_best, "float32")
+        if probabilities is None:
+            return one_hot
+        return ops.where(column(self._params, "greedy") > 0, one_hot, probabilities)
 
-    def _top_k_may_be_off(self, logits: Tensor) -> bool:
-        """A `k` that covers the vocabulary cuts nothing, and would sort all of it."""
+    def _top_k_may_cover_all(self, logits: Tensor) -> bool:
+        """Whether a row's `k` may be as large as the vocabulary.
+
+        Such a `k` cuts nothing, and would sort the whole vocabulary, so its row takes
+        the route of the full vocabulary instead.
+        """
         return self._params.get("max_top_k", 0) >= logits.shape[-1]
 
     def _uses_full_vocabulary(self, logits: Tensor) -> bool:
-        return "full_vocabulary" in self._params or self._top_k_may_be_off(logits)
+        return "full_vocabulary" in self._params or self._top_k_may_cover_all(logits)
 
-    def _with_top_k(
-        self, logits: Tensor, others: Tensor | None, use: Callable[..., Tensor]
+    def _top_k_route(
+        self,
+        logits: Tensor,
+        finish: Callable[[Tensor, Tensor], Tensor],
+        otherwise: Tensor | None,
     ) -> Tensor:
-        """`use(weights, ids)` of the best where top-k cuts, and elsewhere `others`."""
-        cut = ops.logical_and(self._top_k > 0, self._top_k < logits.shape[-1])
+        """Computes the result of the rows in which top-k cuts something.
 
-        def among(most: int) -> Tensor:
-            return use(*self._top_k_weights(logits, most))
+        Args:
+            logits: `[R, V]`.
+            finish: Maps the weights and ids of the best tokens to the result.
+            otherwise: The result of the other rows, or `None` if there can be none.
+        """
+        has_top_k = ops.logical_and(self._top_k > 0, self._top_k < logits.shape[-1])
 
-        def route() -> Tensor:
-            most, usual = self._params["max_top_k"], self._params.get("usual_top_k")
-            if usual is None or usual >= most:
-                return among(most)
-            few = ops.all(ops.where(cut, self._top_k, 0) <= usual)
-            return backend.choose(
-                lambda: few, lambda: among(usual), lambda: among(most)
+        def result_among(count: int) -> Tensor:
+            return finish(*self._top_k_weights(logits, count))
+
+        def result() -> Tensor:
+            max_k = self._params["max_top_k"]
+            usual_k = self._params.get("usual_top_k")
+            if usual_k is None or usual_k >= max_k:
+                return result_among(max_k)
+            all_usual = ops.all(ops.where(has_top_k, self._top_k, 0) <= usual_k)
+            return backend.shortcut_if(
+                lambda: all_usual,
+                lambda: result_among(usual_k),
+                lambda: result_among(max_k),
             )
 
-        if others is None:
-            return route()
-        own = cut if len(others.shape) == 2 else cut[:, 0]
-        if not self._top_k_may_be_off(logits):
-            return ops.where(own, route(), others)
-        return backend.choose(
-            lambda: ops.logical_not(ops.any(own)),
-            lambda: others,
-            lambda: ops.where(own, route(), others),
+        if otherwise is None:
+            return result()
+        rows = has_top_k if len(otherwise.shape) == 2 else has_top_k[:, 0]
+        if not self._top_k_may_cover_all(logits):
+            return ops.where(rows, result(), otherwise)
+        return backend.shortcut_if(
+            lambda: ops.logical_not(ops.any(rows)),
+            lambda: otherwise,
+            lambda: ops.where(rows, result(), otherwise),
         )
 
-    def _with_cuts(self, logits: Tensor, noise: Noise) -> Tensor:
-        """A row with one of `CUTS` needs all its weights, which rejection spares."""
-        cut = reduce(ops.logical_or, self._cuts.values())[:, 0]
-        tokens = backend.choose(
-            lambda: ops.logical_not(ops.any(cut)),
-            lambda: ops.zeros_like(cut, dtype="int32"),
+    def _draw_with_cuts(self, logits: Tensor, noise: Noise) -> Tensor:
+        """Draws from the full vocabulary, in a program that has some of `CUTS`.
+
+        A row with such a cut needs its final weights. The other rows still use `draw`,
+        which is cheaper, and gives the tokens that they would get in another batch.
+        """
+        has_cut = functools.reduce(ops.logical_or, self._cut_rows.values())[:, 0]
+        tokens = backend.shortcut_if(
+            lambda: ops.logical_not(ops.any(has_cut)),
+            lambda: ops.zeros_like(has_cut, dtype="int32"),
             lambda: draw_by_weight(self._all_weights(logits), noise),
         )
 
-        def mixed() -> Tensor:
-            plain = draw(blocks.Blocks(logits), noise, *self._rejection)
-            return ops.where(cut, tokens, plain)
+        def with_other_rows() -> Tensor:
+            other_tokens = draw(Blocks(logits), noise, *self._draw_arguments)
+            return ops.where(has_cut, tokens, other_tokens)
 
-        return backend.choose(lambda: ops.all(cut), lambda: tokens, mixed)
+        return backend.shortcut_if(
+            lambda: ops.all(has_cut), lambda: tokens, with_other_rows
+        )
 
-    def _top_k_weights(self, logits: Tensor, most: int) -> tuple[Tensor, Tensor]:
-        """The weights `[R, most]` that the best tokens keep, and their ids."""
-        scores, ids = blocks.top_k(logits, most)
-        within = self._top_k > backend.arange(ids.shape[1])[None]
-        kept = ops.where(within, weights(scores, self._scale), 0.0)
+    def _top_k_weights(self, logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Returns the final weights `[R, count]` of the best tokens, and their ids."""
+        scores, ids = top_k(logits, count)
+        within_k = self._top_k > backend.arange(ids.shape[1])[None]
+        top_weights = ops.where(within_k, weights(scores, self._scale), 0.0)
         if self._top_p is not None:
-            ends = ops.cumsum(kept, axis=-1)
-            kept = ops.where(ends - kept < self._top_p * ends[:, -1:], kept, 0.0)
-        return self._after_top_p(scores, kept), ids
+            ends = ops.cumsum(top_weights, axis=-1)
+            in_nucleus = ends - top_weights < self._top_p * ends[:, -1:]
+            top_weights = ops.where(in_nucleus, top_weights, 0.0)
+        return self._apply_later_cuts(scores, top_weights), ids
 
     def _all_weights(self, logits: Tensor) -> Tensor:
+        """Returns the final weights `[R, V]` of a row without a top-k."""
         scores = sanitize(logits)
-        kept = weights(scores, self._scale)
+        all_weights = weights(scores, self._scale)
         if self._top_p is not None:
-            kept = top_p_nucleus(scores, kept, self._top_p)
-        return self._after_top_p(scores, kept)
+            all_weights = top_p_nucleus(scores, all_weights, self._top_p)
+        return self._apply_later_cuts(scores, all_weights)
 
-    def _after_top_p(self, scores: Tensor, kept: Tensor) -> Tensor:
+    def _apply_later_cuts(self, scores: Tensor, weights: Tensor) -> Tensor:
+        """Applies min-p and `CUTS` to the `weights` that top-p has left."""
         if self._min_p_gap is not None:
-            kept = ops.where(scores >= peak(scores) - self._min_p_gap, kept, 0.0)
-        for cut, on in self._cuts.items():
-            own = (column(self._params, name) for name, _ in cut.off)
-            kept = ops.where(on, cut.apply(normalize(kept), *own), kept)
-        return kept
+            weights = ops.where(scores >= peak(scores) - self._min_p_gap, weights, 0.0)
+        for cut, rows in self._cut_rows.items():
+            cut_params = (column(self._params, name) for name in cut.off_values)
+            cut_weights = cut.apply(normalize(weights), *cut_params)
+            weights = ops.where(rows, cut_weights, weights)
+        return weights
+
+
+def _draw_among(noise: Noise, weights: Tensor, ids: Tensor) -> Tensor:
+    """Draws one of each row's `ids` `[R, n]` by its weight; -1 where all are 0."""
+    index = pick(weights, noise.uniforms()[:, :1])
+    return ops.where(index < 0, -1, backend.gather_each(ids, ops.maximum(index, 0)))

@@ -4,12 +4,14 @@ from typing import Any
 
 from keras.saving import register_keras_serializable
 
-from keras_samplers import _checks, _limits
 from keras_samplers.decoding.search.contrastive import ContrastiveConfig
 from keras_samplers.decoding.strategy import Strategy
 from keras_samplers.logits.params import Param
-from keras_samplers.logits.truncation import temperature_params
+from keras_samplers.logits.truncation_params import temperature_params
 from keras_samplers.samplers.sampler import Sampler
+from keras_samplers.settings.table import SAMPLERS
+
+_SPEC = SAMPLERS["contrastive"]
 
 
 @register_keras_serializable(package="keras_samplers")
@@ -18,9 +20,9 @@ class ContrastiveSampler(Sampler):
 
     Of the `k` likeliest tokens it takes the one with the highest
     `(1 - alpha) * probability - alpha * similarity`, where the similarity is the
-    largest cosine between its hidden state and one of the history. So the model must
-    give hidden states, and it runs on `k` rows for each prompt. From Su et al. 2022,
-    "A Contrastive Framework for Neural Text Generation".
+    largest cosine between its hidden state and that of any earlier token. So the model
+    must give hidden states, and it runs on `k` rows for each prompt. From Su et al.
+    2022, "A Contrastive Framework for Neural Text Generation".
 
     Args:
         k: Integer of at least 1. Typical values are 4 to 8.
@@ -46,26 +48,20 @@ class ContrastiveSampler(Sampler):
 
     def __init__(
         self,
-        k: int = 5,
-        alpha: float = 0.6,
+        k: int = _SPEC.default("k"),
+        alpha: float = _SPEC.default("alpha"),
         *,
-        batch_beams: bool | str = "auto",
+        batch_beams: bool | str = _SPEC.default("batch_beams"),
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._set(
-            k=_checks.integer("k", k, 1, _limits.BEAMS),
-            alpha=_checks.number("alpha", alpha, 0, 1),
-            batch_beams=_checks.choice(
-                "batch_beams", batch_beams, ("auto", True, False)
-            ),
-        )
+        self._set(_SPEC, k=k, alpha=alpha, batch_beams=batch_beams)
         self._refuse_hook()
 
     def _make_strategy(self) -> Strategy:
         arguments = self._config_arguments(self.k)
         config = ContrastiveConfig(**arguments, batch_beams=self.batch_beams)
         # Temperature 0 is greedy, and so is alpha 0.
-        alpha = {"alpha": Param(self.alpha if self.temperature else 0.0, 0.0)}
-        params = temperature_params(self.temperature) | alpha
+        alpha = self.alpha if self.temperature else 0.0
+        params = temperature_params(self.temperature) | {"alpha": Param(alpha, 0.0)}
         return Strategy(config, params, self._settings, self._mode)

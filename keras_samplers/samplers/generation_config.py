@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from keras_samplers import _checkpoint_files, _checks
-from keras_samplers._checks import complaint
+from keras_samplers.arguments import checks
+from keras_samplers.arguments.checks import complaint
 from keras_samplers.samplers.registry import CLASSES
 from keras_samplers.samplers.sampler import Sampler
+from keras_samplers.text.hugging_face import repository
 
-# Their key, and our keyword.
-_SHARED = {
+# For each key of Transformers that any sampler takes, our name of the setting.
+_SHARED_KEYS = {
     "repetition_penalty": "repetition_penalty",
     "no_repeat_ngram_size": "no_repeat_ngram_size",
     "min_new_tokens": "min_new_tokens",
@@ -23,20 +24,36 @@ _SHARED = {
     "forced_eos_token_id": "forced_last_token_id",
     "begin_suppress_tokens": "begin_banned_token_ids",
 }
-_BEAM = {key: key for key in ("num_beams", "length_penalty", "early_stopping")}
-_BEAM |= {"renormalize_logits": "renormalize"}
-_OWN = {
+_BEAM_KEYS = {
+    "num_beams": "num_beams",
+    "length_penalty": "length_penalty",
+    "early_stopping": "early_stopping",
+    "renormalize_logits": "renormalize",
+}
+# The same for the keys that only one sampler takes.
+_KEYS_BY_SAMPLER = {
     "greedy": {},
-    "random": {k: k for k in ("temperature", "top_k", "top_p", "min_p", "typical_p")}
-    | {k: k for k in ("epsilon_cutoff", "eta_cutoff")},
-    "beam": _BEAM,
-    "group_beam": _BEAM
-    | {"num_beam_groups": "num_groups", "diversity_penalty": "diversity_penalty"},
+    "random": {
+        "temperature": "temperature",
+        "top_k": "top_k",
+        "top_p": "top_p",
+        "min_p": "min_p",
+        "typical_p": "typical_p",
+        "epsilon_cutoff": "epsilon_cutoff",
+        "eta_cutoff": "eta_cutoff",
+    },
+    "beam": _BEAM_KEYS,
+    "group_beam": {
+        **_BEAM_KEYS,
+        "num_beam_groups": "num_groups",
+        "diversity_penalty": "diversity_penalty",
+    },
     "contrastive": {"top_k": "k", "penalty_alpha": "alpha"},
 }
+_TRANSFORMERS_TOP_K = 50  # Its default.
 
-# What we cannot do: each key with the value at which it does nothing.
-_ALWAYS_LACKING: dict[str, Any] = {
+# The keys that we cannot honour, each with the value at which it does nothing.
+_UNSUPPORTED: dict[str, object] = {
     "constraints": [],
     "dola_layers": None,
     "encoder_no_repeat_ngram_size": 0,
@@ -49,22 +66,22 @@ _ALWAYS_LACKING: dict[str, Any] = {
     "token_healing": False,
     "watermarking_config": None,
 }
-_LACKING: dict[str, dict[str, Any]] = {
+_UNSUPPORTED_BY_SAMPLER: dict[str, dict[str, object]] = {
     "random": {"top_h": None},
     "beam": {"do_sample": False},
     "group_beam": {"do_sample": False},
 }
 
-# Keys that describe the model, the call or the runtime, and so no sampler.
-_UNRELATED = (
+# The beginnings of the keys that describe the model, the call or the runtime.
+_UNRELATED_PREFIXES = (
     *("_", "assistant_", "cache_", "compile_", "continuous_", "disable_", "is_"),
     *("bos_", "decoder_start_", "eos_", "pad_", "max_length", "max_new_", "max_cache_"),
     *("low_memory", "max_matching_", "num_assistant_", "prefill_", "prompt_lookup_"),
     *("output_", "remove_invalid_", "return_", "target_", "transformers_", "use_"),
     "stop_strings",
 )
-_KNOWN = {"bad_words_ids", "sequence_bias", *_SHARED, *_ALWAYS_LACKING}.union(
-    *_OWN.values(), *_LACKING.values()
+_SAMPLER_KEYS = {"bad_words_ids", "sequence_bias", *_SHARED_KEYS, *_UNSUPPORTED}.union(
+    *_KEYS_BY_SAMPLER.values(), *_UNSUPPORTED_BY_SAMPLER.values()
 )
 
 
@@ -89,107 +106,128 @@ def from_generation_config(
     >>> ks.from_generation_config({"do_sample": True, "top_p": 0.9})
     RandomSampler(top_k=50, top_p=0.9)
     """
-    config = _read(dict_or_path)
-    # Before version 5, a null switched top-k off; since then it stands for the default.
-    if config.get("top_k", 50) is None and not _is_recent(config):
-        config["top_k"] = 0
-    config = {"top_k": 50} | {k: v for k, v in config.items() if v is not None}
+    config = _without_nulls(_read(dict_or_path))
     name = _sampler_name(config)
     settings = {
-        keyword: config[key]
-        for key, keyword in (_SHARED | _OWN[name]).items()
+        setting: config[key]
+        for key, setting in (_SHARED_KEYS | _KEYS_BY_SAMPLER[name]).items()
         if key in config
     }
     if name == "group_beam":
         settings.setdefault("diversity_penalty", 0.0)
-    for key in ("top_k", "epsilon_cutoff", "eta_cutoff"):
-        if settings.get(key) == 0:
-            del settings[key]
-    lacking = {
-        key: config[key]
-        for key, neutral in (_ALWAYS_LACKING | _LACKING.get(name, {})).items()
-        if config.get(key, neutral) != neutral
-    }
+    for cut in ("top_k", "epsilon_cutoff", "eta_cutoff"):  # 0 switches these off.
+        if settings.get(cut) == 0:
+            del settings[cut]
     if "min_new_tokens" in config:  # It overrides `min_length`.
         settings.pop("min_length", None)
-    if isinstance(forced := settings.get("forced_last_token_id"), list):
-        settings["forced_last_token_id"] = forced[0] if len(forced) == 1 else None
-        lacking |= {"forced_eos_token_id": forced} if len(forced) > 1 else {}
-    settings |= _bans_and_bias(config, lacking)
-    _report(config, lacking, _checks.flag("strict", strict))
+
+    neutral_values = _UNSUPPORTED | _UNSUPPORTED_BY_SAMPLER.get(name, {})
+    unsupported = {
+        key: config[key]
+        for key, neutral in neutral_values.items()
+        if config.get(key, neutral) != neutral
+    }
+    forced_ids = settings.get("forced_last_token_id")
+    if isinstance(forced_ids, list):
+        is_single = len(forced_ids) == 1
+        settings["forced_last_token_id"] = forced_ids[0] if is_single else None
+        if len(forced_ids) > 1:
+            unsupported["forced_eos_token_id"] = forced_ids
+    if banned_sequences := _banned_sequences(config):
+        settings["banned_sequences"] = banned_sequences
+    biases = _sequence_biases(config)
+    if token_biases := {ids[0]: bias for ids, bias in biases if len(ids) == 1}:
+        settings["logit_bias"] = token_biases
+    if longer_biases := [pair for pair in biases if len(pair[0]) > 1]:
+        unsupported["sequence_bias"] = longer_biases
+
+    _report(config, unsupported, checks.flag("strict", strict))
     return CLASSES[name](**settings)
 
 
-def _read(source: Any) -> dict[str, Any]:
+def _read(source: object) -> dict[str, Any]:
+    """The config in a dict, a file, a folder or a repository on the Hub."""
     if isinstance(source, Mapping):
         return dict(source)
     if not isinstance(source, str | os.PathLike):
         raise TypeError(complaint("dict_or_path", "a dict or a path", source))
-    path: Path | None = Path(source).expanduser()
-    if os.fspath(source).startswith(_checkpoint_files.HUB) or os.path.isdir(path or ""):
-        path = _checkpoint_files.find(source, "generation_config.json")
-    if path is None:
+    path = Path(source).expanduser()
+    if not (os.fspath(source).startswith(repository.HUB) or os.path.isdir(path)):
+        return repository.read_object(path)
+    config_path = repository.find(source, "generation_config.json")
+    if config_path is None:
         raise FileNotFoundError(
             f"There is no generation_config.json. Received: dict_or_path='{source}'"
         )
-    return _checkpoint_files.read_object(path)
+    return repository.read_object(config_path)
 
 
-def _is_recent(config: dict[str, Any]) -> bool:
-    major = str(config.get("transformers_version")).partition(".")[0]
-    return major.isdecimal() and int(major) >= 5
+def _without_nulls(config: dict[str, Any]) -> dict[str, Any]:
+    """The keys of `config` that have a value, and `top_k` in any case."""
+    top_k = _TRANSFORMERS_TOP_K
+    major_version = str(config.get("transformers_version")).partition(".")[0]
+    is_version_5 = major_version.isdecimal() and int(major_version) >= 5
+    # Before version 5, a null switched top-k off; since then it stands for the default.
+    if config.get("top_k", top_k) is None and not is_version_5:
+        top_k = 0
+    values = {key: value for key, value in config.items() if value is not None}
+    return {"top_k": top_k} | values
 
 
 def _sampler_name(config: dict[str, Any]) -> str:
-    sample = _checks.flag("do_sample", config.get("do_sample", False))
-    if _checks.integer("num_beams", config.get("num_beams", 1), 1) > 1:
-        groups = _checks.integer("num_beam_groups", config.get("num_beam_groups", 1), 1)
+    """Our name for the decoding method that Transformers would choose."""
+    do_sample = checks.flag("do_sample", config.get("do_sample", False))
+    if checks.integer("num_beams", config.get("num_beams", 1), 1) > 1:
+        groups = checks.integer("num_beam_groups", config.get("num_beam_groups", 1), 1)
         return "group_beam" if groups > 1 else "beam"
-    if sample:
+    if do_sample:
         return "random"
-    alpha = _checks.number("penalty_alpha", config.get("penalty_alpha", 0.0))
-    return (
-        "contrastive"
-        if alpha > 0 and _checks.integer("top_k", config["top_k"], 0) > 1
-        else "greedy"
-    )
+    alpha = checks.number("penalty_alpha", config.get("penalty_alpha", 0.0))
+    if alpha > 0 and checks.integer("top_k", config["top_k"], 0) > 1:
+        return "contrastive"
+    return "greedy"
 
 
-def _bans_and_bias(config: dict[str, Any], lacking: dict[str, Any]) -> dict[str, Any]:
-    """Their settings. A bias on several tokens in a row is added to `lacking`."""
-    settings: dict[str, Any] = {}
-    ends = config.get("eos_token_id", [])
-    ends = [[end] for end in (ends if _checks.is_list(ends) else [ends])]
-    words = _checks.id_lists("bad_words_ids", config.get("bad_words_ids")) or []
-    if banned := [ids for ids in words if ids not in ends]:  # As Transformers does.
-        settings["banned_sequences"] = banned
-    bias = config.get("sequence_bias", [])
-    pairs = list(bias.items()) if isinstance(bias, Mapping) else bias
-    if not (
-        _checks.is_list(pairs)
-        and all(_checks.is_list(x) and len(x) == 2 for x in pairs)
+def _banned_sequences(config: dict[str, Any]) -> list[list[int]]:
+    """`bad_words_ids`, without a lone end token, which Transformers never bans."""
+    end_ids = config.get("eos_token_id", [])
+    if not checks.is_list(end_ids):
+        end_ids = [end_ids]
+    lone_end_tokens = [[end_id] for end_id in end_ids]
+    bad_words = checks.id_lists("bad_words_ids", config.get("bad_words_ids")) or []
+    return [ids for ids in bad_words if ids not in lone_end_tokens]
+
+
+def _sequence_biases(config: dict[str, Any]) -> list[tuple[list[int], float]]:
+    """`sequence_bias`, as pairs of a sequence of token ids and its bias."""
+    biases = config.get("sequence_bias", [])
+    pairs = list(biases.items()) if isinstance(biases, Mapping) else biases
+    if not checks.is_list(pairs) or not all(
+        checks.is_list(pair) and len(pair) == 2 for pair in pairs
     ):
-        raise TypeError(complaint("sequence_bias", "a list of [ids, bias] pairs", bias))
-    _checks.id_lists("sequence_bias", [ids for ids, _ in pairs])
-    if single := {ids[0]: x for ids, x in pairs if len(ids) == 1}:
-        settings["logit_bias"] = single
-    if several := [pair for pair in pairs if len(pair[0]) > 1]:
-        lacking["sequence_bias"] = several
-    return settings
+        expected = "a list of [ids, bias] pairs"
+        raise TypeError(complaint("sequence_bias", expected, biases))
+    checks.id_lists("sequence_bias", [ids for ids, _ in pairs])
+    return list(pairs)
 
 
-def _report(config: dict[str, Any], lacking: dict[str, Any], strict: bool) -> None:
+def _report(
+    config: dict[str, Any], unsupported: dict[str, object], strict: bool
+) -> None:
+    """Warns of unknown keys. Raises for `unsupported` ones if `strict`, else warns."""
     unknown = [
-        k for k in config if k not in _KNOWN and not str(k).startswith(_UNRELATED)
+        key
+        for key in config
+        if key not in _SAMPLER_KEYS and not str(key).startswith(_UNRELATED_PREFIXES)
     ]
     if unknown:
         warnings.warn(
             f"Unknown keys of the config are ignored: {unknown}", stacklevel=3
         )
-    if not lacking:
+    if not unsupported:
         return
     problem = "No sampler can honour these keys, which change the output"
-    received = ", ".join(f"{key}={value!r}" for key, value in lacking.items())
+    received = ", ".join(f"{key}={value!r}" for key, value in unsupported.items())
     if strict:
         advice = "Remove them, or pass `strict=False` to go on without them"
         raise ValueError(f"{problem}. {advice}. Received: {received}")

@@ -1,12 +1,11 @@
 """Greedy search."""
 
-from typing import Any
-
 from keras.saving import register_keras_serializable
 
 from keras_samplers.logits.params import Params
-from keras_samplers.logits.truncation import GREEDY
+from keras_samplers.logits.truncation_params import GREEDY
 from keras_samplers.samplers.truncated import TruncatedSampler
+from keras_samplers.settings.resolver import Values
 
 
 @register_keras_serializable(package="keras_samplers")
@@ -22,7 +21,7 @@ class GreedySampler(TruncatedSampler):
     array([1, 0], dtype=int32)
     """
 
-    def _cuts(self) -> dict[str, Any]:
+    def _cuts(self) -> Values:
         return {}
 
     def _params(self, temperature: float) -> Params:

@@ -4,22 +4,24 @@ from typing import Any
 
 from keras.saving import register_keras_serializable
 
-from keras_samplers import _checks, _limits
 from keras_samplers.decoding.strategy import Strategy
 from keras_samplers.logits.params import Param
 from keras_samplers.samplers.beam_sampler import BeamSampler
+from keras_samplers.settings.table import SAMPLERS
+
+_SPEC = SAMPLERS["group_beam"]
 
 
 @register_keras_serializable(package="keras_samplers")
 class GroupBeamSampler(BeamSampler):
-    """Beam search in groups, each of which avoids the tokens of those before it.
+    """Beam search in groups, each of which avoids the earlier groups' tokens.
 
-    Every group has its own pool of finished sequences. They are ranked together at
-    the end, with the penalties that they paid still in their scores. From Vijayakumar
-    et al. 2018, "Diverse Beam Search".
+    Every group has its own pool of finished sequences. All pools are ranked together
+    at the end, and the diversity penalties stay in the scores. From Vijayakumar et al.
+    2018, "Diverse Beam Search".
 
     Args:
-        num_beams: Integer, the beams of all groups together.
+        num_beams: Integer, the number of beams in all groups together.
         num_groups: Integer that divides `num_beams`.
         diversity_penalty: Float of at least 0. It is subtracted from a token's
             log-probability for each time that an earlier group chose it at this step.
@@ -40,16 +42,13 @@ class GroupBeamSampler(BeamSampler):
 
     def __init__(
         self,
-        num_beams: int = 6,
-        num_groups: int = 3,
-        diversity_penalty: float = 1.0,
+        num_beams: int = _SPEC.default("num_beams"),
+        num_groups: int = _SPEC.default("num_groups"),
+        diversity_penalty: float = _SPEC.default("diversity_penalty"),
         **kwargs: Any,
     ) -> None:
         super().__init__(num_beams, **kwargs)
-        self._set(
-            num_groups=_checks.integer("num_groups", num_groups, 1, _limits.GROUPS),
-            diversity_penalty=_checks.number("diversity_penalty", diversity_penalty, 0),
-        )
+        self._set(_SPEC, num_groups=num_groups, diversity_penalty=diversity_penalty)
         if self.num_beams % self.num_groups:
             raise ValueError(
                 "`num_groups` must divide `num_beams`. "

@@ -4,8 +4,11 @@ from typing import Any
 
 from keras.saving import register_keras_serializable
 
-from keras_samplers import _checks
 from keras_samplers.samplers.truncated import TruncatedSampler
+from keras_samplers.settings.resolver import Values
+from keras_samplers.settings.table import SAMPLERS
+
+_SPEC = SAMPLERS["min_p"]
 
 
 @register_keras_serializable(package="keras_samplers")
@@ -29,10 +32,12 @@ class MinPSampler(TruncatedSampler):
     p: float
     seed: int | None
 
-    def __init__(self, p: float = 0.05, seed: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, p: float = _SPEC.default("p"), seed: int | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self._set(p=_checks.number("p", p, 0, 1))
+        self._set(_SPEC, p=p)
         self._set_seed(seed)
 
-    def _cuts(self) -> dict[str, Any]:
+    def _cuts(self) -> Values:
         return {"min_p": self.p}

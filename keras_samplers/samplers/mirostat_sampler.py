@@ -4,10 +4,13 @@ from typing import Any
 
 from keras.saving import register_keras_serializable
 
-from keras_samplers import _checks
 from keras_samplers.decoding.search.mirostat import MirostatConfig
 from keras_samplers.logits.params import Param, Params
 from keras_samplers.samplers.truncated import TruncatedSampler
+from keras_samplers.settings.resolver import Values
+from keras_samplers.settings.table import SAMPLERS
+
+_SPEC = SAMPLERS["mirostat"]
 
 
 @register_keras_serializable(package="keras_samplers")
@@ -15,12 +18,13 @@ class MirostatSampler(TruncatedSampler):
     """Samples so that the text's mean surprise stays near `tau`.
 
     Version 2 of Basu et al. 2021, "Mirostat". It draws among the best token and those
-    whose surprise, `-log2 p`, is at most `mu`. `mu` starts at `2 * tau`, and after each
-    draw moves against the error. `sample` and `distribution` use the first `mu`.
+    whose surprise, `-log2 p`, is at most `mu`. `mu` starts at `2 * tau`. It falls after
+    a token that was more surprising than `tau`, and rises after one that was less so.
+    `sample` and `distribution` use the first `mu`.
 
     Args:
         tau: Float above 0, the surprise to aim for, in bits. Lower is more focused.
-        eta: Float of at least 0, the share of each error by which `mu` moves.
+        eta: Float of at least 0, the learning rate of `mu`.
         seed: Optional integer, for repeatable draws.
         **kwargs: The keywords of `Sampler`.
 
@@ -38,18 +42,19 @@ class MirostatSampler(TruncatedSampler):
     _config_class = MirostatConfig
 
     def __init__(
-        self, tau: float = 5.0, eta: float = 0.1, seed: int | None = None, **kwargs: Any
+        self,
+        tau: float = _SPEC.default("tau"),
+        eta: float = _SPEC.default("eta"),
+        seed: int | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._set(
-            tau=_checks.number("tau", tau, 0, above=True),
-            eta=_checks.number("eta", eta, 0),
-        )
+        self._set(_SPEC, tau=tau, eta=eta)
         self._set_seed(seed)
 
-    def _cuts(self) -> dict[str, Any]:
+    def _cuts(self) -> Values:
         return {"mu": 2 * self.tau}
 
     def _params(self, temperature: float) -> Params:
-        own = {name: Param(getattr(self, name), -1.0) for name in ("tau", "eta")}
-        return super()._params(temperature) | own
+        feedback = {"tau": Param(self.tau, -1.0), "eta": Param(self.eta, -1.0)}
+        return super()._params(temperature) | feedback

@@ -4,10 +4,12 @@ from typing import Any
 
 from keras.saving import register_keras_serializable
 
-from keras_samplers import _checks, _limits
 from keras_samplers.decoding.search.speculation import PromptLookupConfig
 from keras_samplers.decoding.strategy import Strategy
 from keras_samplers.samplers.drafting import DraftingSampler
+from keras_samplers.settings.table import SAMPLERS
+
+_SPEC = SAMPLERS["prompt_lookup"]
 
 
 @register_keras_serializable(package="keras_samplers")
@@ -15,7 +17,7 @@ class PromptLookupSampler(DraftingSampler):
     """Drafts tokens by copying from the text so far, and verifies them in one call.
 
     It is faster where the output copies from the prompt, as in editing, quoting or
-    code, and it gives the very tokens of `base_sampler`. From Saxena 2023, "Prompt
+    code, and it gives exactly the tokens of `base_sampler`. From Saxena 2023, "Prompt
     Lookup Decoding".
 
     Args:
@@ -41,17 +43,16 @@ class PromptLookupSampler(DraftingSampler):
 
     def __init__(
         self,
-        num_speculative_tokens: int = 5,
-        max_ngram_size: int = 3,
-        base_sampler: Any = None,
+        num_speculative_tokens: int = _SPEC.default("num_speculative_tokens"),
+        max_ngram_size: int = _SPEC.default("max_ngram_size"),
+        base_sampler: object = None,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(num_speculative_tokens, base_sampler, seed, **kwargs)
-        size = _checks.integer(
-            "max_ngram_size", max_ngram_size, 1, _limits.DRAFT_TOKENS
-        )
-        self._set(max_ngram_size=size)
+        self._set(_SPEC, max_ngram_size=max_ngram_size)
 
     def _make_strategy(self) -> Strategy:
-        return self._speculate(PromptLookupConfig, max_ngram_size=self.max_ngram_size)
+        return self._speculative_strategy(
+            PromptLookupConfig, max_ngram_size=self.max_ngram_size
+        )

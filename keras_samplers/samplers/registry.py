@@ -1,13 +1,12 @@
-"""Samplers by name and by config."""
+"""The built-in samplers' classes by name, and `get`, `serialize` and `deserialize`."""
 
-import inspect
-import re
 from typing import Any
 
 import keras
 
-from keras_samplers._checks import complaint
+from keras_samplers.arguments.checks import complaint
 from keras_samplers.constraints import Constraint
+from keras_samplers.samplers import identifiers
 from keras_samplers.samplers.beam_sampler import BeamSampler
 from keras_samplers.samplers.contrastive_sampler import ContrastiveSampler
 from keras_samplers.samplers.greedy_sampler import GreedySampler
@@ -21,6 +20,7 @@ from keras_samplers.samplers.speculative_sampler import SpeculativeSampler
 from keras_samplers.samplers.top_k_sampler import TopKSampler
 from keras_samplers.samplers.top_p_sampler import TopPSampler
 
+# The class for each row of `SAMPLERS` in `settings/table.py`.
 CLASSES: dict[str, type[Sampler]] = {
     "greedy": GreedySampler,
     "random": RandomSampler,
@@ -35,48 +35,8 @@ CLASSES: dict[str, type[Sampler]] = {
     "prompt_lookup": PromptLookupSampler,
 }
 
-# What a KerasHub config means by the settings that it leaves out.
-_KERAS_HUB_DEFAULTS: dict[type[Sampler], dict[str, Any]] = {
-    TopPSampler: {"p": 0.1},
-    BeamSampler: {"length_penalty": 0.0},
-}
 
-
-def _squash(name: str) -> str:
-    return re.sub(r"[-_]", "", name.lower()).removesuffix("sampler")
-
-
-def _built_in(name: str) -> type[Sampler] | None:
-    return {_squash(key): cls for key, cls in CLASSES.items()}.get(_squash(name))
-
-
-def _unknown(name: str) -> ValueError:
-    return ValueError(
-        f"Unknown sampler. The names are {', '.join(CLASSES)}; a class of your own "
-        f"must be registered with Keras. Received: identifier={name!r}"
-    )
-
-
-def class_named(name: str) -> type[Sampler]:
-    if (cls := _built_in(name)) is None:
-        raise _unknown(name)
-    return cls
-
-
-def _is_from_keras_hub(path: object) -> bool:
-    return str(path).startswith(("keras_hub", "keras_nlp"))
-
-
-def _from_keras_hub(cls: type[Sampler], settings: dict[str, Any]) -> Sampler:
-    settings = _KERAS_HUB_DEFAULTS.get(cls, {}) | settings
-    if cls is SpeculativeSampler:  # Its temperature overrides that of its base.
-        temperature = {"temperature": settings.pop("temperature", 1.0)}
-        if (base := get(settings.get("base_sampler"))) is not None:
-            settings["base_sampler"] = base.from_config(base.get_config() | temperature)
-    return cls.from_config(settings)
-
-
-def get(identifier: Any) -> Sampler | None:
+def get(identifier: object) -> Sampler | None:
     """Returns the sampler that `identifier` stands for.
 
     Args:
@@ -91,19 +51,7 @@ def get(identifier: Any) -> Sampler | None:
     >>> ks.get({"class_name": "beam", "config": {"num_beams": 3}})
     BeamSampler(num_beams=3)
     """
-    if identifier is None or isinstance(identifier, Sampler):
-        return identifier
-    if isinstance(identifier, str):
-        return class_named(identifier)()
-    if isinstance(identifier, dict):
-        return get(deserialize(identifier))
-    if inspect.isclass(identifier):
-        if issubclass(identifier, Sampler):
-            return identifier()
-    elif _is_from_keras_hub(type(identifier).__module__):
-        return deserialize(keras.saving.serialize_keras_object(identifier))
-    expected = "a sampler's name, config, class or instance"
-    raise TypeError(complaint("identifier", expected, identifier))
+    return identifiers.to_sampler(identifier, CLASSES.__getitem__)
 
 
 def serialize(sampler: Sampler | Constraint) -> dict[str, Any]:
@@ -135,24 +83,4 @@ def deserialize(
     >>> ks.deserialize(ks.serialize(ks.TopKSampler(k=3)))
     TopKSampler(k=3)
     """
-    name = config.get("class_name") if isinstance(config, dict) else None
-    if not isinstance(name, str) or not isinstance(config.get("config", {}), dict):
-        expected = 'a dict with a "class_name" and a dict "config"'
-        raise (ValueError if isinstance(config, dict) else TypeError)(
-            complaint("config", expected, config)
-        )
-    settings = config.get("config", {})
-    registered = config.get("registered_name") or name
-    with keras.saving.custom_object_scope(custom_objects or {}):
-        if _is_from_keras_hub(registered) or _is_from_keras_hub(config.get("module")):
-            return _from_keras_hub(class_named(name.rpartition(">")[2]), settings)
-        found = keras.saving.get_registered_object(registered)
-        found = found or keras.saving.get_registered_object(name)
-        # A class from elsewhere is not ours merely because it has the same name.
-        if found is None and (config.get("module") or "keras_samplers").startswith(
-            "keras_samplers"
-        ):
-            found = _built_in(name)
-        if not (inspect.isclass(found) and issubclass(found, Sampler | Constraint)):
-            raise _unknown(registered)
-        return found.from_config(dict(settings))
+    return identifiers.from_config(config, CLASSES.__getitem__, custom_objects)

@@ -1,34 +1,41 @@
-"""The base class: the ways to run a sampler."""
+"""`Sampler`, the base class, with the ways to run any sampler."""
 
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeAlias
 
-from keras_samplers import _checks, _limits, backend
-from keras_samplers._keywords import KEYWORDS
-from keras_samplers._typing import NextFn, Tensor, Tree
+from keras_samplers import backend
+from keras_samplers.arguments import checks
 from keras_samplers.backend import Mode
-from keras_samplers.decoding.calls import in_loop, one_step
-from keras_samplers.decoding.calls.external import ExternalSearch
-from keras_samplers.decoding.result import Result
+from keras_samplers.datatypes.aliases import NextFn, Tensor, Tree
+from keras_samplers.datatypes.result import Result
+from keras_samplers.decoding.drivers import next_form, one_step, short_form
+from keras_samplers.decoding.drivers.external import ExternalSearch
+from keras_samplers.decoding.next_function import VerifyFn
 from keras_samplers.decoding.search.sampling import SamplingConfig
 from keras_samplers.decoding.strategy import Strategy
 from keras_samplers.logits.logits_processor import LogitsProcessor
-from keras_samplers.logits.truncation import truncation_params
+from keras_samplers.logits.truncation_params import truncation_params
 from keras_samplers.samplers.configurable import Configurable
-from keras_samplers.samplers.shared_keywords import checked_processors, with_keywords
+from keras_samplers.samplers.processor_checks import checked_processors
+from keras_samplers.samplers.table_keywords import pop_keywords, with_keywords
+from keras_samplers.settings.table import PROCESSOR_SETTINGS, SETTINGS
 
-_FOR_DECODE = ("max_new_tokens", "seed", "top_log_probs")
+# The arguments that `decode` takes, and a plain call does not.
+_DECODE_ONLY = ("max_new_tokens", "seed", "top_log_probs")
+
+# Token ids, or an integer for all rows or for each, as a list, an array or a tensor.
+Integers: TypeAlias = int | Sequence[int] | Tensor
 
 
 class Sampler(Configurable):
     """The base class of all samplers.
 
     To make your own, override `get_next_token`. The subclass gets the loop, the
-    arguments below and the three modes. It owns its randomness: keep a
-    `keras.random.SeedGenerator` in an attribute.
+    arguments below and the three modes (XLA, graph and eager). It draws its own random
+    numbers: keep a `keras.random.SeedGenerator` in an attribute.
 
     A call has two forms. KerasHub's takes `next`, `prompt`, `cache`, `index`, `mask`,
     `stop_token_ids`, `hidden_states` and `model`, as `decode` does, and returns ids
@@ -58,9 +65,10 @@ class Sampler(Configurable):
             `n` tokens loses `dry_multiplier * dry_base**(n - dry_allowed_length)`.
         dry_base: Float of at least 1.
         dry_allowed_length: The shortest repeat that counts, from 1 to 64.
-        dry_breaker_ids: Ids that no repeat contains, such as that of a newline.
-        processors: A list of `LogitsProcessor` objects, which run after all of the
-            above but the temperature.
+        dry_breaker_ids: Ids that no repeat contains and that DRY never penalizes, such
+            as that of a newline.
+        processors: A list of `LogitsProcessor` objects, which run after the settings
+            above, and before the temperature.
         num_return_sequences: How many sequences `decode` returns for each prompt.
         jit_compile: `True` compiles the loop with XLA, and `False` runs it as a plain
             graph. `"auto"` chooses.
@@ -95,30 +103,28 @@ class Sampler(Configurable):
     # For `sampler="model"`: the checkpoint's own length limits and stop strings.
     _call_defaults: Mapping[str, Any] = MappingProxyType({})
 
-    @with_keywords
+    @with_keywords(PROCESSOR_SETTINGS, after="temperature")
     def __init__(
         self,
         *,
-        temperature: float = 1.0,
+        temperature: float = SETTINGS["temperature"].default,
         processors: Sequence[LogitsProcessor] | None = None,
-        num_return_sequences: int = 1,
-        jit_compile: bool | str = "auto",
-        run_eagerly: bool = False,
-        **kwargs: Any,
+        num_return_sequences: int = SETTINGS["num_return_sequences"].default,
+        jit_compile: bool | str = SETTINGS["jit_compile"].default,
+        run_eagerly: bool = SETTINGS["run_eagerly"].default,
+        **kwargs: object,
     ) -> None:
-        listed = {name: kwargs.pop(name, x.default) for name, x in KEYWORDS.items()}
-        _checks.no_extras(type(self).__name__, kwargs, self._parameters())
-        jit_compile, run_eagerly = _checks.mode_flags(jit_compile, run_eagerly)
+        processor_settings = pop_keywords(PROCESSOR_SETTINGS, kwargs)
+        checks.no_extras(type(self).__name__, kwargs, self._parameters())
         self._set(
-            temperature=_checks.number("temperature", temperature, 0.0),
-            **{name: KEYWORDS[name].kind.check(name, x) for name, x in listed.items()},
+            temperature=temperature,
+            **processor_settings,
             processors=checked_processors(processors),
-            num_return_sequences=_checks.integer(
-                "num_return_sequences", num_return_sequences, 1, _limits.RETURNED
-            ),
+            num_return_sequences=num_return_sequences,
             jit_compile=jit_compile,
             run_eagerly=run_eagerly,
         )
+        checks.mode_flags(jit_compile, run_eagerly)  # They exclude each other.
 
     def get_next_token(self, probabilities: Tensor) -> Tensor:
         """Chooses ids `[batch]` from `probabilities` `[batch, vocabulary]`.
@@ -128,7 +134,7 @@ class Sampler(Configurable):
         """
         raise NotImplementedError
 
-    @backend.untouched
+    @backend.without_autograph
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Fills in a buffer of token ids. The class docstring has the two forms."""
         if (count := self._strategy.config.num_return_sequences) > 1:
@@ -137,18 +143,18 @@ class Sampler(Configurable):
                 f"more. Received: num_return_sequences={count}"
             )
         if "token_probability_fn" in kwargs or (args and not callable(args[0])):
-            short = functools.partial(in_loop.short, self._strategy)
-            self._check_call(short, args, kwargs)
-            with backend.on_device_of(args[0] if args else kwargs.get("prompt")):
-                return short(*args, **kwargs)
-        if extras := [name for name in _FOR_DECODE if name in kwargs]:
+            run = functools.partial(short_form.run, self._strategy)
+            prompt = args[0] if args else kwargs.get("prompt")
+        elif extras := [name for name in _DECODE_ONLY if name in kwargs]:
             raise TypeError(f"Only `decode` takes these arguments. Received: {extras}")
-        fill = functools.partial(in_loop.with_next, self._strategy, False)
-        self._check_call(fill, args, kwargs)
-        with backend.on_device_of(args[1] if args[1:] else kwargs.get("prompt")):
-            return fill(*args, **kwargs)
+        else:
+            run = functools.partial(next_form.run, self._strategy, False)
+            prompt = args[1] if len(args) > 1 else kwargs.get("prompt")
+        self._check_call(run, args, kwargs)
+        with backend.on_device_of(prompt):
+            return run(*args, **kwargs)
 
-    @backend.untouched
+    @backend.without_autograph
     def decode(
         self,
         next: NextFn,
@@ -156,16 +162,16 @@ class Sampler(Configurable):
         cache: Tree = None,
         index: Tensor = 0,
         mask: Tensor | None = None,
-        stop_token_ids: Any = None,
+        stop_token_ids: Integers | None = None,
         hidden_states: Tensor | None = None,
         model: Any = None,
         *,
-        max_new_tokens: Any = None,
-        seed: Any = None,
+        max_new_tokens: Integers | None = None,
+        seed: Integers | None = None,
         top_log_probs: int | None = None,
         draft_next: NextFn | None = None,
         draft_cache: Tree = None,
-        verify_next: Callable[..., Any] | None = None,
+        verify_next: VerifyFn | None = None,
     ) -> Result:
         """Generates sequences with their lengths, scores and finish reasons.
 
@@ -188,10 +194,10 @@ class Sampler(Configurable):
             top_log_probs: How many of the model's likeliest tokens the result lists at
                 each generated position.
             draft_next: For `SpeculativeSampler`, the `next` of the draft model.
-            draft_cache: Its cache.
+            draft_cache: The draft model's cache.
             verify_next: For speculation. `verify_next(prompt, cache, index, k)` returns
                 the logits `[batch, k + 1, vocabulary]` of the positions from `index`
-                on, and the new cache. Without it `next` is called for each.
+                on, and the new cache. Without it, `next` is called for each position.
 
         Example:
 
@@ -204,7 +210,7 @@ class Sampler(Configurable):
         (array([[[1, 2, 2, 0]]], dtype=int32), array([[3]], dtype=int32))
         """
         with backend.on_device_of(prompt):
-            return in_loop.with_next(
+            return next_form.run(
                 self._strategy,
                 True,
                 next,
@@ -225,10 +231,10 @@ class Sampler(Configurable):
 
     def start(
         self,
-        prompts: Any,
-        max_new_tokens: Any,
-        stop_token_ids: Any = None,
-        seed: Any = None,
+        prompts: Sequence[Sequence[int]] | Tensor,
+        max_new_tokens: Integers,
+        stop_token_ids: Integers | None = None,
+        seed: Integers | None = None,
     ) -> ExternalSearch:
         """Begins a search for a model that lives outside the graph.
 
@@ -255,21 +261,26 @@ class Sampler(Configurable):
             self._strategy, prompts, max_new_tokens, stop_token_ids, seed
         )
 
-    @backend.untouched
-    def sample(self, logits: Tensor, history: Any = None, seed: Any = None) -> Tensor:
+    @backend.without_autograph
+    def sample(
+        self,
+        logits: Tensor,
+        history: Tensor | None = None,
+        seed: Integers | None = None,
+    ) -> Tensor:
         """Draws one id from each row of `logits`; -1 where no token is usable.
 
         Args:
             logits: `[vocabulary]` or `[batch, vocabulary]`.
             history: The ids generated so far in each row, padded with -1.
-            seed: An integer, or one for each row. The same seed gives other random
-                numbers for each length of `history`.
+            seed: An integer, or one for each row. The same seed gives different
+                random numbers for each length of `history`.
         """
         with backend.on_device_of(logits):
             return one_step.sample(self._strategy, logits, history, seed)
 
-    @backend.untouched
-    def distribution(self, logits: Tensor, history: Any = None) -> Tensor:
+    @backend.without_autograph
+    def distribution(self, logits: Tensor, history: Tensor | None = None) -> Tensor:
         """The probabilities that `sample` draws from, in the shape of `logits`.
 
         A row with no usable token is all zeros.
@@ -278,10 +289,15 @@ class Sampler(Configurable):
             return one_step.distribution(self._strategy, logits, history)
 
     @staticmethod
-    def _check_call(form: Callable[..., Any], args: Any, kwargs: Any) -> None:
-        """Python's own error would name a private function, and neither form."""
+    def _check_call(
+        run: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> None:
+        """Raises an error that shows both forms of a call, if `run` cannot be called.
+
+        Python's own error would name a private function.
+        """
         try:
-            inspect.signature(form).bind(*args, **kwargs)
+            inspect.signature(run).bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(
                 "Call a sampler with `(prompt, token_probability_fn, max_length, ...)` "
@@ -295,7 +311,7 @@ class Sampler(Configurable):
         return not module.startswith("keras_samplers.samplers.")
 
     def _refuse_hook(self) -> None:
-        """For searches, which never choose one token from probabilities."""
+        """Raises if `get_next_token` is overridden, which a search would never call."""
         if self._overrides_hook():
             raise TypeError(
                 "A search never calls `get_next_token`; to override it, subclass "
@@ -304,6 +320,7 @@ class Sampler(Configurable):
 
     @property
     def _mode(self) -> Mode | None:
+        """The mode that the flags ask for, or `None` for `"auto"`."""
         return Mode.from_flags(self.jit_compile, self.run_eagerly)
 
     def _config_arguments(self, rows_per_prompt: int) -> dict[str, Any]:
@@ -316,10 +333,11 @@ class Sampler(Configurable):
 
     @functools.cached_property
     def _strategy(self) -> Strategy:
+        """This sampler as the decoding engine takes it. It is built at first use."""
         return self._make_strategy()
 
     def _make_strategy(self) -> Strategy:
-        """The algorithm and the params behind this sampler's settings."""
+        """Translates the settings into a search algorithm and its params."""
         if type(self).get_next_token is Sampler.get_next_token:
             raise TypeError(
                 "A sampler must override `get_next_token(probabilities)`. "

@@ -7,6 +7,9 @@ from keras.saving import register_keras_serializable
 from keras_samplers.decoding.search.speculation import DraftModelConfig
 from keras_samplers.decoding.strategy import Strategy
 from keras_samplers.samplers.drafting import DraftingSampler
+from keras_samplers.settings.table import SAMPLERS
+
+_SPEC = SAMPLERS["speculative"]
 
 
 @register_keras_serializable(package="keras_samplers")
@@ -37,12 +40,12 @@ class SpeculativeSampler(DraftingSampler):
 
     def __init__(
         self,
-        num_speculative_tokens: int = 5,
-        base_sampler: Any = None,
+        num_speculative_tokens: int = _SPEC.default("num_speculative_tokens"),
+        base_sampler: object = None,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(num_speculative_tokens, base_sampler, seed, **kwargs)
 
     def _make_strategy(self) -> Strategy:
-        return self._speculate(DraftModelConfig)
+        return self._speculative_strategy(DraftModelConfig)

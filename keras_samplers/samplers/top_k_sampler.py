@@ -4,8 +4,11 @@ from typing import Any
 
 from keras.saving import register_keras_serializable
 
-from keras_samplers import _checks
 from keras_samplers.samplers.truncated import TruncatedSampler
+from keras_samplers.settings.resolver import Values
+from keras_samplers.settings.table import SAMPLERS
+
+_SPEC = SAMPLERS["top_k"]
 
 
 @register_keras_serializable(package="keras_samplers")
@@ -30,10 +33,12 @@ class TopKSampler(TruncatedSampler):
     k: int
     seed: int | None
 
-    def __init__(self, k: int = 5, seed: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, k: int = _SPEC.default("k"), seed: int | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self._set(k=_checks.integer("k", k, 1))
+        self._set(_SPEC, k=k)
         self._set_seed(seed)
 
-    def _cuts(self) -> dict[str, Any]:
+    def _cuts(self) -> Values:
         return {"top_k": self.k}

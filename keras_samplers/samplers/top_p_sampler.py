@@ -4,8 +4,11 @@ from typing import Any
 
 from keras.saving import register_keras_serializable
 
-from keras_samplers import _checks
 from keras_samplers.samplers.truncated import TruncatedSampler
+from keras_samplers.settings.resolver import Values
+from keras_samplers.settings.table import SAMPLERS
+
+_SPEC = SAMPLERS["top_p"]
 
 
 @register_keras_serializable(package="keras_samplers")
@@ -36,17 +39,14 @@ class TopPSampler(TruncatedSampler):
 
     def __init__(
         self,
-        p: float = 0.9,
+        p: float = _SPEC.default("p"),
         k: int | None = None,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._set(
-            p=_checks.number("p", p, 0, 1, above=True),
-            k=_checks.optional_integer("k", k, 1),
-        )
+        self._set(_SPEC, p=p, k=k)
         self._set_seed(seed)
 
-    def _cuts(self) -> dict[str, Any]:
+    def _cuts(self) -> Values:
         return {"top_k": self.k, "top_p": self.p}

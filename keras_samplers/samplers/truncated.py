@@ -1,48 +1,51 @@
-"""What greedy and the random samplers share."""
-
-from typing import Any
+"""The base class of greedy search and of the samplers that draw at random."""
 
 from keras import ops
 from keras.random import SeedGenerator
 
-from keras_samplers import _checks, backend
-from keras_samplers._keywords import KEYWORDS
-from keras_samplers._typing import Tensor
+from keras_samplers import backend
+from keras_samplers.arguments import checks
 from keras_samplers.backend import Mode
-from keras_samplers.decoding.calls import one_step
+from keras_samplers.datatypes.aliases import Tensor
+from keras_samplers.decoding.drivers import one_step
 from keras_samplers.decoding.search.sampling import SamplingConfig
 from keras_samplers.decoding.strategy import Strategy
 from keras_samplers.logits.params import Params
-from keras_samplers.logits.truncation import truncation_params
+from keras_samplers.logits.truncation_params import truncation_params
 from keras_samplers.samplers.sampler import Sampler
+from keras_samplers.settings.resolver import Values
+from keras_samplers.settings.table import PROCESSOR_SETTINGS
 
 
 class TruncatedSampler(Sampler):
-    """Draws from the part of the distribution that its cuts keep."""
+    """Truncates the distribution with some cuts, such as top-k, and draws from it."""
 
     _seed_generator: SeedGenerator | None = None
     _config_class = SamplingConfig
 
-    def _cuts(self) -> dict[str, Any]:
-        """The arguments of `truncation_params`, but for the temperature."""
+    def _cuts(self) -> Values:
+        """The arguments of `truncation_params`, except for the temperature."""
         raise NotImplementedError
 
     def _params(self, temperature: float) -> Params:
+        """The numbers that the compiled program takes, at this `temperature`."""
         return truncation_params(temperature, **self._cuts())
 
-    def _set_seed(self, seed: Any) -> None:
-        seed = _checks.seed(seed)
+    def _set_seed(self, seed: object) -> None:
+        """Stores the argument `seed`, and creates the seed state from it."""
         self._set(seed=seed)
+        checked_seed = self._settings["seed"]
         # A `SeedGenerator` may store its seed in 32 bits.
-        small = seed and seed % _checks.INT32_MAX
-        self._seed_generator = backend.outside_trace(lambda: SeedGenerator(small))
+        short_seed = None if checked_seed is None else checked_seed % checks.INT32_MAX
+        self._seed_generator = backend.outside_trace(lambda: SeedGenerator(short_seed))
 
     def get_next_token(self, probabilities: Tensor) -> Tensor:
         """Applies this sampler's rule to `probabilities`, for a subclass to call."""
+        # The processors and the temperature have been applied already.
         strategy = Strategy(
             SamplingConfig(rows_per_prompt=1, num_return_sequences=1),
             self._params(1.0 if self.temperature else 0.0),
-            {name: keyword.default for name, keyword in KEYWORDS.items()},
+            {name: setting.default for name, setting in PROCESSOR_SETTINGS.items()},
             Mode.EAGER,
             self._seed_generator,
         )

@@ -9,7 +9,6 @@ import pytest
 
 import keras_samplers as ks
 from keras_samplers import backend
-from keras_samplers.backend import jax_control
 from tests.support import array, decode, lay_out, toys
 from tests.support.models import family, generator, random_model
 
@@ -52,19 +51,18 @@ def test_weights_are_arguments_and_never_stale():
 
 
 def test_variables_that_share_a_value_stay_apart():
-    first, second = (
-        keras.Variable(np.zeros(2, "float32")),
-        keras.Variable(np.zeros(2, "float32")),
-    )
+    first = keras.Variable(np.zeros(2, "float32"))
+    second = keras.Variable(np.zeros(2, "float32"))
     second.assign(first.value)
-    compiled, function = (
-        jax_control.Compiled(),
-        lambda x: x + first.value - second.value,
-    )
-    x, mode = keras.ops.zeros(2), jax_control.Mode.XLA
-    compiled(mode, function, x)
+
+    def function(x):
+        return x + first.value - second.value
+
+    compiled = backend.CompiledFunction()
+    x = keras.ops.zeros(2)
+    compiled(backend.Mode.XLA, function, x)
     first.assign([1, 2])
-    assert array(compiled(mode, function, x)).tolist() == [1, 2]
+    assert array(compiled(backend.Mode.XLA, function, x)).tolist() == [1, 2]
 
 
 def test_a_subclasss_seed_advances_at_every_step():
@@ -89,10 +87,11 @@ def test_a_bare_jit_warns_that_its_draws_are_fixed():
     assert 0 <= sampler.sample(np.zeros(4)) < 4
 
 
-@pytest.mark.parametrize("kind", ["own", pytest.param("gpt2", marks=pytest.mark.hub)])
+@pytest.mark.parametrize("kind", ["plain", pytest.param("gpt2", marks=pytest.mark.hub)])
+@pytest.mark.turns(6)
 def test_four_devices_give_the_tokens_of_one(kind):
     env = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
-    env["JAX_PLATFORMS"] = "cpu"  # The flag makes devices of a CPU alone.
+    env["JAX_PLATFORMS"] = "cpu"  # The flag splits only a CPU into devices.
     subprocess.run([sys.executable, "-m", __name__, kind], env=env, check=True)
 
 
@@ -106,17 +105,20 @@ def on_four_devices(kind):
         "model",
     )
     layouts[".*(query|key|value)/kernel$"] = (None, "model", None)
-    found, rows = [], []
-    place = backend.Replicas.place
-    backend.Replicas.place = lambda *x: rows.append(place(*x)) or rows[-1]
+    answers = []
+    sharded = []
+    shard = backend.Replicas.shard
+    backend.Replicas.shard = lambda *x: sharded.append(shard(*x)) or sharded[-1]
     for distribution in (None, d.DataParallel(), d.ModelParallel(layout_map=layouts)):
         d.set_distribution(distribution)
-        model = random_model() if kind == "own" else family.__wrapped__(kind)[0]
-        made = generator(model, "top_p" if kind == "own" else ks.BeamSampler(2))
-        found.append(made.generate(prompts, max_new_tokens=6, seed=1))
-        assert rows[-1].sharding.is_fully_replicated == (distribution is None)
+        model = random_model() if kind == "plain" else family.__wrapped__(kind)[0]
+        sampler = "top_p" if kind == "plain" else ks.BeamSampler(2)
+        answers.append(
+            generator(model, sampler).generate(prompts, max_new_tokens=6, seed=1)
+        )
+        assert sharded[-1].sharding.is_fully_replicated == (distribution is None)
     assert not all(w.value.sharding.is_fully_replicated for w in model.weights)
-    assert found[0] == found[1] == found[2]
+    assert answers[0] == answers[1] == answers[2]
 
 
 if __name__ == "__main__":

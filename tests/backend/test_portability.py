@@ -9,52 +9,63 @@ import pytest
 
 import keras_samplers as ks
 from tests.support import array, decode, toys
-from tests.support.models import alphabet, generator
+from tests.support.models import alphabet, generator, shared_model
 
-M32 = 2**32 - 1
+BACKEND = keras.config.backend()
+ON_TENSORFLOW = BACKEND == "tensorflow"
+WORD_MASK = 2**32 - 1
 
 
 def mix(x):
     for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B)):
-        x = (x ^ x >> shift) * factor & M32
+        x = (x ^ x >> shift) * factor & WORD_MASK
     return x ^ x >> 16
 
 
 def absorb(state, *words):
     for word in words:
-        state = mix(state + word * 0x9E3779B9 & M32)
+        state = mix(state + word * 0x9E3779B9 & WORD_MASK)
     return state
 
 
 def uniform(seed, position):
     """The hash in Python's integers, for a row with its own seed."""
-    words = seed & M32, seed >> 32 & M32, 0, 0
+    words = seed & WORD_MASK, seed >> 32 & WORD_MASK, 0, 0
     state = absorb(absorb(0x243F6A88, *words), position) ^ absorb(0x85A308D3, *words)
     return ((absorb(state, 1) >> 9) + 0.5) / 2**23
 
 
 def test_one_seed_gives_the_same_numbers_on_every_backend(mode):
-    seeds, next = [0, -7, 2**40 + 3], toys.constant([0] * 8 + [-50])
-    found, _ = decode(ks.TopKSampler(8, **mode), next, [[0]] * 3, 20, seed=seeds)
-    assert found == [
+    seeds = [0, -7, 2**40 + 3]
+    next = toys.constant([0] * 8 + [-50])
+    tokens, _ = decode(ks.TopKSampler(8, **mode), next, [[0]] * 3, 20, seed=seeds)
+    assert tokens == [
         [[int(8 * uniform(seed, i)) for i in range(1, 21)]] for seed in seeds
     ]
+
+
+# The expected tokens are those of eager TensorFlow. Other backends run as by default.
+FLAGS = {"run_eagerly": ON_TENSORFLOW}
 
 
 @pytest.mark.parametrize(
     ("sampler", "on_tensorflow"),
     [
-        (ks.RandomSampler(), [151, 249, 1, 220, 166, 283, 194, 5]),
-        (ks.TopPSampler(0.6), [151, 249, 1, 220, 166, 143, 194, 50]),
-        (ks.MinPSampler(0.2), [151, 141, 5, 166, 125, 296, 230, 165]),
-        (ks.SpeculativeSampler(2, "top_p"), [195, 225, 189, 220, 166, 216, 194, 37]),
+        (ks.RandomSampler(**FLAGS), [151, 249, 1, 220, 166, 283, 194, 5]),
+        (ks.TopPSampler(0.6, **FLAGS), [151, 249, 1, 220, 166, 143, 194, 50]),
+        (ks.MinPSampler(0.2, **FLAGS), [151, 141, 5, 166, 125, 296, 230, 165]),
+        (
+            ks.SpeculativeSampler(2, "top_p", **FLAGS),
+            [195, 225, 189, 220, 166, 216, 194, 37],
+        ),
     ],
-    ids=lambda x: type(x).__name__,
+    ids=["random", "top_p", "min_p", "speculative"],
 )
 def test_one_seed_gives_tensorflows_tokens(sampler, on_tensorflow):
-    model, draft = toys.Tables.random(300), toys.Tables.random(300, seed=1)
-    found, _ = decode(sampler, model.next, [[2, 3]], 8, seed=5, draft_next=draft.next)
-    assert found == [[on_tensorflow]]
+    model = toys.Tables.random(300)
+    draft = toys.Tables.random(300, seed=1)
+    tokens, _ = decode(sampler, model.next, [[2, 3]], 8, seed=5, draft_next=draft.next)
+    assert tokens == [[on_tensorflow]]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +84,7 @@ def test_own_models_in_half_precision(policy):
     [
         ("gpt2", "mixed_bfloat16"),
         *(
-            pytest.param(*case, marks=pytest.mark.slow)
+            pytest.param(*case, marks=[pytest.mark.slow, pytest.mark.turns(2)])
             for case in [
                 ("gpt2", "float16"),
                 ("llama", "bfloat16"),
@@ -84,15 +95,13 @@ def test_own_models_in_half_precision(policy):
     ],
 )
 def test_keras_hub_models_in_half_precision(name, policy):
-    from tests.support.tiny_models import FAMILIES
-
-    exact = FAMILIES[name]()[0]
+    exact = shared_model(name)
     backbone = type(exact.backbone).from_config(
         exact.backbone.get_config() | {"dtype": policy}
     )
     backbone.set_weights(exact.backbone.get_weights())
-    made = generator(type(exact)(backbone, preprocessor=None), ks.BeamSampler(2))
-    result = made.decode([[5, 9, 14]], 7)
+    rounded = type(exact)(backbone, preprocessor=None)
+    result = generator(rounded, ks.BeamSampler(2)).decode([[5, 9, 14]], 7)
     ids = array(result.token_ids)[:, 0]
     logits = exact({"token_ids": ids, "padding_mask": np.ones_like(ids)})
     expected = array(keras.ops.log_softmax(logits))[0, range(2, 6), ids[0, 3:]]
@@ -101,7 +110,16 @@ def test_keras_hub_models_in_half_precision(name, policy):
     )
 
 
-def test_only_the_backend_in_use_is_imported():
+# It matters most on JAX and PyTorch, which must not import TensorFlow.
+@pytest.mark.parametrize(
+    "backend",
+    [
+        pytest.param(
+            BACKEND, marks=[pytest.mark.slow, pytest.mark.turns(4)] * ON_TENSORFLOW
+        )
+    ],
+)
+def test_only_the_backend_in_use_is_imported(backend):
     script = (
         "import sys, keras; others = {'tensorflow', 'jax', 'torch'} - set(sys.modules);"
         "sys.modules.update(dict.fromkeys(others));"  # So that importing one fails.

@@ -1,5 +1,6 @@
 """Graphs, traces, shape invariants, SavedModel and TFLite."""
 
+import functools
 import gc
 import weakref
 
@@ -9,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import keras_samplers as ks
-from keras_samplers.backend import Compiled
+from keras_samplers.backend import CompiledFunction
 from tests.support import array, decode, lay_out, litert, toys
 from tests.support.models import family, generator
 
@@ -25,47 +26,54 @@ CONTROLS = {
     "banned_sequences": [[4, 4]],
     "stop_sequences": [[9, 4]],
 }
+VOCAB_SIZE = 50257
 ROWS = tf.TensorSpec([None, 4], tf.int32, "ids")
 
 
-def op_types(function, *specs):
-    graph = tf.function(function).get_concrete_function(*specs).graph.as_graph_def()
-    inner = [node for f in graph.library.function for node in f.node_def]
-    return [node.op for node in graph.node], [node.op for node in inner]
+def trace(sampler):
+    """The graph of a whole search, over a vocabulary of a real size."""
+    next = toys.constant(np.zeros(VOCAB_SIZE))
+    function = tf.function(lambda ids: sampler(next, ids, index=1), autograph=False)
+    return function.get_concrete_function(ROWS).graph.as_graph_def(add_shapes=True)
+
+
+@functools.cache
+def graph_of(name):
+    return trace(ks.get(name))
+
+
+def inner_nodes(graph):
+    """The nodes inside loops and branches."""
+    return [node for function in graph.library.function for node in function.node_def]
+
+
+def op_types(graph):
+    return [node.op for node in (*graph.node, *inner_nodes(graph))]
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_whole_search_is_one_while_loop(name):
-    sampler = ks.get(name)
-    outer, inner = op_types(lambda ids: sampler(toys.count_up(), ids, index=1), ROWS)
-    assert sum(op.endswith("While") for op in outer) == 1
-    assert not [op for op in outer + inner if "PyFunc" in op or "Random" in op]
+    graph = graph_of(name)
+    assert sum(node.op.endswith("While") for node in graph.node) == 1
+    assert not [op for op in op_types(graph) if "PyFunc" in op or "Random" in op]
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_no_sampler_sorts_the_vocabulary(name):
-    sampler, next = ks.get(name), toys.constant(np.zeros(50257))
-    graph = tf.function(lambda ids: sampler(next, ids, index=1)).get_concrete_function(
-        ROWS
-    )
-    definition = graph.graph.as_graph_def(add_shapes=True)
-    for function in definition.library.function:
-        for node in function.node_def:
-            if node.op in ("TopKV2", "Cumsum"):
-                shape = node.attr["_output_shapes"].list.shape[0]
-                assert shape.dim[-1].size <= 8 * 50257**0.5  # A block.
+    for node in inner_nodes(graph_of(name)):
+        if node.op in ("TopKV2", "Cumsum"):
+            shape = node.attr["_output_shapes"].list.shape[0]
+            assert shape.dim[-1].size <= 8 * VOCAB_SIZE**0.5  # A block.
 
 
 def test_greedy_takes_no_softmax():
-    sampler = ks.GreedySampler()
-    outer, inner = op_types(lambda ids: sampler(toys.count_up(), ids, index=1), ROWS)
-    assert not {"Exp", "Softmax", "LogSoftmax"} & {*outer, *inner}
+    assert not {"Exp", "Softmax", "LogSoftmax"} & set(op_types(graph_of("greedy")))
 
 
 @pytest.mark.parametrize("name", ["top_k", "top_p", "beam"])
 @pytest.mark.parametrize("shape", [[1, 4], [None, 4], [None, None]], ids=str)
 @pytest.mark.parametrize("jit_compile", [False, True])
-@pytest.mark.some(8)
+@pytest.mark.turns(6)
 def test_sizes_may_be_one_or_unknown(name, shape, jit_compile):
     sampler = ks.get(name)
 
@@ -101,15 +109,19 @@ def test_prompts_of_other_lengths_do_not_retrace(flags):
 
 
 def test_auto_stops_compiling_with_xla_when_shapes_keep_changing(monkeypatch):
-    modes, sampler = [], ks.GreedySampler()
-    monkeypatch.setattr(Compiled, "__call__", lambda _, mode, *x: modes.append(mode))
+    modes = []
+    sampler = ks.GreedySampler()
+    monkeypatch.setattr(
+        CompiledFunction, "__call__", lambda _, mode, *x: modes.append(mode)
+    )
     for rows in [*range(1, 20), 1]:
         sampler.sample(np.zeros((rows, 20_000), "float32"))
     assert [mode.value for mode in modes] == ["xla"] * 16 + ["graph"] * 3 + ["xla"]
 
 
 def test_a_growing_history_compiles_once(traces):
-    sampler, history = ks.GreedySampler(no_repeat_ngram_size=1, jit_compile=True), [0]
+    sampler = ks.GreedySampler(no_repeat_ngram_size=1, jit_compile=True)
+    history = [0]
     for _ in range(19):
         history.append(int(sampler.sample(-np.arange(20.0), history)))
     assert (history, len(traces)) == (list(range(20)), 1)
@@ -153,7 +165,8 @@ def test_a_cache_may_grow_on_the_plain_graph(name, flags):
 
 
 def test_xla_refuses_a_growing_cache():
-    sampler, cache = ks.GreedySampler(jit_compile=True), tf.zeros((1, 0), "int32")
+    sampler = ks.GreedySampler(jit_compile=True)
+    cache = tf.zeros((1, 0), "int32")
     with pytest.raises(ValueError, match="Under XLA the cache must keep its shape"):
         decode(sampler, growing_next, [[1]], 4, cache=cache)
 
@@ -195,8 +208,8 @@ def test_a_sampler_may_be_made_inside_a_trace():
 
 def test_a_layer_may_build_itself_in_the_loop():
     layer = keras.layers.Embedding(6, 6, embeddings_initializer="identity")
-    found = ks.GreedySampler()([3], lambda ids, mask: layer(ids), max_length=3)
-    assert array(found).tolist() == [3, 3, 3]
+    tokens = ks.GreedySampler()([3], lambda ids, mask: layer(ids), max_length=3)
+    assert array(tokens).tolist() == [3, 3, 3]
 
 
 def test_the_short_form_takes_ragged_prompts_in_a_graph():
@@ -234,9 +247,11 @@ def test_any_batch_size_runs_from_saved_model_and_tflite(tmp_path):
     ids=repr,
 )
 @pytest.mark.slow
+@pytest.mark.turns(4)
 def test_each_loop_converts_to_tflite_builtins(sampler, tmp_path):
     model = toys.Tables.random(600, scale=1.5)
-    model.last[5], model.last[:, 7] = np.nan, np.nan
+    model.last[5] = np.nan
+    model.last[:, 7] = np.nan
 
     def run(ids, seed):
         call = {"mask": ids > 0, "index": 1, "stop_token_ids": [1], "seed": seed}
@@ -247,12 +262,14 @@ def test_each_loop_converts_to_tflite_builtins(sampler, tmp_path):
         tf.TensorSpec([None], tf.int32, "seed"),
     ]
     lite = litert.convert(litert.save(run, signature, tmp_path))
-    ids, seed = lay_out([[2], [3, 4, 9], [5]], 12)["prompt"], np.int32([1, -2, 3])
-    found, expected = lite(ids=ids, seed=seed), run(ids, seed)
-    assert found["finish_reasons"][2] == ks.FinishReason.NO_TOKEN
+    ids = lay_out([[2], [3, 4, 9], [5]], 12)["prompt"]
+    seed = np.int32([1, -2, 3])
+    actual = lite(ids=ids, seed=seed)
+    expected = run(ids, seed)
+    assert actual["finish_reasons"][2] == ks.FinishReason.NO_TOKEN
     for name in ("token_ids", "lengths", "finish_reasons"):
-        np.testing.assert_array_equal(found[name], expected[name])
-    np.testing.assert_allclose(found["scores"][:2], expected["scores"][:2], atol=1e-3)
+        np.testing.assert_array_equal(actual[name], expected[name])
+    np.testing.assert_allclose(actual["scores"][:2], expected["scores"][:2], atol=1e-3)
 
 
 @pytest.mark.parametrize("int8", [False, True])
@@ -266,7 +283,8 @@ def test_bans_hold_in_tflite(int8, tmp_path):
 
 
 def test_controls_build_nothing_as_large_as_history_times_vocabulary():
-    sampler, next = ks.TopPSampler(**CONTROLS), toys.constant(np.zeros(5000))
+    sampler = ks.TopPSampler(**CONTROLS)
+    next = toys.constant(np.zeros(5000))
     function = tf.function(lambda: sampler(next, tf.zeros((2, 300), "int32"), index=1))
     definition = function.get_concrete_function().graph.as_graph_def(add_shapes=True)
     sizes = [
@@ -279,20 +297,20 @@ def test_controls_build_nothing_as_large_as_history_times_vocabulary():
 
 
 def test_a_setting_left_off_adds_no_op():
-    def ops_of(sampler):
-        return op_types(lambda ids: sampler(toys.count_up(), ids, index=1), ROWS)
-
     neutral = {"logit_bias": {}, "banned_sequences": [], "stop_sequences": []}
-    plain = ops_of(ks.GreedySampler())
-    assert sorted(ops_of(ks.GreedySampler(**neutral))[1]) == sorted(plain[1])
-    assert "ScatterNd" not in plain[1]
+    plain = graph_of("greedy")
+    assert sorted(op_types(trace(ks.GreedySampler(**neutral)))) == sorted(
+        op_types(plain)
+    )
+    assert "ScatterNd" not in {node.op for node in inner_nodes(plain)}
 
 
 @pytest.mark.hub
 @pytest.mark.slow
+@pytest.mark.turns(3)
 def test_100_prompt_lengths_take_at_most_8_compilations(traces):
-    made = generator(family("llama")[0], jit_compile=False)
+    model = generator(family("llama")[0], jit_compile=False)
     for length in range(1, 1000, 10):
-        made.generate([3] * length, max_new_tokens=2)
-    list(made.stream([3], max_new_tokens=2))
+        model.generate([3] * length, max_new_tokens=2)
+    list(model.stream([3], max_new_tokens=2))
     assert 0 < len(traces) <= 8

@@ -14,8 +14,8 @@ from tests.support.models import generator, random_model
 PROMPTS = [[n + 2] * (n % 3 + 1) for n in range(7)]
 
 
-def generate(made, prompts=PROMPTS):
-    return made.generate(prompts, max_new_tokens=6, seed=1, batch_size=2, verbose=0)
+def generate(model, prompts=PROMPTS):
+    return model.generate(prompts, max_new_tokens=6, seed=1, batch_size=2, verbose=0)
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +50,7 @@ def launch():
 
 
 @pytest.mark.slow
+@pytest.mark.turns(6)
 @pytest.mark.parametrize(("role", "count"), [("worker", 2), ("local", 1)])
 def test_replicas_share_the_prompts_and_all_get_every_answer(
     role, count, launch, expected
@@ -63,6 +64,7 @@ def test_replicas_share_the_prompts_and_all_get_every_answer(
 
 
 @pytest.mark.slow
+@pytest.mark.turns(6)
 def test_a_worker_fails_when_another_dies(launch):
     survivor, victim = launch("mortal", 2)
     assert victim.wait(timeout=240) == 9
@@ -71,7 +73,7 @@ def test_a_worker_fails_when_another_dies(launch):
 
 
 def work(role, index):
-    from keras_samplers.models.runner import Runner
+    from keras_samplers.generation.runner import Runner
 
     if role == "local":
         cpu = tf.config.list_physical_devices("CPU")[0]
@@ -82,20 +84,22 @@ def work(role, index):
     else:
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
     with strategy.scope():
-        made = generator(random_model(), "top_p")
-    ran, devices, stages = [], set(), Runner.stages
+        model = generator(random_model(), "top_p")
+    ran = []
+    devices = set()
+    run = Runner.run
 
     def watched(runner, part, *args):
         if role == "mortal" and index == 1 and ran:
             os._exit(9)
-        ran.extend(part.numbers.tolist())
+        ran.extend(part.prompt_indices.tolist())
         devices.add(tf.identity(part.batch.max_new_tokens).device)
-        return stages(runner, part, *args)
+        return run(runner, part, *args)
 
-    Runner.stages = watched
-    report = {"all": generate(made), "ran": list(ran), "devices": list(devices)}
+    Runner.run = watched
+    report = {"all": generate(model), "ran": list(ran), "devices": list(devices)}
     with strategy.scope():
-        print(json.dumps(report | {"one": generate(made, PROMPTS[:1])}))
+        print(json.dumps(report | {"one": generate(model, PROMPTS[:1])}))
 
 
 if __name__ == "__main__":

@@ -45,7 +45,8 @@ class Ops(TorchDispatchMode):
     ids=repr,
 )
 def test_a_token_costs_one_sync_besides_those_of_top_p(sampler):
-    model, counts = toys.Tables.random(300), []
+    model = toys.Tables.random(300)
+    counts = []
     for steps in (2, 12):
         with Ops() as counter:
             decode(sampler, model.next, [[2, 3]], steps)
@@ -58,7 +59,8 @@ def test_top_p_waits_once_more_for_each_round_that_it_may_skip(
     best, waits, monkeypatch
 ):
     """The likeliest token is accepted at once. With p = 1 there is one round."""
-    reads, tolist = [], torch.Tensor.tolist
+    reads = []
+    tolist = torch.Tensor.tolist
     monkeypatch.setattr(torch.Tensor, "tolist", lambda x: reads.append(1) or tolist(x))
     ks.TopPSampler(0.9 if waits else 1.0).sample(np.log([best, 1 - best]), seed=0)
     assert len(reads) == waits
@@ -68,10 +70,11 @@ def test_top_p_waits_once_more_for_each_round_that_it_may_skip(
 def test_a_layer_takes_the_fused_attention_op_and_few_others():
     from tests.support.tiny_models import llama
 
-    made, counts = generator(llama()[0]), []
+    model = generator(llama()[0])
+    counts = []
     for steps in (2, 12):
         with Ops() as counter:
-            made.generate([2, 3], max_new_tokens=steps)
+            model.generate([2, 3], max_new_tokens=steps)
         counts.append(counter.names)
     added = counts[1] - counts[0]
     assert sum(n for name, n in added.items() if "scaled_dot" in name) == 2 * 10
@@ -85,8 +88,10 @@ def test_a_layer_takes_the_fused_attention_op_and_few_others():
 def test_jit_compile_compiles_the_step_once(traces):
     from tests.support.tiny_models import llama
 
-    model, call = llama()[0], {"max_new_tokens": 9, "seed": 1}
-    eager, compiled = generator(model), generator(model, jit_compile=True)
+    model = llama()[0]
+    call = {"max_new_tokens": 9, "seed": 1}
+    eager = generator(model)
+    compiled = generator(model, jit_compile=True)
     for temperature in (0.7, 1.3):
         call["sampler"] = ks.TopKSampler(temperature=temperature)
         assert compiled.generate([5, 9], **call) == eager.generate([5, 9], **call)
@@ -105,8 +110,8 @@ def test_a_step_that_does_not_compile_runs_eagerly(monkeypatch):
     model = llama()[0]
     monkeypatch.setattr(torch, "compile", refuse)
     with pytest.warns(UserWarning, match="eagerly, since .* No working C"):
-        found = generator(model, jit_compile=True).generate([5, 9], 8)
-    assert found == generator(model).generate([5, 9], 8)
+        tokens = generator(model, jit_compile=True).generate([5, 9], 8)
+    assert tokens == generator(model).generate([5, 9], 8)
 
 
 def test_there_are_no_gradients():
@@ -119,11 +124,11 @@ def test_there_are_no_gradients():
 
 @pytest.mark.parametrize("name", ["greedy", "top_k", "top_p"])
 def test_a_step_stays_on_the_device_of_its_logits(name):
-    found = ks.get(name).sample(torch.zeros((2, 300), device="meta"), seed=1)
-    assert (found.device.type, found.shape) == ("meta", (2,))
+    tokens = ks.get(name).sample(torch.zeros((2, 300), device="meta"), seed=1)
+    assert (tokens.device.type, tokens.shape) == ("meta", (2,))
 
 
 def test_bfloat16_logits():
     logits = torch.tensor(np.log([0.25, 0.75]), dtype=torch.bfloat16)
-    found = ks.RandomSampler().distribution(logits)
-    np.testing.assert_allclose(array(found), [0.25, 0.75], atol=0.005)
+    probabilities = ks.RandomSampler().distribution(logits)
+    np.testing.assert_allclose(array(probabilities), [0.25, 0.75], atol=0.005)

@@ -7,11 +7,10 @@ from pathlib import Path
 import pytest
 
 import keras_samplers as ks
-from keras_samplers import cli
 from tests.support.checkpoints import write_llama
 from tests.support.models import generator, letter_tokenizer, random_model
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.hub, pytest.mark.usefixtures("models_stay_open")]
 FLAGS = ["--sampler", "model", "--run-eagerly"]
 
 
@@ -21,34 +20,34 @@ def turn(role, content):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    config = {"max_new_tokens": 4, "repetition_penalty": 1.5, "stop_strings": ["xx"]}
+    config = {"max_new_tokens": 3, "repetition_penalty": 1.5, "stop_strings": ["xx"]}
     return write_llama(tmp_path_factory.mktemp("llama"), generation=config)
 
 
 @pytest.fixture(scope="module")
-def made(folder):
-    made = ks.Generator.from_preset(folder)
-    made.compile(sampler="model", run_eagerly=True)
-    return made
+def reference(folder):
+    model = ks.Generator.from_preset(folder, preprocessor=None)
+    model.compile(sampler="model", run_eagerly=True)
+    return model
 
 
 @pytest.fixture
-def chat(folder, monkeypatch, capsys):
+def chat(main, folder, monkeypatch):
     def chat(typed, *flags, terminal=False):
         stdin = io.StringIO(typed)
         stdin.isatty = lambda: terminal
         monkeypatch.setattr("sys.stdin", stdin)
-        return cli.main(
-            ["chat", "--model", folder, *FLAGS, *flags]
-        ), *capsys.readouterr()
+        return main("chat", "--model", folder, *FLAGS, *flags)
 
     return chat
 
 
-def test_each_reply_follows_the_whole_conversation(chat, made):
+def test_each_reply_follows_the_whole_conversation(chat, reference):
     messages = [turn("system", "be"), turn("user", "the fox")]
-    first = made.generate(messages)
-    second = made.generate([*messages, turn("assistant", first), turn("user", "ran")])
+    first = reference.generate(messages)
+    second = reference.generate(
+        [*messages, turn("assistant", first), turn("user", "ran")]
+    )
     assert chat("the fox\r\n\nran\n", "--system", "be") == (
         0,
         f"{first}\n{second}\n",
@@ -75,11 +74,11 @@ def test_ctrl_c_ends_the_reply_and_not_the_conversation(chat, monkeypatch):
     assert seen[0][1] is seen[1][1]
 
 
-def test_a_message_that_is_too_long_is_named_and_left_out(chat, made):
+def test_a_message_that_is_too_long_is_named_and_left_out(chat, reference):
     status, out, err = chat("q" * 400 + "\nthe\n", terminal=True)
-    assert (status, out) == (0, made.generate([turn("user", "the")]) + "\n")
+    assert (status, out) == (0, reference.generate([turn("user", "the")]) + "\n")
     assert "longer than the model's context" in err
-    assert chat("q" * 400)[0] == 1
+    assert chat("q" * 400).status == 1
 
 
 def test_a_model_without_a_template_is_named_at_once(chat, tmp_path):
@@ -92,40 +91,31 @@ def test_a_model_without_a_template_is_named_at_once(chat, tmp_path):
 
 
 def test_a_file_may_hold_conversations_and_texts(
-    folder, made, tmp_path, monkeypatch, capsys
+    main, folder, reference, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    (x,) = made.tokenize("x")
+    (x_id,) = reference.tokenize("x")
     lines = [
         {"messages": [turn("user", "the fox")], "id": 1},
         {"prompt": "<|im_start|>the"},
-        {"prompt": "a", "settings_override": {"logit_bias": {x: 99}}},
+        {"prompt": "a", "settings_override": {"logit_bias": {x_id: 99}}},
     ]
     Path("in.jsonl").write_text("\n".join(map(json.dumps, lines)))
-    command = [
-        "generate",
-        "--model",
-        folder,
-        *FLAGS,
-        "-i",
-        "in.jsonl",
-        "-o",
-        "out",
-        "--resume",
-    ]
-    assert cli.main(command) == 0
+    command = ["generate", "--model", folder, *FLAGS, "-i", "in.jsonl"]
+    assert main(*command, "-o", "out", "--resume").status == 0
     whole = Path("out").read_text()
     first, second, third = map(json.loads, whole.split("\n")[:3])
     assert (
         first.items()
-        >= (lines[0] | {"text": made.generate(lines[0]["messages"])}).items()
+        >= (lines[0] | {"text": reference.generate(lines[0]["messages"])}).items()
     )
-    assert second["text"] == made.generate("<|im_start|>the")
+    assert second["text"] == reference.generate("<|im_start|>the")
     assert (third["text"], third["finish_reason"]) == ("a", "stop")
     Path("out").write_text(whole.partition("\n")[0] + "\n")
-    assert cli.main(command) == 0
+    assert main(*command, "-o", "out", "--resume").status == 0
     assert Path("out").read_text() == whole
 
     Path("in.jsonl").write_text('{"prompt": "a"}\n{"messages": [{"content": "a"}]}')
-    assert cli.main(command[:-3]) == 1
-    assert "line 2: Each message must have a `role`" in capsys.readouterr().err
+    status, _, err = main(*command)
+    assert status == 1
+    assert "line 2: Each message must have a `role`" in err

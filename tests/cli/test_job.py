@@ -11,80 +11,105 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from keras_samplers import _limits, backend, cli
+from keras_samplers import backend
 from keras_samplers.cli import loading
 from keras_samplers.cli.parser import make_parser
+from keras_samplers.generation.scheduler import Scheduler
+from keras_samplers.process import memory
 from tests.cli import COMMAND
 from tests.support import array
 from tests.support.models import generator, letter_tokenizer, random_model
 
 PROMPTS = ["abc", "d", "efghij", "ab", "n", "kl", "d"]
-FLAGS = "--input in.txt --max-new-tokens 4 --batch-size 3 --run-eagerly"
+# Commands with these flags share their compiled programs. One that would compile a
+# program for itself alone is quicker with `--run-eagerly`.
+FLAGS = "--input in.txt --max-new-tokens 4 --batch-size 3"
 
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     for name, seed in (("model", 0), ("other", 1)):
-        made = generator(random_model(seed=seed), "random", letter_tokenizer())
-        made.save(folder / f"{name}.keras")
+        model = generator(random_model(seed=seed), "random", letter_tokenizer())
+        model.save(folder / f"{name}.keras")
     return folder
 
 
 @pytest.fixture
-def run(models, tmp_path, monkeypatch, capsys):
-    """Runs the command in an empty folder, and returns its status, out and err."""
+def run(main, models, models_stay_open, tmp_path, monkeypatch):
+    """Runs `generate` in a folder that has only `in.txt`."""
     monkeypatch.chdir(tmp_path)
     Path("in.txt").write_text("\n".join(PROMPTS))
 
     def run(flags, model="model"):
-        path = str(models / f"{model}.keras")
-        status = cli.main(["generate", "--model", path, *f"{FLAGS} {flags}".split()])
-        return status, *capsys.readouterr()
+        path = models / f"{model}.keras"
+        return main("generate", "--model", path, *f"{FLAGS} {flags}".split())
 
     return run
 
 
 @pytest.fixture
 def unloadable(monkeypatch):
-    monkeypatch.delattr(loading, "load_for")
+    """Fails a command that gets as far as loading its model."""
+    monkeypatch.delattr(loading, "load_for_prompts")
 
 
 def read(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
+def test_each_prompt_is_generated_once(run, monkeypatch):
+    generated = []
+    run_request = Scheduler.run
+
+    def noted(scheduler):
+        generated.append(run_request(scheduler))
+        return generated[-1]
+
+    monkeypatch.setattr(Scheduler, "run", noted)
+    status, out, _ = run("--regex a --top-log-probs 2 --max-new-tokens 1 --run-eagerly")
+    assert status == 0
+    texts = [json.loads(line)["text"] for line in out.splitlines()]
+    assert texts == [prompt + "a" for prompt in PROMPTS]
+    assert sum(len(result.lengths) for result in generated) == len(PROMPTS)
+
+
 def test_each_prompt_gets_its_answer_and_scores_in_order(run):
-    status, out, err = run("-o out.jsonl --sampler greedy --scores --strip-prompt")
+    flags = "--sampler greedy --scores --strip-prompt --run-eagerly"
+    status, out, err = run(f"-o out.jsonl {flags}")
     assert (status, out) == (0, "")
     assert "7/7" in err
-    model, letters = random_model(), letter_tokenizer().get_vocabulary()
+    model = random_model()
+    letters = letter_tokenizer().get_vocabulary()
     for prompt, record in zip(PROMPTS, read("out.jsonl"), strict=True):
-        ids, own = [letters.index(x) for x in prompt], []
+        ids = [letters.index(letter) for letter in prompt]
+        best = []
         for _ in range(4):
-            step = log_softmax(array(model(np.int32([ids])))[0, -1])
-            ids, own = [*ids, step.argmax()], [*own, step.max()]
+            log_probs = log_softmax(array(model(np.int32([ids])))[0, -1])
+            ids.append(log_probs.argmax())
+            best.append(log_probs.max())
         assert record["prompt"] == prompt
         assert record["text"] == "".join(letters[i] for i in ids[-4:])
         assert record["finish_reason"] == "length"
-        np.testing.assert_allclose(record["token_log_probs"], own, atol=1e-4)
-        assert record["score"] == pytest.approx(sum(own), abs=1e-4)
+        np.testing.assert_allclose(record["token_log_probs"], best, atol=1e-4)
+        assert record["score"] == pytest.approx(sum(best), abs=1e-4)
 
 
 def test_answers_follow_the_seed_and_not_the_batch(run):
     first, regrouped, reseeded = (
-        [json.loads(line)["text"] for line in run(flags)[1].splitlines()]
-        for flags in ("", "--batch-size 7", "--seed 1")
+        [json.loads(line)["text"] for line in run(flags).out.splitlines()]
+        for flags in ("", "--batch-size 7 --run-eagerly", "--seed 1")
     )
     assert first == regrouped != reseeded
     assert first[1] != first[6]  # The same prompt.
 
 
-def test_one_prompt_gets_the_same_text_with_and_without_scores(models, capsys):
-    flags = ["generate", "ab", "--model", str(models / "model.keras"), "--seed", "5"]
-    flags += ["--max-new-tokens", "9", "--logit-bias", "3=-inf", "--run-eagerly"]
-    assert cli.main(flags) == cli.main([*flags, "--scores"]) == 0
-    text, line = capsys.readouterr().out.splitlines()
+@pytest.mark.usefixtures("models_stay_open")
+def test_one_prompt_gets_the_same_text_with_and_without_scores(main, models):
+    command = ["generate", "ab", "--model", models / "model.keras", "--seed", "5"]
+    command += ["--max-new-tokens", "6", "--logit-bias", "3=-inf", "--run-eagerly"]
+    (text,) = main(*command).out.splitlines()
+    (line,) = main(*command, "--scores").out.splitlines()
     assert json.loads(line, parse_constant=pytest.fail)["text"] == text
 
 
@@ -98,7 +123,7 @@ def test_a_saved_mode_holds_unless_a_flag_gives_another(tmp_path):
 
 def test_a_batch_that_cannot_fit_is_named_before_any_work(run, monkeypatch):
     Path("in.txt").write_text("a\na\na\nb\n" + "b" * 3000)
-    monkeypatch.setattr(_limits, "memory", lambda: 600_000)
+    monkeypatch.setattr(memory, "total_bytes", lambda: 600_000)
     monkeypatch.setattr(backend, "has_accelerator", lambda: False)
     status, out, err = run("")
     assert (status, out) == (1, "")
@@ -107,7 +132,9 @@ def test_a_batch_that_cannot_fit_is_named_before_any_work(run, monkeypatch):
 
 def test_other_fields_are_kept_and_sequences_are_listed(run):
     Path("in.jsonl").write_text('{"id": 7, "text": "x", "prompt": [2, 3]}')
-    _, out, err = run("--input in.jsonl --num-return-sequences 2 --no-progress")
+    _, out, err = run(
+        "--input in.jsonl --num-return-sequences 2 --no-progress --run-eagerly"
+    )
     record = json.loads(out)
     assert (record["id"], record["input_text"], err) == (7, "x", "")
     assert [(len(x), x[:2]) for x in record["token_ids"]] == [(6, [2, 3])] * 2
@@ -122,13 +149,13 @@ def test_resuming_from_any_point_ends_with_the_same_file(run):
     cuts = [0, 5, ends[0] - 1, ends[2], ends[3] + 40, ends[6] - 1, ends[6]]
     for left in [*(whole[:cut] for cut in cuts), whole[: ends[4] + 3] + bytes(99)]:
         Path("out.jsonl").write_bytes(left)
-        assert run("-o out.jsonl --scores --resume")[0] == 0
+        assert run("-o out.jsonl --scores --resume").status == 0
         assert Path("out.jsonl").read_bytes() == whole
 
 
 def test_a_log_gets_plain_lines_that_count_an_earlier_run(run):
     def log():
-        return run("-o out --resume")[2].replace("keras-samplers: ", "").split("\n")
+        return run("-o out --resume").err.replace("keras-samplers: ", "").split("\n")
 
     assert log()[0] == "0/7 prompts"
     Path("out").write_text("".join(Path("out").read_text().splitlines(True)[:6]))
@@ -148,13 +175,14 @@ def test_several_refused_prompts_are_named_at_once(run):
 def test_resuming_after_a_real_kill(run, models):
     Path("in.txt").write_text("\n".join(PROMPTS * 20))
     flags = [*FLAGS.split(), "--model", models / "model.keras", "-o", "out.jsonl"]
+    flags.append("--run-eagerly")  # It is slow enough to be killed halfway.
     out = Path("out.jsonl")
     with subprocess.Popen([COMMAND, "generate", *flags]) as process:
         while process.poll() is None and not (out.exists() and out.stat().st_size):
             time.sleep(0.01)
         process.kill()
     assert 0 < out.read_bytes().count(b"\n") < 140
-    assert run("-o out.jsonl --resume")[0] == run("-o whole.jsonl")[0] == 0
+    assert run("-o out.jsonl --resume").status == run("-o whole.jsonl").status == 0
     assert out.read_bytes() == Path("whole.jsonl").read_bytes()
 
 
@@ -219,7 +247,7 @@ def test_two_runs_cannot_share_an_output(run):
 
     with Path("out").open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        assert "Another run" in run("-o out --resume")[2]
+        assert "Another run" in run("-o out --resume").err
 
 
 def test_overwriting_waits_for_answers(run):
@@ -227,10 +255,10 @@ def test_overwriting_waits_for_answers(run):
     status, _, err = run("-o out --overwrite --max-length 5 --batch-size 2")
     assert status == 1
     assert "in.txt, line 3: No prompt may be longer than `max_length`" in err
-    assert run("-o new", "missing")[0] == 1
+    assert run("-o new", "missing").status == 1
     assert Path("out").read_text() == "old"
     assert not Path("new").exists()
-    assert run("-o out --overwrite")[0] == 0
+    assert run("-o out --overwrite").status == 0
     assert len(read("out")) == len(PROMPTS)
 
 
@@ -238,7 +266,7 @@ def test_overwriting_waits_for_answers(run):
 def test_a_dead_end_is_named_and_the_others_go_on(run):
     Path("in.txt").write_text("a\nbb")
     bans = " ".join(f"2,{i}" for i in range(16))
-    _, out, err = run(f"--max-new-tokens 1 --banned-sequences {bans}")
+    _, out, err = run(f"--max-new-tokens 1 --run-eagerly --banned-sequences {bans}")
     reasons = [json.loads(line)["finish_reason"] for line in out.splitlines()]
     assert reasons == ["no_token", "length"]
     assert "in.txt, line 1: A sequence ended with no usable token" in err
@@ -253,8 +281,8 @@ def test_a_lines_override_acts_as_flags_would_and_on_that_line_alone(run):
     cases = [
         (None, ""),
         (
-            {"temperature": 0.2, "max_new_tokens": 7},
-            "--temperature 0.2 --max-new-tokens 7",
+            {"temperature": 0.2, "max_new_tokens": 5},
+            "--temperature 0.2 --max-new-tokens 5",
         ),
         ({"top_p": 0.3, "min_p": None}, "--top-p 0.3"),
         (
@@ -266,20 +294,23 @@ def test_a_lines_override_acts_as_flags_would_and_on_that_line_alone(run):
     ]
 
     def answers(flags):
-        lines = run(f"-i in.jsonl --scores {flags}")[1].splitlines()
-        return [(x["text"], x["score"]) for x in map(json.loads, lines)]
+        lines = run(f"-i in.jsonl --scores --run-eagerly {flags}").out.splitlines()
+        return [(record["text"], record["score"]) for record in map(json.loads, lines)]
 
     write_lines(*(override for override, _ in cases))
-    found = answers("")
-    write_lines(*[None] * len(cases))
+    overridden = answers("")
+    write_lines(None)
     for number, (_, flags) in enumerate(cases):
-        text, score = answers(flags)[number]
-        assert found[number] == (text, pytest.approx(score, abs=1e-4))
+        # Alone in its file, the prompt gets the seed that it had on that line.
+        ((text, score),) = answers(f"{flags} --seed {number * 2**32}")
+        assert overridden[number] == (text, pytest.approx(score, abs=1e-4))
 
 
 def test_an_override_wins_over_a_flag_of_another_name_or_sampler(run):
     write_lines({"top_p": 1e-6}, {"sampler": "greedy"}, {"seed": 4}, {"seed": 4})
-    _, out, _ = run("-i in.jsonl --sampler top_p --p 1 --max-new-tokens 9")
+    _, out, _ = run(
+        "-i in.jsonl --sampler top_p --p 1 --max-new-tokens 6 --run-eagerly"
+    )
     narrow, greedy, first, second = (json.loads(x)["text"] for x in out.splitlines())
     assert narrow == greedy != first == second
 
@@ -305,27 +336,30 @@ def test_a_bad_override_is_named_with_its_line_before_any_work(run, override, me
     assert message in err
 
 
+@pytest.mark.filterwarnings("default:in.jsonl, line 3")
 def test_constraints_come_from_flags_or_a_line_and_resuming_checks_them(run):
     overrides = [None, {"choices": ["nn"]}, {"regex": "m{9}"}]
     lines = [json.dumps({"prompt": "d", "settings_override": x}) for x in overrides]
     Path("in.jsonl").write_text("\n".join(lines))
-    flags = "--input in.jsonl --output out --strip-prompt --stop a"
+    flags = "--input in.jsonl --output out --strip-prompt --stop a --run-eagerly"
     status, _, err = run(f"{flags} --choices a,b")
     first, *others = (
         json.loads(x)["text"] for x in Path("out").read_text().splitlines()
     )
     assert (status, first in ("a", "b"), others) == (0, True, ["nn", "mmmm"])
     assert re.search("line 3.*may not meet its constraint", err)
-    assert run(f"{flags} --resume --choices a b")[0] == 0
-    assert "regex was unset and is 'a'" in run(f"{flags} --resume --regex a")[2]
+    assert run(f"{flags} --resume --choices a b").status == 0
+    assert "regex was unset and is 'a'" in run(f"{flags} --resume --regex a").err
 
 
+@pytest.mark.filterwarnings("default:in.txt, line 1")
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_schema_is_known_by_its_content(encoding, run):
+    Path("in.txt").write_text("a")
     Path("a.json").write_text('{"const": "é"}')
     Path("b.json").write_text('{\r\n  "const": "é"\r\n}\r\n', encoding)
-    assert run("--output out --json-schema a.json")[0] == 0
-    assert run("--output out --json-schema b.json --resume")[0] == 0
+    assert run("--output out --json-schema a.json --run-eagerly").status == 0
+    assert run("--output out --json-schema b.json --resume").status == 0
     _, _, err = run("--output out --json-schema b.json --max-depth 1 --resume")
     assert "json_schema was" in err
 
@@ -333,6 +367,6 @@ def test_a_schema_is_known_by_its_content(encoding, run):
 @pytest.mark.usefixtures("unloadable")
 def test_a_bad_constraint_fails_before_the_model_loads(run):
     Path("a.json").write_text('{"uniqueItems": true}')
-    assert "a.json: `uniqueItems` at #" in run("--json-schema a.json")[2]
-    assert "No such file" in run("--json-schema b.json")[2]
-    assert "unterminated" in run("--regex [a")[2]
+    assert "a.json: `uniqueItems` at #" in run("--json-schema a.json").err
+    assert "No such file" in run("--json-schema b.json").err
+    assert "unterminated" in run("--regex [a").err

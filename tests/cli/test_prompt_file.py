@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from keras_samplers import _limits
+from keras_samplers.arguments import size_limits
 from keras_samplers.cli.files import prompt_file
 
 PROMPTS = ["Grüße, 世界 🙂", "  indented, and open ", "a\u2028b\x0cc", '"quoted"']
@@ -32,8 +32,8 @@ SAVED = {
 @pytest.mark.parametrize("named", [True, False])
 def test_files_as_people_save_them(read, name, way, named):
     content = SAVED[way]("\n".join(CLEAN[name]) + "\n")
-    found = read(name if named else "prompts", content)
-    assert found == [{"prompt": x} for x in PROMPTS]
+    prompts = read(name if named else "prompts", content)
+    assert prompts == [{"prompt": x} for x in PROMPTS]
 
 
 def test_standard_input(monkeypatch):
@@ -42,8 +42,8 @@ def test_standard_input(monkeypatch):
     os.close(sink)
     with open(source) as stdin:
         monkeypatch.setattr(sys, "stdin", stdin)
-        found = list(prompt_file.read("-", None, None))
-    assert found == [("standard input, line 1", {"prompt": "é", "id": 7})]
+        prompts = list(prompt_file.read("-", None, None))
+    assert prompts == [("standard input, line 1", {"prompt": "é", "id": 7})]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_where_the_prompt_is(read, line, options, fields):
         (b"[" * 100_000, "too deep"),
         (b'"caf\xe9"', "Character 5 is not text in UTF-8"),
         (b'"a\0"', "Character 3 is not text"),
-        (b" " * (_limits.LINE + 1), "at most 4,194,304 characters"),
+        (b" " * (size_limits.LINE + 1), "at most 4,194,304 characters"),
     ],
     ids=lambda x: x[:12],
 )
@@ -85,7 +85,7 @@ def test_a_bad_line_is_named_by_its_number(read, line, message):
 
 
 def test_a_line_may_be_as_long_as_the_limit(read):
-    line = "é" * _limits.LINE
+    line = "é" * size_limits.LINE
     assert read("x.txt", f"{line}\r\n") == [{"prompt": line}]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import zipfile
 from pathlib import Path
@@ -9,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from keras_samplers import cli
 from tests.cli import COMMAND
+from tests.support.checkpoints import VOCAB, tokenizer, write_llama
 from tests.support.models import generator, letter_tokenizer, table_model
 
 # After any token: a .5, b .25, c .125, and the others less.
@@ -18,17 +19,20 @@ LOGITS = np.log([1, 1, 104, 52, 26, *[24 / 11] * 11])
 A, B, C = np.log([0.5, 0.25, 0.125]).tolist()
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(scope="module")
+def model_path(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "m.keras"
     model = table_model(np.tile(LOGITS, (16, 1)), length=8)
-    generator(model, "greedy", letter_tokenizer(), run_eagerly=True).save("m.keras")
+    generator(model, "greedy", letter_tokenizer(), run_eagerly=True).save(path)
+    return path
 
-    def run(flags):
-        status = cli.main([*flags.split(), "--model", "m.keras"])
-        return status, *capsys.readouterr()
 
-    return run
+@pytest.fixture
+def run(main, model_path, tmp_path, monkeypatch):
+    """Runs a command in a folder that has only a copy of the model."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(model_path, "m.keras")
+    return lambda flags: main(*flags.split(), "--model", "m.keras")
 
 
 def records(text):
@@ -42,14 +46,14 @@ def test_a_prompt_with_its_continuations(run):
 def test_a_file_is_scored_and_resumed(run):
     Path("in.csv").write_text("Continuation;id;prompt\nab;1;d\nc;2;de\n;3;d\n")
     flags = "score -i in.csv -o out.jsonl --per-token --resume"
-    assert run(flags)[0] == 0
+    assert run(flags).status == 0
     whole = Path("out.jsonl").read_text()
-    found = records(whole)
-    assert [x["id"] for x in found] == ["1", "2", "3"]
-    assert [x["score"] for x in found] == pytest.approx([A + B, C, 0], abs=1e-4)
-    assert found[0]["token_log_probs"] == pytest.approx([A, B], abs=1e-4)
+    answers = records(whole)
+    assert [x["id"] for x in answers] == ["1", "2", "3"]
+    assert [x["score"] for x in answers] == pytest.approx([A + B, C, 0], abs=1e-4)
+    assert answers[0]["token_log_probs"] == pytest.approx([A, B], abs=1e-4)
     Path("out.jsonl").write_text(whole[: whole.index("\n") + 20])
-    assert run(flags)[0] == 0
+    assert run(flags).status == 0
     assert Path("out.jsonl").read_text() == whole
 
 
@@ -58,6 +62,7 @@ def test_a_file_is_scored_and_resumed(run):
     [
         ("prompt,answer\na,b", "line 2: The continuation must be in"),
         ("prompt,continuation\na,b\naaaaa,bbbbb", "line 3: No pair may be longer"),
+        ("prompt,continuation\naa,bb\na,!", "line 3: The tokenizer drops all"),
     ],
 )
 def test_a_bad_pair_is_named_before_any_work(run, content, message):
@@ -70,13 +75,23 @@ def test_a_bad_pair_is_named_before_any_work(run, content, message):
 def test_the_likeliest_tokens_and_a_huge_number(run):
     Path("in.json").write_text('[{"prompt": "d", "top_tokens": 1e400}]')
     flags = "generate -i in.json -o out --max-new-tokens 2 --top-log-probs 3 --resume"
-    assert run(flags)[0] == run(flags)[0] == 0
+    assert run(flags).status == run(flags).status == 0
     text = Path("out").read_text()
     assert '"input_top_tokens": 1e400,' in text
-    (found,) = records(text)
-    assert found["top_tokens"] == [["a", "b", "c"]] * 2
-    assert found["top_token_ids"] == [[2, 3, 4]] * 2
-    np.testing.assert_allclose(found["top_log_probs"], [[A, B, C]] * 2, atol=1e-4)
+    (record,) = records(text)
+    assert record["top_tokens"] == [["a", "b", "c"]] * 2
+    assert record["top_token_ids"] == [[2, 3, 4]] * 2
+    np.testing.assert_allclose(record["top_log_probs"], [[A, B, C]] * 2, atol=1e-4)
+
+
+@pytest.mark.hub
+def test_the_likeliest_tokens_keep_their_spaces_and_bytes(main, tmp_path):
+    folder = write_llama(tmp_path, "pieces")
+    flags = ["--max-new-tokens", 1, "--top-log-probs", VOCAB, "--run-eagerly"]
+    (record,) = records(main("generate", "the", "--model", folder, *flags).out)
+    labels = dict(zip(record["top_token_ids"][0], record["top_tokens"][0], strict=True))
+    ids = map(tokenizer("pieces").token_to_id, ["▁fox", "▁", "<0xE9>", "</s>"])
+    assert [labels[token] for token in ids] == [" fox", " ", r"\xe9", "</s>"]
 
 
 def _flip_a_weight(path):
@@ -127,10 +142,12 @@ def test_a_full_disk_gets_one_line(run):
 
 @full_disk
 @pytest.mark.slow
-def test_so_does_a_full_standard_output(run):
+def test_a_full_standard_output_gets_one_line(run):
     with open("/dev/full", "w") as full:
         command = [COMMAND, "generate", "a", "--model", "m.keras"]
-        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
-    assert done.returncode == 1
-    assert done.stderr.splitlines()[-1].endswith("output: No space left on device.")
-    assert "Exception" not in done.stderr
+        process = subprocess.run(
+            command, stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert process.returncode == 1
+    assert process.stderr.splitlines()[-1].endswith("output: No space left on device.")
+    assert "Exception" not in process.stderr

@@ -1,7 +1,9 @@
 import datetime
 import enum
 import json
+import math
 import socket
+import sys
 from typing import Literal
 
 import jsonschema
@@ -9,9 +11,13 @@ import pydantic
 import pytest
 
 import keras_samplers as ks
-from keras_samplers import _limits
+from keras_samplers.arguments import size_limits
 
-TEXT, INTEGER = {"type": "string"}, {"type": "integer"}
+TEXT = {"type": "string"}
+INTEGER = {"type": "integer"}
+NUMBER = {"type": "number"}
+LARGEST = sys.float_info.max
+LOOK_AHEAD = TEXT | {"pattern": "(?=a)"}
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 TREE = {"type": "array", "items": {"$ref": "#"}}
 
@@ -43,6 +49,13 @@ def formatted(name):
         ),
         (DRAFT_4 | {"items": [TEXT], "additionalItems": False}, [[""], ["", ""]]),
         (DRAFT_4 | {"minimum": 1, "exclusiveMinimum": True}, [1, 1.5, 2]),
+        (NUMBER | {"maximum": 1e308}, [1e308, 1.1e308, 0.5, -1.7e308, 10**309]),
+        (NUMBER | {"exclusiveMinimum": -LARGEST}, [-LARGEST, -1.7e308, LARGEST]),
+        ({"minimum": 1e308}, [1e308, 9e307, 10**309]),
+        ({"exclusiveMinimum": LARGEST}, [LARGEST, 1, None]),
+        ({"minimum": -(10**400), "maximum": math.inf}, [-(10**401), 1, 1e308]),
+        ({"minimum": math.inf}, [10**309, None]),
+        ({"enum": [1e308]}, [1e308, 1]),
         ({"multipleOf": 7}, [0, 14, -49, 15, 14.0, 7.5]),
         ({"minLength": 2, "maxLength": 32767}, ["a", "😀é", "a" * 32767, "a" * 32768]),
         (
@@ -100,7 +113,7 @@ def test_it_agrees_with_the_jsonschema_library(schema, values):
     expected = [*map(cls(schema, format_checker=cls.FORMAT_CHECKER).is_valid, values)]
     assert set(expected) == {True, False}
     for style in ({}, {"separators": (",", ":"), "ensure_ascii": False}):
-        texts = (json.dumps(x, **style) for x in values)
+        texts = (json.dumps(value, **style) for value in values)
         assert [*map(ks.JsonSchema(schema).matches, texts)] == expected
 
 
@@ -144,7 +157,8 @@ class Owner(pydantic.BaseModel):
 
 
 def test_a_pydantic_class():
-    cat, dog = Cat(size="small"), Dog(born="2020-02-29")
+    cat = Cat(size="small")
+    dog = Dog(born="2020-02-29")
     child = Owner(age=1, pets=[cat, dog], best=dog, place=(1e-9, 2), counts={"a": 1})
     text = child.model_copy(update={"parent": child}).model_dump_json()
     matches = ks.JsonSchema(Owner).matches
@@ -179,7 +193,7 @@ def test_additional_properties_can_be_left_out_everywhere():
         ({"minProperties": 3}, {}),
     ],
 )
-def test_what_cannot_be_enforced_is_refused_or_ignored_aloud(keywords, value):
+def test_what_cannot_be_enforced_is_refused_or_ignored_with_a_warning(keywords, value):
     named = f"`{next(iter(keywords))}` at #/properties/a cannot be enforced"
     with pytest.raises(ValueError, match=named):
         ks.JsonSchema(record(a=keywords))
@@ -187,6 +201,49 @@ def test_what_cannot_be_enforced_is_refused_or_ignored_aloud(keywords, value):
         with pytest.warns(UserWarning, match=named):
             lenient = ks.JsonSchema(record(a=keywords), strict=False)
     assert lenient.matches(json.dumps({"a": value}))
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize(
+    ("schema", "allowed", "blocked"),
+    [
+        ({"anyOf": [NUMBER, LOOK_AHEAD]}, 1, "b"),
+        ({"oneOf": [NUMBER, LOOK_AHEAD]}, 1, "b"),
+        ({"anyOf": [NUMBER, {"type": "object", "minProperties": 3}]}, 1, {}),
+        ({"anyOf": [NUMBER, {"$ref": "#/$defs/a"}], "$defs": {"a": LOOK_AHEAD}}, 1, ""),
+        ({"anyOf": [NUMBER, {"anyOf": [record(a=LOOK_AHEAD)]}]}, 1, {"a": "b"}),
+        # What meets the branch that is left out still counts against a `oneOf`.
+        ({"oneOf": [{}, LOOK_AHEAD]}, 1, "a"),
+        ({"oneOf": [{}, {"type": "array", "not": {"uniqueItems": True}}]}, 1, [1, 1]),
+        (
+            {"oneOf": [record(a={"const": 1}), record(a={"const": 2}, b=LOOK_AHEAD)]},
+            {"a": 1},
+            {"a": 2, "b": "b"},
+        ),
+    ],
+)
+def test_a_branch_that_cannot_be_enforced_is_left_out(schema, allowed, blocked, strict):
+    with pytest.warns(UserWarning, match=r"the branch #/\w+Of/1 is left out") as caught:
+        matches = ks.JsonSchema(schema, strict=strict).matches
+    assert len(caught) == 1
+    assert matches(json.dumps(allowed))
+    assert not matches(json.dumps(blocked))
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"anyOf": [LOOK_AHEAD]},
+        TEXT | {"anyOf": [NUMBER, LOOK_AHEAD]},
+        {"anyOf": [TEXT, {"$ref": "#/allOf/0"}], "allOf": [LOOK_AHEAD]},
+        {"not": {"anyOf": [NUMBER, LOOK_AHEAD | {"minLength": 2}]}},
+    ],
+)
+def test_a_branch_that_is_needed_is_not_left_out(schema):
+    with pytest.raises(ValueError, match=r"`pattern` at #.* cannot be enforced"):
+        ks.JsonSchema(schema)
+    with pytest.warns(UserWarning, match="cannot be enforced"):
+        assert ks.JsonSchema(schema, strict=False).matches('"b"')
 
 
 @pytest.mark.parametrize(
@@ -231,7 +288,7 @@ def test_a_reference_opens_no_file_and_no_address(tmp_path, monkeypatch):
     ],
 )
 def test_too_large_a_schema_names_the_part_to_loosen(part, monkeypatch):
-    monkeypatch.setattr(_limits, "CONSTRAINT_STATES", 5000)
+    monkeypatch.setattr(size_limits, "CONSTRAINT_STATES", 5000)
     named = f"Loosen `{next(iter(part))}` at #/properties/b"
     with pytest.raises(ValueError, match=named):
         ks.JsonSchema(record(a={"type": "array", "maxItems": 2}, b=part), max_depth=1)

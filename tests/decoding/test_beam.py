@@ -3,7 +3,7 @@ import pytest
 from keras import ops
 
 import keras_samplers as ks
-from tests.support import A, B, C, E, array, decode, lay_out, log, oracle, row, toys
+from tests.support import A, B, C, E, array, decode, log, oracle, row, toys
 
 
 def beams(count=2, **settings):
@@ -15,15 +15,19 @@ def assert_scores(result, expected):
     np.testing.assert_allclose(array(result.scores), expected, atol=1e-4)
 
 
+def decode_pair(sampler, table, prompts, steps):
+    """Decodes two prompts by a 5 x 5 table. All callers share one program."""
+    next = toys.by_last_token(table)
+    return decode(sampler, next, prompts, steps, length=6, stop_token_ids=[E])
+
+
 def test_a_finished_beam_stops_growing(mode):
     other = row(a=0.5, b=0.5)
-    next = toys.by_last_token(
-        [other, other, row(e=0.9, b=0.1), other, row(e=0.6, a=0.4)]
-    )
-    tokens, result = decode(beams(**mode), next, [[C]], 4, stop_token_ids=[E])
-    assert tokens == [[[E], [A, E]]]
-    assert_scores(result, [[-0.5108, -1.0217]])
-    assert array(result.finish_reasons).tolist() == [[1, 1]]
+    table = [other, other, row(e=0.9, b=0.1), other, row(e=0.6, a=0.4)]
+    tokens, result = decode_pair(beams(**mode), table, [[C], [A, C]], [4, 4])
+    assert tokens == [[[E], [A, E]]] * 2
+    assert_scores(result, [[-0.5108, -1.0217]] * 2)
+    assert array(result.finish_reasons).tolist() == [[1, 1]] * 2
 
 
 def test_the_length_penalty_counts_only_generated_tokens(mode):
@@ -50,8 +54,8 @@ def test_a_row_is_the_same_beside_one_that_never_stops(early_stopping, mode):
 
 
 def test_more_beams_than_tokens(mode):
-    next, sampler = toys.constant(log([0.7, 0.3])), beams(4, **mode)
-    tokens, result = decode(sampler, next, [[0], [0]], [2, 1])
+    next = toys.constant(log([0.7, 0.3]))
+    tokens, result = decode(beams(4, **mode), next, [[0], [0]], [2, 1])
     assert tokens[0] == [[0, 0], [0, 1], [1, 0], [1, 1]]
     assert tokens[1][:2] == [[0], [1]]
     assert_scores(
@@ -87,12 +91,10 @@ def test_batch_beams_sets_the_rows_of_a_call(batch_beams, rows):
     assert seen == {rows}
 
 
-def test_kept_positions_never_branch_or_score(mode):
-    early = row(e=0.5, b=0.45, c=0.05)
-    next = toys.by_position([early, early, early, row(a=0.6, b=0.4)])
-    call = lay_out([[A], [A, B, C]], 4)
-    result = beams(**mode).decode(next, **call, stop_token_ids=[E])
-    assert array(result.token_ids)[1].tolist() == [[A, B, C, A], [A, B, C, B]]
+def test_prompt_positions_never_branch_or_score(mode):
+    table = [row(e=0.5, b=0.45, c=0.05)] * 4 + [row(a=0.6, b=0.4)]
+    _, result = decode_pair(beams(**mode), table, [[A], [A, B, C]], [3, 1])
+    assert array(result.token_ids)[1, :, :4].tolist() == [[A, B, C, A], [A, B, C, B]]
     np.testing.assert_allclose(array(result.scores)[1], [-0.5108, -0.9163], atol=1e-4)
 
 
@@ -109,7 +111,8 @@ def test_kept_positions_never_branch_or_score(mode):
     ],
 )
 def test_enough_beams_equal_brute_force(settings, normalize):
-    model, prompts = toys.Tables.random(4, seed=1), [[2, 3], [3, 0, 2]]
+    model = toys.Tables.random(4, seed=1)
+    prompts = [[2, 3], [3, 0, 2]]
     sampler = beams(121, num_return_sequences=20, early_stopping="never", **settings)
     tokens, result = decode(
         sampler,
@@ -120,9 +123,8 @@ def test_enough_beams_equal_brute_force(settings, normalize):
         stop_token_ids=[E],
     )
     for b, prompt in enumerate(prompts):
-        best = oracle.all_sequences(model, prompt, 4, lambda t: t[-1] == E, normalize)[
-            :20
-        ]
+        ranked = oracle.all_sequences(model, prompt, 4, lambda t: t[-1] == E, normalize)
+        best = ranked[:20]
         assert tokens[b] == [sequence for _, sequence in best]
         np.testing.assert_allclose(
             array(result.scores)[b], [s for s, _ in best], atol=1e-4
@@ -134,15 +136,14 @@ def test_enough_beams_equal_brute_force(settings, normalize):
 
 
 def test_temperature_acts_before_the_softmax():
-    _, result = decode(
-        beams(temperature=0.5), toys.constant(log([0.75, 0.25])), [[0]], 1
-    )
-    assert_scores(result, log([[0.9, 0.1]]))
+    table = [row(a=0.75, b=0.25)] * 5
+    _, result = decode_pair(beams(temperature=0.5), table, [[A], [B]], [1, 1])
+    assert_scores(result, log([[0.9, 0.1]] * 2))
 
 
 def test_a_row_of_nan_has_no_hypothesis(mode):
-    next = toys.by_last_token([[np.nan] * 5, row(), row(a=0.6, b=0.4), row(a=1), row()])
-    tokens, result = decode(beams(**mode), next, [[0], [A]], 2)
+    table = [[np.nan] * 5, row(), row(a=0.6, b=0.4), row(a=1), row()]
+    tokens, result = decode_pair(beams(**mode), table, [[0], [A]], [2, 2])
     assert tokens == [[[], []], [[B, A], [A, A]]]
     assert_scores(result, [[-np.inf] * 2, log([0.4, 0.36])])
     assert array(result.finish_reasons).tolist() == [[3, 3], [2, 2]]
@@ -156,8 +157,8 @@ def test_return_all_beams_gives_summed_log_probabilities():
 
 
 def test_enough_beams_with_stop_sequences_equal_brute_force():
-    model, stops = toys.Tables.random(4, seed=2), [[2, 3], [0]]
-    sampler = beams(100, num_return_sequences=15, stop_sequences=stops)
+    model = toys.Tables.random(4, seed=2)
+    sampler = beams(100, num_return_sequences=15, stop_sequences=[[2, 3], [0]])
     (tokens,), _ = decode(sampler, model.next, [[3, 2]], 4)
     best = oracle.all_sequences(
         model, [3, 2], 4, lambda t: t[-1] == 0 or t[-2:] == (2, 3)

@@ -26,16 +26,18 @@ def test_padding_is_not_compared(mode):
         logits, _, _ = toys.constant(row(a=0.6, b=0.4))(prompt, cache, index)
         return logits, ops.take(states, prompt[:, index - 1], axis=0), cache
 
-    prompt, sampler = np.array([[0, C, 0]]), ks.ContrastiveSampler(2, 0.6, **mode)
-    found = sampler(
+    prompt = np.array([[0, C, 0]])
+    sampler = ks.ContrastiveSampler(2, 0.6, **mode)
+    filled = sampler(
         next, prompt, index=2, mask=prompt > 0, hidden_states=states[prompt]
     )
-    assert array(found).tolist() == [[0, C, A]]
+    assert array(filled).tolist() == [[0, C, A]]
 
 
 @pytest.mark.parametrize(("k", "batch_beams"), [(4, "auto"), (3, False), (20, True)])
 def test_equals_a_python_loop(k, batch_beams, mode):
-    model, prompts = WithStates.random(12), [[2, 3], [4, 5, 6, 7], [9, 2, 2]]
+    model = WithStates.random(12)
+    prompts = [[2, 3], [4, 5, 6, 7], [9, 2, 2]]
     buffers = lay_out(prompts, 12)["prompt"].tolist()
     states = [[model.state(ids[: i + 1]) for i in range(12)] for ids in buffers]
     tokens, result = decode(

@@ -5,7 +5,8 @@ from scipy.special import softmax
 import keras_samplers as ks
 from tests.support import E, array, decode, log, oracle, toys
 
-FIRST, SECOND = toys.Tables.random(4, seed=1), toys.Tables.random(4, seed=2)
+FIRST = toys.Tables.random(4, seed=1)
+SECOND = toys.Tables.random(4, seed=2)
 
 
 class Mixed:
@@ -16,7 +17,8 @@ class Mixed:
 
 
 def test_beams_over_an_ensemble_equal_brute_force(mode):
-    next, prompts = ks.ensemble([FIRST.cached_next, SECOND.next], [1, 3]), [[2, 3]]
+    next = ks.ensemble([FIRST.cached_next, SECOND.next], [1, 3])
+    prompts = [[2, 3]]
     sampler = ks.BeamSampler(40, num_return_sequences=5, length_penalty=0, **mode)
     cache = (FIRST.cache(prompts), None)
     tokens, result = decode(sampler, next, prompts, 3, cache=cache, stop_token_ids=[E])

@@ -13,20 +13,21 @@ PROMPTS = [[2, 3], [4, 5, 6, 7, 8], [9]]
     "sampler",
     [
         ks.TopPSampler(num_return_sequences=3, presence_penalty=1.0),
-        ks.MinPSampler(stop_sequences=[[4]], run_eagerly=True),
-        ks.BeamSampler(
-            3, num_return_sequences=2, no_repeat_ngram_size=2, jit_compile=True
-        ),
+        ks.MinPSampler(stop_sequences=[[4]]),
+        ks.BeamSampler(3, num_return_sequences=2, no_repeat_ngram_size=2),
     ],
     ids=repr,
 )
-def test_start_equals_the_compiled_loop(sampler):
+@pytest.mark.turns(2)
+def test_start_equals_the_compiled_loop(sampler, mode):
+    sampler = sampler.replace(**mode)
     _, expected = decode(
         sampler, MODEL.next, PROMPTS, [7, 3, 0], stop_token_ids=[E], seed=4
     )
-    found = drive(sampler.start(PROMPTS, [7, 3, 0], [E], seed=4), MODEL.logits, PROMPTS)
+    search = sampler.start(PROMPTS, [7, 3, 0], [E], seed=4)
+    result = drive(search, MODEL.logits, PROMPTS)
     for name, x in vars(expected).items():
-        np.testing.assert_allclose(array(getattr(found, name)), array(x), atol=1e-5)
+        np.testing.assert_allclose(array(getattr(result, name)), array(x), atol=1e-5)
 
 
 def test_beam_indices_point_into_the_last_call():

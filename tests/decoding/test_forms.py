@@ -22,33 +22,33 @@ def as_lists(x):
 
 @pytest.mark.parametrize("cls", SAMPLERS)
 def test_short_form_fills_prompts_of_any_length(cls, mode):
-    found = cls(**mode)([[2], [5, 9]], count_up, max_length=4)
-    assert as_lists(found) == [[2, 3, 4, 5], [5, 9, 10, 11]]
+    filled = cls(**mode)([[2], [5, 9]], count_up, max_length=4)
+    assert as_lists(filled) == [[2, 3, 4, 5], [5, 9, 10, 11]]
 
 
 @pytest.mark.parametrize("cls", SAMPLERS)
 def test_short_form_cuts_before_the_end_token(cls):
-    found = cls()([[2], [5, 6], [4]], count_up, max_length=5, end_token_id=5)
-    assert as_lists(found) == [[2, 3, 4], [5, 6, 7, 8, 9], [4]]
+    filled = cls()([[2], [5, 6], [4]], count_up, max_length=5, end_token_id=5)
+    assert as_lists(filled) == [[2, 3, 4], [5, 6, 7, 8, 9], [4]]
 
 
 def test_short_form_keeps_one_dimension():
     sampler = ks.GreedySampler()
     assert as_lists(sampler([2, 3], count_up, 4)) == [2, 3, 4, 5]
-    found = sampler(
+    filled = sampler(
         prompt=[2], token_probability_fn=count_up, max_length=9, end_token_id=4
     )
-    assert as_lists(found) == [2, 3]
+    assert as_lists(filled) == [2, 3]
 
 
 def test_short_form_takes_a_mask_and_probabilities():
     def probabilities(tokens, mask):
         return ops.softmax(count_up(tokens, mask))
 
-    found = ks.RandomSampler()(
+    filled = ks.RandomSampler()(
         [[2, 0], [5, 9]], probabilities, 3, mask=[[1, 0], [1, 1]], from_logits=False
     )
-    assert as_lists(found) == [[2, 3, 4], [5, 9, 10]]
+    assert as_lists(filled) == [[2, 3, 4], [5, 9, 10]]
 
 
 def test_short_form_shows_the_mask_of_filled_tokens():
@@ -65,9 +65,10 @@ def test_short_form_shows_the_mask_of_filled_tokens():
 @pytest.mark.parametrize("cls", SAMPLERS)
 @pytest.mark.parametrize("dtype", ["float32", "int64", "uint8"])
 def test_keras_hub_form_starts_at_zero_and_keeps_the_dtype(cls, dtype):
-    found = cls()(next=toys.constant([0, 0, 30]), prompt=ops.full((2, 3), 1, dtype))
-    assert array(found).tolist() == [[2, 2, 2]] * 2
-    assert found.dtype == ops.zeros((), dtype).dtype
+    prompt = ops.convert_to_tensor(np.ones((2, 3), dtype))
+    filled = cls()(next=toys.constant([0, 0, 30]), prompt=prompt)
+    assert array(filled).tolist() == [[2, 2, 2]] * 2
+    assert filled.dtype == prompt.dtype
 
 
 @pytest.mark.parametrize("cls", SAMPLERS)
@@ -79,11 +80,11 @@ def test_a_full_buffer_comes_back_unchanged(cls):
 
 
 def test_a_keras_hub_model_sees_a_stop_id_after_any_end():
-    sampler, call = ks.GreedySampler(), {"index": 1, "stop_token_ids": [E, 9]}
-    result = sampler.decode(
+    result = ks.GreedySampler().decode(
         toys.count_up(),
         [[2, 0, 0, 0], [8, 0, 0, 0]],
-        **call,
+        index=1,
+        stop_token_ids=[E, 9],
         max_new_tokens=1,
         model=object(),
     )

@@ -5,11 +5,13 @@ import pytest
 
 import keras_samplers as ks
 from tests.support import array, decode, log, oracle
+from tests.support.models import pretrained, shared_generator
 from tests.support.toys import Tables, constant
 
 
 def test_whole_sequences_have_the_probabilities_of_the_rule(mode):
-    model, tau, eta = Tables.random(4), 1.2, 0.9
+    model = Tables.random(4)
+    tau, eta = 1.2, 0.9
     expected = []
     for tokens in itertools.product(range(4), repeat=4):
         chance, mu = 1.0, 2 * tau
@@ -22,8 +24,8 @@ def test_whole_sequences_have_the_probabilities_of_the_rule(mode):
         tau, eta, temperature=1.5, num_return_sequences=4000, **mode
     )
     # It waits for a shorter prompt, which must not move its `mu`.
-    (found, _), _ = decode(sampler, model.next, [[3, 0, 2], [1]], 4, seed=0)
-    oracle.assert_follows(np.dot(found, 4 ** np.arange(4)[::-1]), expected)
+    (tokens, _), _ = decode(sampler, model.next, [[3, 0, 2], [1]], 4, seed=0)
+    oracle.assert_follows(np.dot(tokens, 4 ** np.arange(4)[::-1]), expected)
 
 
 def test_one_step_uses_the_first_mu_and_keeps_one_best_token():
@@ -46,13 +48,12 @@ def test_it_says_why_it_is_no_base():
 
 @pytest.mark.hub
 @pytest.mark.slow
-@pytest.mark.by_hand
+@pytest.mark.turns(12)
 def test_it_holds_the_surprise_on_distilgpt2():
     """A cut can only lower the surprise, and uncut this model's is about 5 bits."""
-    from tests.support.models import generator, pretrained
-
-    model, taus = pretrained(), [2.0, 3.0]
-    result = generator(model).decode(
+    generator = shared_generator(pretrained)
+    taus = [2.0, 3.0]
+    result = generator.decode(
         ["Once upon a time"] * 2,
         max_new_tokens=500,
         stop_token_ids=None,
@@ -60,10 +61,12 @@ def test_it_holds_the_surprise_on_distilgpt2():
         sampler=[ks.MirostatSampler(tau) for tau in taus],
     )
     for tau, ids in zip(taus, array(result.token_ids), strict=True):
-        logits = array(model({"token_ids": ids, "padding_mask": ids >= 0}))[0]
-        mu, surprises = 2 * tau, []
-        for own, token in zip(logits[3:-1], ids[0, 4:], strict=True):
+        inputs = {"token_ids": ids, "padding_mask": ids >= 0}
+        logits = array(generator.model(inputs))[0]
+        mu = 2 * tau
+        surprises = []
+        for row, token in zip(logits[3:-1], ids[0, 4:], strict=True):
             # Rounding may put a token that was drawn just beyond the cut.
-            surprises.append(-np.log2(oracle.mirostat(own, mu + 1e-3)[token]))
+            surprises.append(-np.log2(oracle.mirostat(row, mu + 1e-3)[token]))
             mu -= 0.1 * (surprises[-1] - tau)
         assert np.mean(surprises) == pytest.approx(tau, abs=0.3)

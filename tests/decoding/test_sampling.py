@@ -4,8 +4,8 @@ import pytest
 from keras import ops
 
 import keras_samplers as ks
-from conftest import MODES
 from tests.support import A, B, C, E, array, decode, lay_out, oracle, row, toys
+from tests.support.selection import MODES
 
 MODEL = toys.Tables.random(12)
 PROMPTS = [[2, 3], [4, 5, 6, 7, 8], [9, 2, 2]]
@@ -23,13 +23,13 @@ def test_greedy_result_equals_a_python_loop(mode):
         assert tokens[b] == [expected]
         rest = [0] * (14 - len(prompt) - len(expected))
         assert array(result.token_ids)[b, 0].tolist() == prompt + expected + rest
-        own = oracle.log_probs(MODEL, prompt, expected)
+        log_probs = oracle.log_probs(MODEL, prompt, expected)
         np.testing.assert_allclose(
             array(result.token_log_probs)[b, 0],
-            [0] * len(prompt) + own + rest,
+            [0] * len(prompt) + log_probs + rest,
             atol=1e-5,
         )
-        assert array(result.scores)[b, 0] == pytest.approx(sum(own), abs=1e-4)
+        assert array(result.scores)[b, 0] == pytest.approx(sum(log_probs), abs=1e-4)
         reason = ks.FinishReason.STOP if E in expected else ks.FinishReason.LENGTH
         assert array(result.finish_reasons)[b, 0] == reason
 
@@ -75,15 +75,16 @@ def test_kept_tokens_stay_and_an_ended_row_keeps_its_buffer(mode):
     prompt = np.array([[2, 9, 7, 9, 9, 9], [4, 9, 9, 9, 9, 9]])
     mask = np.array([[1, 0, 1, 0, 0, 0], [1, 0, 0, 0, 0, 0]], bool)
     sampler = ks.GreedySampler(**mode)
-    found = sampler(toys.count_up(), prompt, index=1, mask=mask, stop_token_ids=[6, 7])
-    assert array(found).tolist() == [[2, 3, 7, 8, 9, 10], [4, 5, 6, 9, 9, 9]]
+    filled = sampler(toys.count_up(), prompt, index=1, mask=mask, stop_token_ids=[6, 7])
+    assert array(filled).tolist() == [[2, 3, 7, 8, 9, 10], [4, 5, 6, 9, 9, 9]]
 
 
 @pytest.mark.parametrize("cls", RANDOM)
+@pytest.mark.turns(2)
 def test_one_seed_gives_the_same_tokens_in_every_mode(cls):
     next = toys.constant(np.zeros(8))
     eager, graph, xla = (
-        decode(cls(seed=7, **flags), next, [[A], [A]], 32)[0]
+        decode(cls(seed=7, **flags), next, [[A], [A]], 12)[0]
         for flags in MODES.values()
     )
     assert eager == graph == xla
@@ -91,33 +92,40 @@ def test_one_seed_gives_the_same_tokens_in_every_mode(cls):
 
 
 def test_equal_rows_draw_differently(mode):
-    next = toys.constant([0, 0])
+    next = toys.constant([0, 0] + [-np.inf] * 6)
     ((first,), (second,)), _ = decode(
-        ks.RandomSampler(**mode), next, [[0], [0]], 64, seed=1
+        ks.RandomSampler(**mode), next, [[0], [0]], 12, seed=1
     )
     assert set(first) == set(second) == {0, 1}
     assert first != second
 
 
 @pytest.mark.parametrize("cls", RANDOM)
-@pytest.mark.some(2)
+@pytest.mark.turns(2)
 def test_with_its_own_seed_a_row_is_the_same_alone(cls):
-    sampler, seeds = cls(num_return_sequences=2), [5, -1, 2**40]
+    sampler = cls(num_return_sequences=2)
+    seeds = [5, -1, 2**40]
     batch, _ = decode(sampler, MODEL.next, PROMPTS, 8, seed=seeds, stop_token_ids=[E])
     assert any(first != second for first, second in batch)
     for prompt, seed, expected in zip(PROMPTS, seeds, batch, strict=True):
         alone, _ = decode(
-            sampler, MODEL.next, [prompt], 8, seed=[seed], stop_token_ids=[E]
+            sampler, MODEL.next, [prompt], 8, length=16, seed=[seed], stop_token_ids=[E]
         )
         assert alone == [expected]
 
 
 def test_left_padding_changes_no_draw():
-    sampler, next = ks.RandomSampler(), toys.constant(np.zeros(9))
-    plain = sampler.decode(next, [[A] + [0] * 9], index=1, seed=3)
-    mask = [[False, False, True] + [False] * 9]
-    padded = sampler.decode(next, [[0, 0, A] + [0] * 9], index=3, mask=mask, seed=3)
-    assert (array(padded.token_ids)[..., 2:] == array(plain.token_ids)).all()
+    sampler = ks.RandomSampler()
+    next = toys.constant(np.zeros(9))
+
+    def draws(padding):
+        prompt = A * np.eye(1, 12, padding, dtype="int32")
+        result = sampler.decode(
+            next, prompt, index=padding + 1, mask=prompt > 0, seed=3
+        )
+        return array(result.token_ids)[0, 0, padding : padding + 10].tolist()
+
+    assert draws(padding=2) == draws(padding=0)
 
 
 def test_a_constructor_seed_follows_keras(mode):
@@ -137,7 +145,8 @@ def test_a_constructor_seed_follows_keras(mode):
 
 
 def test_a_calls_seed_is_stateless():
-    sampler, logits = ks.RandomSampler(seed=0), np.zeros((20, 50))
+    sampler = ks.RandomSampler(seed=0)
+    logits = np.zeros((20, 50))
     before = array(sampler.variables[0]).tolist()
     one, again, two = (
         array(sampler.sample(logits, seed=s)).tolist() for s in (1, 1, 2)

@@ -11,22 +11,28 @@ PROMPTS = [[2], [4, 5, 3, 2, 4], [3, 3, 2]]
 
 
 def verifier(next, calls=None):
+    """A `verify_next` that calls `next` for each position, and logs it in `calls`."""
+
     def verify(prompt, cache, index, k):
         if calls is not None:
             calls.append(int(index))
-        return ops.stack(
-            [next(prompt, cache, index + i)[0] for i in range(k + 1)], 1
-        ), cache
+        logits = [next(prompt, cache, index + i)[0] for i in range(k + 1)]
+        return ops.stack(logits, 1), cache
 
     return verify
 
 
+VERIFY = verifier(MODEL.next)
+
+
 @pytest.mark.parametrize(("batch", "samples"), [(1, 1), (8, 1), (20_000, 1), (4, 5)])
+@pytest.mark.turns(2)
 def test_tokens_have_the_targets_law(batch, samples, mode):
     sampler = ks.SpeculativeSampler(
         3, ks.RandomSampler(), num_return_sequences=samples, **mode
     )
-    target, draft = toys.constant(log([0.4, 0.6])), toys.constant(log([0.7, 0.3]))
+    target = toys.constant(log([0.4, 0.6]))
+    draft = toys.constant(log([0.7, 0.3]))
     steps = max((120 if mode.get("run_eagerly") else 3000) // batch, 6)
     _, result = decode(sampler, target, [[0]] * batch, steps, draft_next=draft, seed=0)
     oracle.assert_follows(array(result.token_ids)[..., 1:], [0.4, 0.6])
@@ -34,7 +40,8 @@ def test_tokens_have_the_targets_law(batch, samples, mode):
 
 @pytest.mark.parametrize("batch", [pytest.param(2, marks=pytest.mark.slow), 6000])
 def test_whole_sequences_have_the_base_samplers_law(batch):
-    model, draft = toys.Tables.random(3, seed=1), toys.Tables.random(3, seed=2)
+    model = toys.Tables.random(3, seed=1)
+    draft = toys.Tables.random(3, seed=2)
     settings = {"repetition_penalty": 1.5, "presence_penalty": 0.4}
     sampler = ks.SpeculativeSampler(2, ks.TopPSampler(0.9, temperature=2, **settings))
     call = {
@@ -76,29 +83,27 @@ def test_greedy_gives_the_very_result_and_keeps_longer_prompts(cls, settings, mo
     _, expected = decode(base, MODEL.next, PROMPTS, [20, 14, 3], stop_token_ids=[E])
     call = {
         "draft_next": DRAFT.next,
-        "verify_next": verifier(MODEL.next),
+        "verify_next": VERIFY,
         "stop_token_ids": [E],
     }
-    _, found = decode(
+    _, result = decode(
         cls(3, base_sampler=base, **mode), MODEL.next, PROMPTS, [20, 14, 3], **call
     )
     for name, x in vars(expected).items():
-        np.testing.assert_allclose(array(getattr(found, name)), array(x), atol=1e-5)
+        np.testing.assert_allclose(array(getattr(result, name)), array(x), atol=1e-5)
 
 
 def test_prompt_lookup_draws_what_its_base_draws():
     base = ks.TopKSampler(2, temperature=0.5)
     expected, _ = decode(base, MODEL.next, PROMPTS, 30, seed=3)
     sampler = ks.PromptLookupSampler(base_sampler=base)
-    found, _ = decode(
-        sampler, MODEL.next, PROMPTS, 30, seed=3, verify_next=verifier(MODEL.next)
-    )
-    assert found == expected
+    tokens, _ = decode(sampler, MODEL.next, PROMPTS, 30, seed=3, verify_next=VERIFY)
+    assert tokens == expected
 
 
 def test_sampled_tokens_depend_on_neither_batch_nor_buffer():
     sampler = ks.SpeculativeSampler(3, "top_p")
-    call = {"draft_next": DRAFT.next, "verify_next": verifier(MODEL.next)}
+    call = {"draft_next": DRAFT.next, "verify_next": VERIFY}
     batch, _ = decode(sampler, MODEL.next, PROMPTS, 12, seed=[1, 2, 3], **call)
     alone, _ = decode(sampler, MODEL.next, PROMPTS[:1], 12, seed=[1], **call)
     assert alone == batch[:1]
@@ -115,7 +120,8 @@ def test_a_draft_with_a_cache_sees_every_token():
     def target(prompt, cache, index):
         return *remembering(prompt, prompt, index)[:2], cache
 
-    calls, sampler = [], ks.SpeculativeSampler(3, run_eagerly=True)
+    calls = []
+    sampler = ks.SpeculativeSampler(3, run_eagerly=True)
     call = {"draft_next": remembering, "draft_cache": np.zeros((1, 13), "int32")}
     decode(sampler, target, [[1]], 12, **call, verify_next=verifier(target, calls))
     assert calls == [1, 5, 9]  # Every guess was right.
@@ -123,7 +129,8 @@ def test_a_draft_with_a_cache_sees_every_token():
 
 def test_prompt_lookup_copies_the_longest_match():
     text = [5, A, B, C, 6, 7, B, 8, A, B, C, 6, 7, B, 8]
-    next, calls = toys.by_position(9 * np.eye(9)[text]), []
+    next = toys.by_position(9 * np.eye(9)[text])
+    calls = []
     sampler = ks.PromptLookupSampler(4, 2, run_eagerly=True)
     tokens, _ = decode(sampler, next, [text[:10]], 5, verify_next=verifier(next, calls))
     assert tokens == [[text[10:]]]
@@ -131,14 +138,14 @@ def test_prompt_lookup_copies_the_longest_match():
 
 
 def test_the_seed_is_its_own_or_else_its_bases():
-    def draws(**seeds):
-        base = ks.RandomSampler(seeds.get("base"))
-        sampler = ks.PromptLookupSampler(base_sampler=base, seed=seeds.get("own"))
+    def draws(seed=None, base_seed=None):
+        base = ks.RandomSampler(base_seed)
+        sampler = ks.PromptLookupSampler(base_sampler=base, seed=seed)
         assert len(sampler.variables) == 2
         return array(sampler.sample(np.zeros((20, 50)))).tolist()
 
-    assert draws(base=1) == draws(base=1) != draws(base=2)
-    assert draws(own=1) == draws(own=1) != draws(own=2)
+    assert draws(base_seed=1) == draws(base_seed=1) != draws(base_seed=2)
+    assert draws(seed=1) == draws(seed=1) != draws(seed=2)
 
 
 class Hooked(ks.TopKSampler):

@@ -3,7 +3,10 @@ import pytest
 from keras import ops
 
 from keras_samplers.logits import blocks
+from tests.logits import TURNS_ON_JAX
 from tests.support import array
+
+pytestmark = TURNS_ON_JAX
 
 
 def awkward_rows(size):
@@ -32,5 +35,5 @@ def test_top_k_equals_a_stable_sort(size, k):
 @pytest.mark.parametrize("size", [7, 64, 1000, 50257])
 def test_best_is_the_first_maximum(size):
     rows = awkward_rows(size)
-    found = blocks.Blocks(ops.convert_to_tensor(rows)).argmax()
-    np.testing.assert_array_equal(array(found), np.nanargmax(rows, axis=-1))
+    ids = blocks.Blocks(ops.convert_to_tensor(rows)).argmax()
+    np.testing.assert_array_equal(array(ids), np.nanargmax(rows, axis=-1))

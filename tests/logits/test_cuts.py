@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 import keras_samplers as ks
+from tests.logits import QUICKEST_MODE, TURNS_ON_JAX
 from tests.support import array, log, oracle
-from tests.support.models import generator, random_model
+from tests.support.models import random_model, shared_generator
 
+pytestmark = TURNS_ON_JAX
 P = [0.5, 0.3, 0.15, 0.05]
-EACH = [
+EACH_CUT = [
     {"top_n_sigma": 1.5},
     {"epsilon_cutoff": 3e-3},
     {"eta_cutoff": 0.01},
@@ -41,16 +43,18 @@ EACH = [
     ],
 )
 def test_known_answers(logits, settings, weights):
-    sampler = ks.RandomSampler(**settings, run_eagerly=True)
-    found = array(sampler.distribution(np.float32(logits)))
-    np.testing.assert_allclose(found, np.divide(weights, np.sum(weights)), atol=1e-5)
+    sampler = ks.RandomSampler(**settings, **QUICKEST_MODE)
+    probabilities = array(sampler.distribution(np.float32(logits)))
+    np.testing.assert_allclose(
+        probabilities, np.divide(weights, np.sum(weights)), atol=1e-5
+    )
 
 
-@pytest.mark.parametrize("settings", EACH, ids=str)
+@pytest.mark.parametrize("settings", EACH_CUT, ids=str)
 @pytest.mark.parametrize("top_p", [None, 0.9])
 def test_each_alone_equals_its_rule(settings, top_p):
     logits = np.random.default_rng(0).normal(size=1500).astype("float32") * 2
-    sampler = ks.RandomSampler(**settings, top_p=top_p, run_eagerly=True)
+    sampler = ks.RandomSampler(**settings, top_p=top_p, **QUICKEST_MODE)
     expected = oracle.distribution(logits, top_p=top_p, **settings)
     assert np.abs(expected - oracle.distribution(logits, top_p=top_p)).sum() > 0.05
     np.testing.assert_allclose(array(sampler.distribution(logits)), expected, atol=1e-6)
@@ -60,6 +64,7 @@ def test_each_alone_equals_its_rule(settings, top_p):
 
 @pytest.mark.peers
 @pytest.mark.slow
+@pytest.mark.turns(2)
 def test_epsilon_and_eta_equal_transformers():
     import torch
     import transformers as peer
@@ -71,21 +76,22 @@ def test_epsilon_and_eta_equal_transformers():
     expected = peer.LogitsProcessorList(warpers)(None, torch.tensor(logits)).softmax(-1)
     config = {"do_sample": True, "top_k": 0, "top_p": 0.97, "typical_p": 0.95}
     config |= {"epsilon_cutoff": 1e-3, "eta_cutoff": 0.02}
-    found = ks.from_generation_config(config).distribution(logits)
-    np.testing.assert_allclose(array(found), expected.tolist(), atol=1e-5)
+    probabilities = ks.from_generation_config(config).distribution(logits)
+    np.testing.assert_allclose(array(probabilities), expected.tolist(), atol=1e-5)
 
 
 def test_rows_with_different_cuts_share_a_batch():
-    samplers = [ks.RandomSampler(**x) for x in EACH]
+    samplers = [ks.RandomSampler(**x) for x in EACH_CUT]
     samplers += [ks.TopPSampler(0.7, dry_multiplier=2.0), ks.GreedySampler()]
     samplers += [
         ks.RandomSampler(top_k=9, epsilon_cutoff=0.1, allowed_token_ids=[3, 5])
     ]
-    made, seeds = generator(random_model(200), run_eagerly=True), range(len(samplers))
+    model = shared_generator(random_model, 200, **QUICKEST_MODE)
+    seeds = range(len(samplers))
     call = {"max_new_tokens": 5}
-    together = made.generate([[3, 3, 3]] * 7, sampler=samplers, seed=seeds, **call)
+    together = model.generate([[3, 3, 3]] * 7, sampler=samplers, seed=seeds, **call)
     assert together == [
-        made.generate([3, 3, 3], sampler=x, seed=i, **call)
+        model.generate([3, 3, 3], sampler=x, seed=i, **call)
         for i, x in enumerate(samplers)
     ]
 
@@ -129,10 +135,10 @@ def test_a_bad_setting_is_named(settings):
 @pytest.mark.parametrize("spread", [0.0, 0.3, 2.0, 9.0])
 @pytest.mark.parametrize("step", [1e-9, 0.02])
 def test_top_p_finds_its_last_token_with_and_without_ties(spread, step):
-    """A few ties are among the candidates, and many take the long way."""
+    """A few ties are among the candidates, and many need the full bisection."""
     logits = np.random.default_rng(0).normal(size=(3, 6001)) * spread
     logits = np.float32(np.round(logits / step) * step)
     for top_p in (1e-9, 0.5, 0.98):
-        found = ks.TopPSampler(top_p, run_eagerly=True).distribution(logits)
+        probabilities = ks.TopPSampler(top_p, **QUICKEST_MODE).distribution(logits)
         expected = [oracle.distribution(x, top_p=top_p) > 0 for x in logits]
-        np.testing.assert_array_equal(array(found) > 0, expected)
+        np.testing.assert_array_equal(array(probabilities) > 0, expected)

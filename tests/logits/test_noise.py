@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from keras import ops
@@ -10,6 +12,7 @@ COUNT = 100_000
 COUNTERS = ("seed", "high word", "row", "sequence", "position")
 
 
+@functools.cache
 def uniforms(counter, round_=0):
     """The random numbers `[COUNT, 2]` as one of the counters runs from 0."""
     words = np.zeros((COUNT, 5), "int32")

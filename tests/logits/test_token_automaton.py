@@ -11,8 +11,10 @@ from scipy.special import log_softmax
 
 import keras_samplers as ks
 from keras_samplers.logits.logits_processor import Context
+from tests.logits import QUICKEST_MODE, TURNS_ON_JAX
 from tests.support import array, decode, toys
 
+pytestmark = TURNS_ON_JAX
 STOP, LENGTH = ks.FinishReason.STOP, ks.FinishReason.LENGTH
 LETTERS = [None, None, b"a", b"b", b"c", b"d"]  # Id 1 is the stop.
 
@@ -30,8 +32,10 @@ def allowed(constraint, tokens, history, **mode):
     processor = constraint.bind([None, None, *map(str.encode, tokens)], [0])
     names = ["stop", "special", *tokens, "beyond", "beyond"]
     sampler = ks.RandomSampler(processors=[processor], **mode)
-    found = sampler.distribution(np.zeros(len(names)), [*map(names.index, history)])
-    return list(itertools.compress(names, array(found)))
+    probabilities = sampler.distribution(
+        np.zeros(len(names)), [*map(names.index, history)]
+    )
+    return list(itertools.compress(names, array(probabilities)))
 
 
 def test_every_way_to_spell_a_text_stays_open(mode):
@@ -40,7 +44,8 @@ def test_every_way_to_spell_a_text_stays_open(mode):
 
 
 def test_the_stop_is_allowed_exactly_where_the_text_is_complete():
-    choice, tokens = ks.Choice(["no", "none"]), ["n", "o", "ne"]
+    choice = ks.Choice(["no", "none"])
+    tokens = ["n", "o", "ne"]
     assert allowed(choice, tokens, ["n"]) == ["o"]
     assert allowed(choice, tokens, ["n", "o"]) == ["stop", "n", "ne"]
     assert allowed(choice, tokens, ["n", "o", "ne"]) == ["stop"]
@@ -49,8 +54,8 @@ def test_the_stop_is_allowed_exactly_where_the_text_is_complete():
 
 def test_the_mask_comes_before_the_cuts(mode):
     sampler = ks.RandomSampler(top_k=2, **bound("[ab]", LETTERS[:4]), **mode)
-    found = array(sampler.distribution([5.0, 4.0, 1.0, 0.0]))
-    np.testing.assert_allclose(found, [0, 0, 0.731, 0.269], atol=1e-3)
+    probabilities = array(sampler.distribution([5.0, 4.0, 1.0, 0.0]))
+    np.testing.assert_allclose(probabilities, [0, 0, 0.731, 0.269], atol=1e-3)
 
 
 @pytest.mark.parametrize("cls", [ks.GreedySampler, ks.BeamSampler])
@@ -66,7 +71,7 @@ def test_an_object_closes_though_the_model_prefers_newlines(cls, mode):
 
 @pytest.mark.parametrize("cls", [ks.GreedySampler, ks.BeamSampler])
 def test_a_text_that_must_be_empty_ends_at_once(cls):
-    sampler = cls(**bound(""), run_eagerly=True)
+    sampler = cls(**bound(""), **QUICKEST_MODE)
     new, result = decode(sampler, toys.constant(np.zeros(6)), [[2]], 3)
     assert (new, array(result.finish_reasons).item()) == ([[[]]], STOP)
 
@@ -83,8 +88,9 @@ def test_a_text_that_must_be_empty_ends_at_once(cls):
 )
 def test_no_stop_ends_an_incomplete_text(keywords, text, reason):
     keywords = dict(keywords)
-    steps, stop = keywords.pop("steps", 9), keywords.pop("stop_token_ids", [1])
-    sampler = ks.GreedySampler(**bound("a{3,5}"), **keywords, run_eagerly=True)
+    steps = keywords.pop("steps", 9)
+    stop = keywords.pop("stop_token_ids", [1])
+    sampler = ks.GreedySampler(**bound("a{3,5}"), **keywords, **QUICKEST_MODE)
     model = toys.constant([0, 0, 1, 0, 0, 0])
     new, result = decode(sampler, model, [[3]], steps, stop_token_ids=stop)
     assert (spell(new[0][0]), array(result.finish_reasons).item()) == (text, reason)
@@ -93,13 +99,15 @@ def test_no_stop_ends_an_incomplete_text(keywords, text, reason):
 def test_the_state_rolls_back_under_speculation(mode):
     base = ks.GreedySampler(**bound("(ab|cd)"))
     sampler = ks.SpeculativeSampler(3, base, **mode)
-    draft, target = toys.constant([0, 0, 2, 2, 1, 1]), toys.constant([0, 0, 1, 3, 2, 1])
+    draft = toys.constant([0, 0, 2, 2, 1, 1])
+    target = toys.constant([0, 0, 1, 3, 2, 1])
     new, _ = decode(sampler, target, [[0]], 6, draft_next=draft)
     assert spell(new[0][0]) == "cd"
 
 
 def test_enough_beams_find_the_best_valid_texts(mode):
-    pattern, model = "(ab|c)d?[ab]?", toys.Tables.random(6)
+    pattern = "(ab|c)d?[ab]?"
+    model = toys.Tables.random(6)
 
     def score(ids):
         steps = (model.logits([2, *ids[:i]]) for i in range(len(ids)))
@@ -127,11 +135,12 @@ def test_enough_beams_find_the_best_valid_texts(mode):
     ids=["top_p", "group_beam", "prompt_lookup"],
 )
 def test_stop_means_valid(make, mode):
-    pattern, model = "(ab){1,2}c[cd]{0,2}", toys.Tables.random(6)
+    pattern = "(ab){1,2}c[cd]{0,2}"
+    model = toys.Tables.random(6)
     sampler = make(**bound(pattern), **mode)
     new, result = decode(sampler, model.next, [[2, 3, 2], [5]], 9)
     assert (array(result.finish_reasons) == STOP).all()
-    assert all(re.fullmatch(pattern, spell(x)) for own in new for x in own)
+    assert all(re.fullmatch(pattern, spell(x)) for sequences in new for x in sequences)
 
 
 def test_a_search_outside_the_graph():
@@ -143,21 +152,23 @@ def test_a_search_outside_the_graph():
 
 
 def test_another_constraint_compiles_nothing(traces):
-    model, found = toys.constant(np.zeros(6)), []
+    model = toys.constant(np.zeros(6))
+    answers = []
     for pattern in ("ab", "c{3}d"):
-        found += decode(ks.GreedySampler(**bound(pattern)), model, [[2]], 5)[0][0]
+        answers += decode(ks.GreedySampler(**bound(pattern)), model, [[2]], 5)[0][0]
         traces.append("called")
-    assert [*map(spell, found)] == ["ab", "cccd"]
+    assert [*map(spell, answers)] == ["ab", "cccd"]
     assert traces[-2:] == ["called", "called"]
 
 
 def test_a_processor_can_be_called_alone():
-    ids, places = np.int32([[3, 2, 0]]), np.arange(3)[None]
+    ids = np.int32([[3, 2, 0]])
+    positions = np.arange(3)[None]
     (processor,) = bound("ac")["processors"]
-    found = processor(
-        np.zeros((1, 6), "float32"), Context(ids, places < 2, places == 1)
+    logits = processor(
+        np.zeros((1, 6), "float32"), Context(ids, positions < 2, positions == 1)
     )
-    assert np.flatnonzero(array(found) == 0).tolist() == [4]
+    assert np.flatnonzero(array(logits) == 0).tolist() == [4]
 
 
 def test_a_sampler_is_saved_with_its_constraint():

@@ -26,10 +26,18 @@ KNOWN = [
 
 
 @pytest.mark.parametrize(("logits", "settings", "expected"), KNOWN)
+@pytest.mark.every_mode
 def test_known_distributions(logits, settings, expected, mode):
+    if not mode.get("run_eagerly"):
+        # With one vocabulary size and the same cuts named, all cases share a program.
+        padding = (0, 10 - len(logits))
+        logits = np.pad(np.float32(logits), padding, constant_values=-INF)
+        expected = np.pad(expected, padding)
+        settings = {"top_k": 10, "top_p": 1.0, "min_p": 0.0} | settings
     sampler = ks.RandomSampler(**settings, **mode)
     np.testing.assert_allclose(array(sampler.distribution(logits)), expected, atol=1e-6)
-    oracle.assert_follows(array(sampler.sample([logits] * 2000, seed=0)), expected)
+    draws = sampler.sample(np.tile(logits, (2000, 1)), seed=0)
+    oracle.assert_follows(array(draws), expected)
 
 
 @pytest.mark.parametrize("case", reference("distributions")["cases"])
@@ -37,8 +45,8 @@ def test_known_distributions(logits, settings, expected, mode):
 @pytest.mark.reference
 def test_distributions_of_transformers(case, mode):
     sampler = ks.RandomSampler(**case["options"], **mode)
-    found = array(sampler.distribution(case["logits"]))
-    np.testing.assert_allclose(found, case["expected"], atol=1e-6)
+    probabilities = array(sampler.distribution(case["logits"]))
+    np.testing.assert_allclose(probabilities, case["expected"], atol=1e-6)
     draws = sampler.sample(np.tile(case["logits"], (4000, 1)), seed=0)
     oracle.assert_follows(array(draws), case["expected"])
 
@@ -76,6 +84,8 @@ def test_bad_numbers_are_banned_row_by_row(name, mode):
 
 @pytest.mark.parametrize("dtype", ["float16", "float64", "int32"])
 def test_logits_of_any_dtype_become_float32(dtype):
-    found = array(ks.RandomSampler().distribution(np.array([0, 1, 60000], dtype)))
-    assert found.dtype == "float32"
-    assert found.tolist() == [0, 0, 1]
+    probabilities = array(
+        ks.RandomSampler().distribution(np.array([0, 1, 60000], dtype))
+    )
+    assert probabilities.dtype == "float32"
+    assert probabilities.tolist() == [0, 0, 1]

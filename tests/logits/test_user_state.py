@@ -5,10 +5,12 @@ import pytest
 from keras import ops
 
 import keras_samplers as ks
+from tests.logits import QUICKEST_MODE, TURNS_ON_JAX
 from tests.support import array, decode
-from tests.support.models import generator, random_model
+from tests.support.models import random_model, shared_generator
 from tests.support.toys import Tables
 
+pytestmark = TURNS_ON_JAX
 PROMPTS = [[2], [5, 3, 4, 4]]
 
 
@@ -43,35 +45,39 @@ SAMPLERS = {
 
 @pytest.mark.parametrize("name", SAMPLERS)
 def test_it_equals_one_that_rereads_the_history(name, mode):
-    model, draft = Tables.random(8), Tables.random(8)
+    model = Tables.random(8)
+    draft = Tables.random(8)
     draft.position[::3] = 0
     call = {"draft_next": draft.next, "seed": 1}
-    found, expected, plain = (
+    with_state, expected, plain = (
         decode(SAMPLERS[name](flags, processors=x), model.next, PROMPTS, 7, **call)[0]
         for flags, x in (
             (mode, [Counting()]),
-            ({"run_eagerly": True}, [Recounting()]),
-            ({"run_eagerly": True}, None),
+            (QUICKEST_MODE, [Recounting()]),
+            (QUICKEST_MODE, None),
         )
     )
-    assert found == expected != plain
+    assert with_state == expected != plain
 
 
 def test_in_a_generator_whose_rows_come_and_go():
-    made, call = generator(random_model(8)), {"max_new_tokens": [2, 9, 5, 6]}
-    found, expected = (
-        made.generate(
+    model = shared_generator(random_model, 8)
+    call = {"max_new_tokens": [2, 9, 5, 6]}
+    with_state, expected = (
+        model.generate(
             PROMPTS * 2, sampler=ks.GreedySampler(processors=[x]), batch_size=n, **call
         )
         for x, n in ((Counting(), 2), (Recounting(), 4))
     )
-    assert found == expected
+    assert with_state == expected
 
 
 def test_one_step_replays_the_history(mode):
     sampler = ks.RandomSampler(processors=[Counting()], **mode)
-    found = array(sampler.distribution(np.zeros(8), [1, 1, 2, -1]))
-    np.testing.assert_allclose(found[:3] / found[0], np.exp([0, -1.4, -0.7]), 1e-5)
+    probabilities = array(sampler.distribution(np.zeros(8), [1, 1, 2, -1]))
+    np.testing.assert_allclose(
+        probabilities[:3] / probabilities[0], np.exp([0, -1.4, -0.7]), 1e-5
+    )
 
 
 @pytest.mark.parametrize(

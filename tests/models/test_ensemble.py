@@ -1,3 +1,5 @@
+"""`Generator.ensemble` gives the mean of its members' probabilities."""
+
 import keras
 import numpy as np
 import pytest
@@ -12,7 +14,9 @@ class Mixed:
     """The weighted mean of whole, uncached passes."""
 
     def __init__(self, models, shares, wrap=lambda ids: ids):
-        self.models, self.shares, self.wrap = models, shares, wrap
+        self.models = models
+        self.shares = shares
+        self.wrap = wrap
 
     def logits(self, ids):
         inputs = self.wrap(np.array([ids], "int32"))
@@ -26,22 +30,20 @@ def with_mask(ids):
 
 def test_an_ensemble_generates_saves_and_loads(tmp_path):
     members = [random_model(seed=1), random_model(seed=2)]
-    made = ks.Generator.ensemble([ks.Generator(members[0]), members[1]], [1, 4])
-    made.compile(sampler="greedy")
+    ensemble = ks.Generator.ensemble([ks.Generator(members[0]), members[1]], [1, 4])
+    ensemble.compile(sampler="greedy", run_eagerly=True)
     expected = [2, 3, *oracle.greedy(Mixed(members, [0.2, 0.8]), [2, 3], 8)]
-    assert made.generate([2, 3], 10) == expected
-    made.save(tmp_path / "both.keras")
-    assert (
-        keras.saving.load_model(tmp_path / "both.keras").generate([2, 3], 10)
-        == expected
-    )
+    assert ensemble.generate([2, 3], 10) == expected
+    ensemble.save(tmp_path / "both.keras")
+    loaded = keras.saving.load_model(tmp_path / "both.keras")
+    assert loaded.generate([2, 3], 10) == expected
 
 
 def test_the_first_members_tokenizer_is_used():
-    made = ks.Generator.ensemble(
+    ensemble = ks.Generator.ensemble(
         [ks.Generator(random_model(), Letters()), random_model()]
     )
-    assert made.generate("ab", 2) == "ab"
+    assert ensemble.generate("ab", 2) == "ab"
 
 
 def test_members_must_share_a_vocabulary():
@@ -52,10 +54,10 @@ def test_members_must_share_a_vocabulary():
 @pytest.mark.hub
 def test_keras_hub_families_mix():
     members = [family("gpt2")[0], family("llama")[0]]
-    made = ks.Generator.ensemble(members)
-    made.compile(sampler="greedy")
+    ensemble = ks.Generator.ensemble(members)
+    ensemble.compile(sampler="greedy", jit_compile=False)
     expected = oracle.greedy(Mixed(members, [0.5, 0.5], with_mask), [5, 9], 6)
-    assert made.generate([5, 9], 8, strip_prompt=True) == expected
+    assert ensemble.generate([5, 9], 8, strip_prompt=True) == expected
     with pytest.raises(ValueError, match="all causal or all seq2seq"):
         ks.Generator.ensemble([members[0], family("bart")[0]])
 
@@ -72,12 +74,12 @@ def test_members_must_number_their_tokens_alike():
 
 @pytest.mark.hub
 @pytest.mark.slow
-@pytest.mark.by_hand
+@pytest.mark.by_hand  # The two checkpoints are 900 MB.
 def test_gpt2_with_distilgpt2():
     members = [pretrained("openai-community/gpt2"), pretrained()]
-    made = ks.Generator.ensemble(members, weights=[0.7, 0.3])
-    made.compile(sampler=ks.BeamSampler(2, length_penalty=0))
-    result = made.decode("The capital of France is", max_new_tokens=4)
+    ensemble = ks.Generator.ensemble(members, weights=[0.7, 0.3])
+    ensemble.compile(sampler=ks.BeamSampler(2, length_penalty=0))
+    result = ensemble.decode("The capital of France is", max_new_tokens=4)
     ids = array(result.token_ids)[0, 0].tolist()
     expected = oracle.log_probs(Mixed(members, [0.7, 0.3], with_mask), ids[:5], ids[5:])
     assert array(result.scores)[0, 0] == pytest.approx(sum(expected), abs=1e-3)

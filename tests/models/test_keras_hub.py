@@ -1,5 +1,6 @@
 """KerasHub models, through `Generator` and with our samplers dropped in."""
 
+import functools
 import sys
 
 import keras
@@ -7,93 +8,120 @@ import numpy as np
 import pytest
 
 import keras_samplers as ks
-from tests.support.models import family, generator, text_gpt2
+from tests.support.models import (
+    family,
+    generator,
+    shared_generator,
+    shared_model,
+    text_gpt2,
+)
 
 TEXTS = ["the other", "añb 日本", "a"]
 
 
 @pytest.fixture(scope="module")
 def lm():
-    return text_gpt2()
+    return shared_model(text_gpt2)
+
+
+@pytest.fixture(scope="module")
+def wrapped():
+    return shared_generator(text_gpt2, run_eagerly=True)
+
+
+def short_gpt2():
+    """The shared GPT-2, and inputs with room for five and for three new tokens."""
+    model, inputs = family("gpt2")
+    return model, {key: value[:, :8] for key, value in inputs.items()}
+
+
+@functools.cache
+def keras_hubs_greedy_ids():
+    model, inputs = short_gpt2()
+    model.compile(sampler="greedy", run_eagerly=True)
+    return model.generate(inputs, stop_token_ids=None)["token_ids"]
+
+
+def two_draws(**flags):
+    """The ids from two calls of KerasHub's `generate`, with a new seeded sampler."""
+    model, inputs = short_gpt2()
+    model.compile(sampler=ks.TopPSampler(seed=1), **flags)
+    return [model.generate(inputs, stop_token_ids=[1])["token_ids"] for _ in range(2)]
+
+
+@functools.cache
+def two_eager_draws():
+    return two_draws(run_eagerly=True)
 
 
 @pytest.mark.hub
 def test_drop_in_greedy_equals_keras_hubs(mode):
-    model, inputs = family("gpt2")
-    model.compile(sampler="greedy")
-    expected = model.generate(inputs, stop_token_ids=None)
+    model, inputs = short_gpt2()
+    expected = keras_hubs_greedy_ids()
     model.compile(sampler=ks.get("greedy"), **mode)
-    found = model.generate(inputs, stop_token_ids=None)
-    np.testing.assert_array_equal(found["token_ids"], expected["token_ids"])
+    outputs = model.generate(inputs, stop_token_ids=None)
+    np.testing.assert_array_equal(outputs["token_ids"], expected)
 
 
 @pytest.mark.hub
-@pytest.mark.some(2)
 def test_drop_in_sampling_advances_its_seed(mode):
-    model, inputs = family("gpt2")
-
-    def calls():
-        model.compile(sampler=ks.TopPSampler(seed=1), **mode)
-        return [
-            model.generate(inputs, stop_token_ids=[1])["token_ids"] for _ in range(2)
-        ]
-
-    first, second = calls()
+    first, second = two_draws(**mode)
     assert (first != second).any()
-    np.testing.assert_array_equal(calls(), [first, second])
+    np.testing.assert_array_equal([first, second], two_eager_draws())
 
 
 @pytest.mark.hub
 @pytest.mark.parametrize("strip_prompt", [False, True])
-def test_text_equals_keras_hubs(lm, strip_prompt):
-    lm.compile(sampler="greedy")
+def test_text_equals_keras_hubs(lm, wrapped, strip_prompt):
+    lm.compile(sampler="greedy", run_eagerly=True)
     expected = lm.generate(TEXTS, 20, strip_prompt=strip_prompt)
-    assert generator(lm).generate(TEXTS, 20, strip_prompt=strip_prompt) == expected
+    assert wrapped.generate(TEXTS, 20, strip_prompt=strip_prompt) == expected
 
 
 @pytest.mark.hub
 def test_the_wrapped_model_is_left_as_it_was(lm):
     lm.compile(sampler="greedy")
-    before = dict(vars(lm)), lm.preprocessor.sequence_length
-    generator(lm, "beam").generate("the", max_new_tokens=3)
-    assert vars(lm).keys() == before[0].keys()
-    assert all(vars(lm)[name] is value for name, value in before[0].items())
-    assert lm.preprocessor.sequence_length == before[1]
+    attributes = dict(vars(lm))
+    sequence_length = lm.preprocessor.sequence_length
+    generator(lm, "beam", run_eagerly=True).generate("the", max_new_tokens=3)
+    assert vars(lm).keys() == attributes.keys()
+    assert all(vars(lm)[name] is value for name, value in attributes.items())
+    assert lm.preprocessor.sequence_length == sequence_length
 
 
 @pytest.mark.hub
-def test_a_long_text_is_never_cut(lm):
-    made, text = generator(lm), "日本" * 10
-    assert made.generate(text, max_new_tokens=0) == text
+def test_a_long_text_is_never_cut(wrapped):
+    text = "日本" * 10
+    assert wrapped.generate(text, max_new_tokens=0) == text
     with pytest.raises(ValueError, match=r"context, 96.*has 121 tokens"):
-        made.generate(text * 2)
+        wrapped.generate(text * 2)
 
 
 @pytest.mark.hub
 @pytest.mark.filterwarnings("error:.*(compile|optimizer):UserWarning")
 @pytest.mark.slow
 def test_fit_on_text_then_save_and_load(tmp_path):
-    made = ks.Generator(text_gpt2())
-    made.compile(keras.optimizers.Adam(0.03), sampler=ks.BeamSampler(2))
-    history = made.fit(
-        ["the end"] * 41, batch_size=2, epochs=3, validation_split=0.05, verbose=0
+    trained = ks.Generator(text_gpt2())
+    trained.compile(keras.optimizers.Adam(0.02), sampler=ks.BeamSampler(2))
+    history = trained.fit(
+        ["the end"] * 41, batch_size=2, epochs=6, validation_split=0.05, verbose=0
     )
     assert history.history["val_loss"][-1] < 0.1
-    assert made.generate("the") == "the end"
-    made.save(tmp_path / "model.keras")
+    assert trained.generate("the") == "the end"
+    trained.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert loaded.sampler.num_beams == 2
     assert loaded.generate("the") == "the end"
 
 
 @pytest.mark.hub
-def test_from_preset_reads_a_folder(lm, tmp_path):
+def test_from_preset_reads_a_folder(lm, wrapped, tmp_path):
     lm.save_to_preset(tmp_path)
     loaded = ks.Generator.from_preset(tmp_path)
     assert type(loaded.sampler) is ks.TopKSampler
-    assert loaded.generate("the", 9, seed=1) == ks.Generator(lm).generate(
-        "the", 9, seed=1
-    )
+    loaded.compile(run_eagerly=True)
+    expected = wrapped.generate("the", 9, sampler="top_k", seed=1)
+    assert loaded.generate("the", 9, seed=1) == expected
 
 
 @pytest.mark.hub

@@ -6,8 +6,8 @@ import pytest
 from keras import ops
 
 import keras_samplers as ks
-from tests.support.models import generator
-from tests.support.whole_pass import assert_scored_by
+from tests.support.models import generator, shared_generator, shared_model
+from tests.support.whole_pass import assert_scored_by, first_sequences
 
 PROMPTS = [[5, 9, 14], [7, 2, 3, 1, 11] * 4, [8]]
 
@@ -34,7 +34,7 @@ class Recurrent(Base):
 
 
 class ByPosition(Base):
-    """The same from a place for each position. An empty place holds 7."""
+    """The same logits, from a cache entry for each position. An empty one holds 7."""
 
     call = Recurrent.call
 
@@ -48,33 +48,36 @@ class ByPosition(Base):
         return 2 * ops.sin(1 + total), cache
 
 
-def assert_as_uncached(model, sampler, steps=9, **flags):
-    made = generator(model, sampler, **flags)
-    result = made.decode(PROMPTS, max_new_tokens=steps, seed=1)
-    assert_scored_by(lambda row, ids: model(ids)[0], result, PROMPTS)
+def assert_as_uncached(wrapped, sampler=None, steps=9):
+    result = wrapped.decode(PROMPTS, sampler=sampler, max_new_tokens=steps, seed=1)
+    logits = wrapped.model(first_sequences(result)[0])
+    assert_scored_by(lambda row, ids: logits[row], result, PROMPTS)
 
 
 @pytest.mark.parametrize("cls", [Recurrent, ByPosition])
 def test_beams_get_the_models_own_probabilities(cls, mode):
-    assert_as_uncached(cls(), ks.BeamSampler(2), **mode)
+    assert_as_uncached(shared_generator(cls, **mode), ks.BeamSampler(2))
 
 
 def test_the_cache_grows_with_the_text():
-    assert_as_uncached(ByPosition(), "random", 150)
+    assert_as_uncached(
+        shared_generator(ByPosition, jit_compile=False), "random", steps=150
+    )
 
 
 def test_call_is_not_used_for_a_step():
     model = Recurrent()
-    made = generator(model, run_eagerly=True)
-    expected = made.generate([3], 6)
+    wrapped = generator(model, run_eagerly=True)
+    expected = wrapped.generate([3], 6)
     model.call_with_cache = lambda ids, cache, index: (ops.one_hot(ids, 16), cache)
-    assert made.generate([3], 6) == [3] * 6 != expected
+    assert wrapped.generate([3], 6) == [3] * 6 != expected
 
 
-def test_only_a_place_for_each_position_allows_speculation():
-    assert_as_uncached(ByPosition(), "speculative", draft_model=ByPosition())
+def test_only_an_entry_for_each_position_allows_speculation():
+    model = shared_model(ByPosition)
+    assert_as_uncached(generator(model, "speculative", draft_model=ByPosition()))
     with pytest.raises(ValueError, match="recurrent cache"):
-        generator(Recurrent(), "prompt_lookup").generate([2])
+        shared_generator(Recurrent).generate([2], sampler="prompt_lookup")
 
 
 def test_its_context_is_its_max_sequence_length():

@@ -6,7 +6,7 @@ import subprocess
 
 def run_in(environment, command, cwd, **variables):
     """The output of a shell `command`, with that virtual environment active."""
-    own = {
+    activated = {
         "VIRTUAL_ENV": str(environment),
         "PATH": f"{environment / 'bin'}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": "",
@@ -15,7 +15,7 @@ def run_in(environment, command, cwd, **variables):
         command,
         shell=True,
         cwd=cwd,
-        env=os.environ | own | variables,
+        env=os.environ | activated | variables,
         capture_output=True,
         text=True,
     )

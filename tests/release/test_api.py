@@ -13,14 +13,14 @@ import keras
 
 import keras_samplers as ks
 from keras_samplers.cli.parser import make_parser
-from keras_samplers.decoding.calls import in_loop
+from keras_samplers.decoding.drivers import next_form, short_form
 from keras_samplers.logits.logits_processor import Context
 from tests.support.models import alphabet
 
 
 def signature(function, skip=0):
-    found = inspect.signature(function)
-    bare = [p.replace(annotation=p.empty) for p in found.parameters.values()]
+    parameters = inspect.signature(function).parameters.values()
+    bare = [p.replace(annotation=p.empty) for p in parameters]
     return str(inspect.Signature(bare[skip:]))
 
 
@@ -46,20 +46,20 @@ def describe(name, value):
     elif dataclasses.is_dataclass(value):
         yield from (f"{name}.{x.name}" for x in dataclasses.fields(value))
     else:
-        known = (*(getattr(ks, x) for x in ks.__all__), keras.Model, object)
-        base = next(x for x in value.__mro__[1:] if x in known)
-        own = (
+        public = (*(getattr(ks, x) for x in ks.__all__), keras.Model, object)
+        base = next(x for x in value.__mro__[1:] if x in public)
+        arguments = (
             "()" if value.__init__ is object.__init__ else signature(value.__init__, 1)
         )
-        yield f"{name}{own}: {base.__name__}"
+        yield f"{name}{arguments}: {base.__name__}"
         yield from members(name, value)
 
 
 def flags(name, parser):
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
-            for command, own in action.choices.items():
-                yield from flags(f"{name} {command}", own)
+            for command, subparser in action.choices.items():
+                yield from flags(f"{name} {command}", subparser)
         elif action.dest != "help":
             spelling = " ".join(action.option_strings) or action.metavar
             choices = f" {{{','.join(action.choices)}}}" if action.choices else ""
@@ -69,11 +69,11 @@ def flags(name, parser):
 def api():
     for name in ks.__all__:
         yield from describe(name, getattr(ks, name))
-    yield f"sampler{signature(in_loop.with_next, 2)}"
-    yield f"sampler{signature(in_loop.short, 1)}"
+    yield f"sampler{signature(next_form.run, 2)}"
+    yield f"sampler{signature(short_form.run, 1)}"
     wrapper = ks.Generator(alphabet())
-    own = vars(wrapper).keys() - vars(keras.Model()).keys()
-    yield from (f"generator.{x}" for x in sorted(own) if not x.startswith("_"))
+    attributes = vars(wrapper).keys() - vars(keras.Model()).keys()
+    yield from (f"generator.{x}" for x in sorted(attributes) if not x.startswith("_"))
     search = ks.GreedySampler().start([[0]], 1)
     yield from members("search", type(search))
     yield from (f"search.{x}" for x in vars(search) if not x.startswith("_"))

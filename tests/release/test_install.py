@@ -1,4 +1,4 @@
-"""Outside the checkout, in environments that start empty."""
+"""Installs the package outside the checkout, in environments that start empty."""
 
 import re
 import sys
@@ -13,12 +13,13 @@ pytestmark = [pytest.mark.hub, pytest.mark.slow]
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
-@pytest.mark.some(1)
+@pytest.mark.turns(4)
 def test_the_readmes_first_example_runs(way, source, tmp_path):
-    environment, uv = tmp_path / "environment", f"{sys.executable} -m uv --quiet"
+    environment = tmp_path / "environment"
+    uv = f"{sys.executable} -m uv --quiet"
     venv.create(environment)
     url = f"git+{source.as_uri()}"
-    if way == "wheel":  # Which is built from the source archive, and so tests that too.
+    if way == "wheel":  # It is built from the source archive, which tests that too.
         run_in(environment, f"{uv} build {source} --out-dir .", tmp_path)
         url = next(tmp_path.glob("*.whl")).as_uri()
     target = f'--python {environment} "keras-samplers[hub] @ {url}"'

@@ -1,5 +1,6 @@
-"""Runs each notebook whole, its install cell too."""
+"""Runs every cell of each notebook, the install cell included."""
 
+import itertools
 import json
 import re
 import shutil
@@ -11,14 +12,19 @@ import pytest
 from tests import ROOT
 from tests.release import run_in
 
-pytestmark = [pytest.mark.hub, pytest.mark.notebooks, pytest.mark.slow]
+pytestmark = [
+    pytest.mark.hub,
+    pytest.mark.notebooks,
+    pytest.mark.slow,
+    pytest.mark.turns(4),
+]
 
 
 def execute(name, source, folder):
-    """What each code cell printed, and the number of plots.
+    """Runs a notebook. Returns what each code cell printed, and the number of plots.
 
-    As in Colab, packages are there already. The install cell adds to a layer above
-    them, so this environment stays as it is.
+    As in Colab, most packages are installed already. The install cell adds to a new
+    environment on top of them, so the one that runs the tests stays unchanged.
     """
     layer = folder / "environment"
     venv.create(layer)
@@ -31,12 +37,15 @@ def execute(name, source, folder):
     assert (packages / "keras_samplers").is_dir()
     cells = json.loads((folder / f"{name}.ipynb").read_text())["cells"]
     outputs = [cell["outputs"] for cell in cells if cell["cell_type"] == "code"]
-    printed = [
-        "".join("".join(x["text"]) for x in own if x.get("name") == "stdout")
-        for own in outputs
-    ]
-    plots = sum("image/png" in x.get("data", ()) for own in outputs for x in own)
+    printed = [stdout_of(cell_outputs) for cell_outputs in outputs]
+    all_outputs = itertools.chain.from_iterable(outputs)
+    plots = sum("image/png" in output.get("data", ()) for output in all_outputs)
     return printed, plots
+
+
+def stdout_of(cell_outputs):
+    streams = (output for output in cell_outputs if output.get("name") == "stdout")
+    return "".join("".join(stream["text"]) for stream in streams)
 
 
 def test_quickstart(source, tmp_path):
@@ -46,7 +55,6 @@ def test_quickstart(source, tmp_path):
     assert printed[4].count("LENGTH") == 4
 
 
-@pytest.mark.by_hand
 def test_choosing_a_sampler(source, tmp_path):
     printed, plots = execute("2_choosing_a_sampler", str(source), tmp_path)
     assert plots == 3
@@ -63,7 +71,6 @@ def test_your_own_sampler(source, tmp_path):
         assert len(re.findall("the( old| big| shy| brown){5}", cell)) == 4
 
 
-@pytest.mark.by_hand
 def test_export_to_tflite(source, tmp_path):
     printed, _ = execute("4_export_to_tflite", str(source), tmp_path)
     loaded, whole, streamed = printed[-3:]
@@ -73,7 +80,6 @@ def test_export_to_tflite(source, tmp_path):
     assert whole.count(streamed) == 1  # The other seed wrote another text.
 
 
-@pytest.mark.by_hand
 def test_chat_and_translation(source, tmp_path):
     printed, _ = execute("5_chat_and_translation", str(source), tmp_path)
     assert printed[1] == "My cat is called Miso.\n"
@@ -81,7 +87,6 @@ def test_chat_and_translation(source, tmp_path):
     assert printed[3].startswith("Das Haus ist klein.\nNous avons manqué le dernier")
 
 
-@pytest.mark.by_hand
 def test_records_and_labels(source, tmp_path):
     printed, _ = execute("6_records_and_labels", str(source), tmp_path)
     assert printed[1].startswith("Person(name='Maria', age=34, pet='dog')")

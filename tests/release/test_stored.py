@@ -14,6 +14,8 @@ import pytest
 
 import keras_samplers as ks
 from keras_samplers import cli
+from keras_samplers.backend import Mode
+from keras_samplers.compatibility.moved_modules import MOVED
 from keras_samplers.samplers.registry import CLASSES
 from tests.support import array, decode, toys
 
@@ -45,13 +47,23 @@ class Shift(ks.LogitsProcessor):
         return {"amount": self.amount}
 
 
-def assert_holds(found, stored):
-    """Every stored value is in `found`, which may have more keys."""
+def assert_holds(config, stored):
+    """Every stored value is in `config`, which may have more keys."""
     if isinstance(stored, dict):
         for key in stored.keys() - {"module"}:
-            assert_holds(found[key], stored[key])
+            assert_holds(config[key], stored[key])
     else:
-        assert found == stored
+        assert config == stored
+
+
+MODEL = toys.Tables.random(60)
+DRAFT = toys.Tables.random(60, seed=1)
+STATES = np.random.default_rng(0).normal(size=(60, 4)).astype("float32")
+
+
+def next_with_hidden_states(prompt, cache, index):
+    hidden = toys.by_last_token(STATES)(prompt, cache, index)[0]
+    return MODEL.next(prompt, cache, index)[0], hidden, cache
 
 
 def results_of(sampler):
@@ -59,37 +71,55 @@ def results_of(sampler):
 
     Only a deliberate change of the way to draw may alter a random sampler's tokens.
     """
-    model, draft = toys.Tables.random(60), toys.Tables.random(60, seed=1)
-    states = np.random.default_rng(0).normal(size=(60, 4)).astype("float32")
-
-    def next(prompt, cache, index):
-        hidden = toys.by_last_token(states)(prompt, cache, index)[0]
-        return model.next(prompt, cache, index)[0], hidden, cache
-
-    extras = {"hidden_states": np.ones((2, 8, 4), "float32"), "draft_next": draft.next}
-    tokens, result = decode(sampler, next, [[2, 3], [5]], 6, seed=1, **extras)
-    found = {"tokens": tokens, "scores": array(result.scores).tolist()}
+    extras = {"hidden_states": np.ones((2, 8, 4), "float32"), "draft_next": DRAFT.next}
+    prompts = [[2, 3], [5]]
+    tokens, result = decode(
+        sampler, next_with_hidden_states, prompts, 6, seed=1, **extras
+    )
+    results = {"tokens": tokens, "scores": array(result.scores).tolist()}
     if not isinstance(sampler, ks.BeamSampler | ks.ContrastiveSampler):
-        logits, history = model.logits([2, 3]), [2, 5]
-        found["distribution"] = array(sampler.distribution(logits, history)).tolist()
-        found["sample"] = int(sampler.sample(logits, history, seed=1))
-    return found
+        logits = MODEL.logits([2, 3])
+        history = [2, 5]
+        results["distribution"] = array(sampler.distribution(logits, history)).tolist()
+        results["sample"] = int(sampler.sample(logits, history, seed=1))
+    return results
 
 
+@pytest.mark.parametrize(
+    "compiled",
+    [False, pytest.param(True, marks=[pytest.mark.slow, pytest.mark.turns(3)])],
+    ids=["eagerly", "as_stored"],
+)
 @pytest.mark.parametrize(("folder", "config"), list(stored_samplers()))
-def test_a_sampler_keeps_its_settings_and_results(folder, config):
+def test_a_sampler_keeps_its_settings_and_results(
+    folder, config, compiled, monkeypatch
+):
+    if not compiled:  # Whatever mode the stored flags ask for.
+        monkeypatch.setattr(Mode, "from_flags", lambda *args, **flags: Mode.EAGER)
     name = config["class_name"]
     pickled = pickle.loads((folder / "samplers.pickle").read_bytes())[name]
-    for sampler in (ks.deserialize(config), pickled):
-        assert_holds(ks.serialize(sampler), config)
-        assert ks.serialize(sampler) == ks.serialize(ks.deserialize(config))
-        found, results = results_of(sampler), read(folder / "results.json")[name]
-        assert found.keys() == results.keys()
-        for key, expected in results.items():
+    stored_results = read(folder / "results.json")[name]
+    deserialized = ks.deserialize(config)
+    assert_holds(ks.serialize(deserialized), config)
+    assert ks.serialize(pickled) == ks.serialize(deserialized)
+    # Compiled, the two share their programs, so the second costs little.
+    for sampler in [pickled, deserialized] if compiled else [pickled]:
+        results = results_of(sampler)
+        assert results.keys() == stored_results.keys()
+        for key, expected in stored_results.items():
             if key in ("scores", "distribution"):
-                np.testing.assert_allclose(found[key], expected, atol=1e-4)
+                np.testing.assert_allclose(results[key], expected, atol=1e-4)
             else:
-                assert found[key] == expected
+                assert results[key] == expected
+
+
+@pytest.mark.parametrize("old_module", MOVED)
+def test_a_pickle_finds_a_class_by_its_old_module(old_module):
+    for name in MOVED[old_module]:
+        reference = f"ckeras_samplers.{old_module}\n{name}\n."  # Pickle's GLOBAL op.
+        assert pickle.loads(reference.encode()).__name__ == name
+    with pytest.raises(AttributeError, match="Missing"):
+        pickle.loads(f"ckeras_samplers.{old_module}\nMissing\n.".encode())
 
 
 def test_a_pickle_gets_the_defaults_of_keywords_that_it_lacks():
@@ -146,12 +176,12 @@ def test_an_exported_file_runs():
     from ai_edge_litert.interpreter import Interpreter
 
     file = Interpreter(model_path=str(FIRST / "generator.tflite"))
-    found = file.get_signature_runner("generate")(
+    outputs = file.get_signature_runner("generate")(
         token_ids=np.int32([[3, 0, 0, 0, 0, 0, 0, 0]]),
         prompt_lengths=np.int32([1]),
         seed=np.int32([0]),
     )
-    assert found["token_ids"].tolist() == [[[3, 4, 5, 6, 0, 0, 0, 0]]]
+    assert outputs["token_ids"].tolist() == [[[3, 4, 5, 6, 0, 0, 0, 0]]]
 
 
 def test_an_unfinished_output_resumes(tmp_path):
@@ -193,10 +223,10 @@ def test_outputs_of_a_table_resume(command, tmp_path, monkeypatch):
 @pytest.mark.parametrize("form", ["config", "pickle"])
 def test_constraints_keep_their_meaning(form):
     if form == "config":
-        found = [ks.deserialize(x) for x in read(SECOND / "constraints.json")]
+        loaded = [ks.deserialize(x) for x in read(SECOND / "constraints.json")]
     else:
-        found = pickle.loads((SECOND / "constraints.pickle").read_bytes())
-    regex, choice, schema, sampler = found
+        loaded = pickle.loads((SECOND / "constraints.pickle").read_bytes())
+    regex, choice, schema, sampler = loaded
     assert regex == ks.Regex("é[0-9]{2}")
     assert choice == ks.Choice(["yes", "no"])
     texts = '{"b": 1, "a": true}', '{"a": true, "b": 1}', '{"b": 1, "a": true, "c": 1}'
@@ -221,6 +251,12 @@ def test_a_checkpoint_keeps_its_tokenizer_template_and_answers(name):
         loaded = pickle.loads(path.read_bytes())
     assert loaded.tokenize(CHAT) == answers["prompt"]
     assert loaded.generate(CHAT, max_new_tokens=8, seed=1) == answers["reply"]
+
+
+@pytest.mark.hub
+def test_a_tied_llama_opens_though_its_file_does_not_say_that_it_is_tied():
+    loaded = keras.saving.load_model(SECOND / "tied.keras")
+    assert loaded.generate([5, 6, 7], max_new_tokens=5)[3:] == [23, 132, 318, 161, 23]
 
 
 def test_an_exported_file_keeps_its_tokenizer_settings_and_constraint():

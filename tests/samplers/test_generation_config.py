@@ -95,8 +95,8 @@ NOISE = {
     ],
 )
 def test_the_sampler_that_transformers_would_use(config, expected):
-    found = ks.from_generation_config(NOISE | config)
-    assert ks.serialize(found) == ks.serialize(expected)
+    sampler = ks.from_generation_config(NOISE | config)
+    assert ks.serialize(sampler) == ks.serialize(expected)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 import keras_samplers as ks
 from keras_samplers.samplers.registry import CLASSES
 from tests.support import array
+from tests.support.models import alphabet, shared_model
 
 SHARED = {
     "temperature": 0.7,
@@ -33,7 +34,7 @@ SHARED = {
     "dry_allowed_length": 3,
     "dry_breaker_ids": [12],
 }
-OWN = {
+SPECIFIC = {
     "greedy": {},
     "random": {
         "seed": 3,
@@ -77,8 +78,7 @@ def through_json(sampler):
 
 
 def through_file(sampler, folder):
-    model = keras.Sequential([keras.Input((None,)), keras.layers.Embedding(64, 64)])
-    generator = ks.Generator(model)
+    generator = ks.Generator(shared_model(alphabet))
     generator.compile(sampler=sampler)
     generator.save(folder / "model.keras")
     return keras.saving.load_model(folder / "model.keras").sampler
@@ -86,10 +86,10 @@ def through_file(sampler, folder):
 
 @pytest.mark.parametrize("name", CLASSES)
 def test_every_round_trip_keeps_every_setting(name, tmp_path):
-    settings = SHARED | OWN[name]
+    settings = SHARED | SPECIFIC[name]
     base = {}
     if "num_speculative_tokens" in settings:
-        settings, base = OWN[name], {"base_sampler": ks.TopPSampler(0.5, **SHARED)}
+        settings, base = SPECIFIC[name], {"base_sampler": ks.TopPSampler(0.5, **SHARED)}
     sampler = CLASSES[name](**settings, **base)
     assert through_json(sampler)["registered_name"] == (
         f"keras_samplers>{type(sampler).__name__}"

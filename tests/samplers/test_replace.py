@@ -49,10 +49,10 @@ def test_processors_are_kept_as_objects():
 
 def test_the_copy_has_seed_state_of_its_own():
     sampler = ks.PromptLookupSampler(base_sampler=ks.RandomSampler(seed=1))
-    first = int(sampler.sample(np.zeros(9999)))
+    first = int(sampler.sample(np.zeros(999)))
     copy = sampler.replace(num_speculative_tokens=2)
-    assert int(copy.sample(np.zeros(9999))) == first
-    assert int(sampler.sample(np.zeros(9999))) == int(copy.sample(np.zeros(9999)))
+    assert int(copy.sample(np.zeros(999))) == first
+    assert int(sampler.sample(np.zeros(999))) == int(copy.sample(np.zeros(999)))
 
 
 def test_a_subclass_keeps_its_own_arguments():

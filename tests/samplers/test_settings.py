@@ -19,6 +19,7 @@ BAD_VALUES = [
     (ks.RandomSampler, "top_p", 0.0),
     (ks.RandomSampler, "min_p", 1.1),
     (ks.RandomSampler, "typical_p", 0.0),
+    (ks.RandomSampler, "eta_cutoff", 1),
     (ks.BeamSampler, "num_beams", 0),
     (ks.BeamSampler, "temperature", 0.0),
     (ks.BeamSampler, "num_return_sequences", 6),
@@ -41,6 +42,10 @@ BAD_VALUES = [
 BAD_TYPES = [
     (ks.TopKSampler, "k", 2.5),
     (ks.TopKSampler, "k", True),
+    (ks.TopKSampler, "k", None),
+    (ks.PromptLookupSampler, "base_sampler", "beam"),
+    (ks.PromptLookupSampler, "base_sampler", "mirostat"),
+    (ks.PromptLookupSampler, "base_sampler", "speculative"),
     (ks.TopKSampler, "seed", "x"),
     (ks.TopPSampler, "p", "0.9"),
     (ks.GreedySampler, "run_eagerly", "no"),

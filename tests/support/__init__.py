@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 from keras import ops
 
+from tests.support import toys
+
 PAD, E, A, B, C = range(5)
 
 
@@ -14,11 +16,12 @@ def array(x):
 
 
 def reference(name):
-    """Results computed with Transformers; each file names its source."""
+    """Loads results computed with Transformers. Each file names its source."""
     return json.loads((Path(__file__).parent / f"{name}.json").read_text())
 
 
 def log(probabilities):
+    """The float32 logarithm, with -inf for 0."""
     with np.errstate(divide="ignore"):
         return np.log(np.asarray(probabilities, "float64")).astype("float32")
 
@@ -47,8 +50,14 @@ def new_tokens(result, prompts):
     ]
 
 
-def decode(sampler, next, prompts, steps, **kwargs):
-    """Runs `steps` tokens for each prompt: the new tokens, and the whole result."""
-    call = lay_out(prompts, max(map(len, prompts)) + int(np.max(steps)))
-    result = sampler.decode(next, **call, max_new_tokens=steps, **kwargs)
+def decode(sampler, next, prompts, steps, *, length=None, **kwargs):
+    """Generates `steps` tokens for each prompt. Returns the new tokens and the result.
+
+    Toys of one shape share their programs. So do calls with the same buffer `length`,
+    which by default is just long enough.
+    """
+    call = lay_out(prompts, length or max(map(len, prompts)) + int(np.max(steps)))
+    if "draft_next" in kwargs:
+        kwargs["draft_next"] = toys.shared(kwargs["draft_next"], "draft")
+    result = sampler.decode(toys.shared(next), **call, max_new_tokens=steps, **kwargs)
     return new_tokens(result, prompts), result

@@ -1,5 +1,6 @@
 """Tiny Hugging Face checkpoints, with real tokenizers and random weights."""
 
+import functools
 import json
 
 import numpy as np
@@ -17,7 +18,14 @@ VOCAB = 320  # More than any of the tokenizers has.
 
 
 def tokenizer(kind):
-    """`bytes` is as GPT-2's, `pieces` as Llama 2's, and `unigram` as T5's."""
+    """A new tokenizer: `bytes` like GPT-2's, `pieces` Llama 2's or `unigram` T5's."""
+    from tokenizers import Tokenizer
+
+    return Tokenizer.from_str(_trained_tokenizer(kind).to_str())
+
+
+@functools.cache
+def _trained_tokenizer(kind):
     from tokenizers import (
         Tokenizer,
         decoders,
@@ -28,9 +36,9 @@ def tokenizer(kind):
     )
 
     if kind == "bytes":
-        made = Tokenizer(models.BPE())
-        made.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-        made.decoder = decoders.ByteLevel()
+        trained = Tokenizer(models.BPE())
+        trained.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        trained.decoder = decoders.ByteLevel()
         alphabet = pre_tokenizers.ByteLevel.alphabet()
         trainer = trainers.BpeTrainer(
             vocab_size=300,
@@ -38,8 +46,8 @@ def tokenizer(kind):
             initial_alphabet=alphabet,
             show_progress=False,
         )
-        made.train_from_iterator(CORPUS, trainer)
-        return made
+        trained.train_from_iterator(CORPUS, trainer)
+        return trained
     pieces = [*SPECIAL, *(f"<0x{i:02X}>" for i in range(256) if kind == "pieces")]
     pieces += [
         "▁",
@@ -49,31 +57,43 @@ def tokenizer(kind):
         "▁ran",
         "▁home",
     ]
-    made = Tokenizer(models.Unigram([(x, -1.0) for x in pieces], 0, kind == "pieces"))
-    made.add_special_tokens(SPECIAL)
-    made.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+    trained = Tokenizer(
+        models.Unigram([(x, -1.0) for x in pieces], 0, kind == "pieces")
+    )
+    trained.add_special_tokens(SPECIAL)
+    trained.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
     steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-    made.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1, 0)])
+    trained.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1, 0)])
     single = "<s> $A" if kind == "pieces" else "$A </s>"
-    made.post_processor = processors.TemplateProcessing(
+    trained.post_processor = processors.TemplateProcessing(
         single, special_tokens=[("<s>", 1), ("</s>", 2)]
     )
-    return made
+    return trained
 
 
 def write_tokenizer(folder, kind):
+    """Writes a checkpoint's two tokenizer files, with a chat template."""
     tokenizer(kind).save(str(folder / "tokenizer.json"))
     config = {
         "bos_token": "<s>",
         "eos_token": "</s>",
         "unk_token": "<unk>",
         "chat_template": TEMPLATE,
+        "clean_up_tokenization_spaces": kind == "unigram",
     }
-    config |= {"clean_up_tokenization_spaces": kind == "unigram"}
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
 
 
 def write_llama(folder, kind="bytes", generation=None, without=None, **config):
+    """Writes a one-layer Llama checkpoint, and returns its folder as a string.
+
+    Args:
+        folder: Where to write it.
+        kind: The kind of its tokenizer.
+        generation: The contents of `generation_config.json`, if it is to have one.
+        without: The name of a tensor to leave out.
+        **config: Changes to `config.json`.
+    """
     from safetensors.numpy import save_file
 
     write_tokenizer(folder, kind)
@@ -109,8 +129,8 @@ def write_llama(folder, kind="bytes", generation=None, without=None, **config):
     }
     rng = np.random.default_rng(0)
     weights = {
-        f"{k}.weight": rng.normal(size=x).astype("float32") / 2
-        for k, x in shapes.items()
+        f"{name}.weight": rng.normal(size=shape).astype("float32") / 2
+        for name, shape in shapes.items()
     }
     weights.pop(without, None)
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
@@ -118,12 +138,14 @@ def write_llama(folder, kind="bytes", generation=None, without=None, **config):
 
 
 class _Script(ks.LogitsProcessor):
+    """Makes the next of `ids` the likeliest token at each step."""
+
     def __init__(self, ids):
         self.ids = np.int32([*ids, ids[-1]])
 
     def __call__(self, logits, context):
-        place = ops.sum(ops.cast(context.generated_mask, "int32"), axis=-1)
-        return ops.one_hot(ops.take(self.ids, place), logits.shape[-1])
+        step = ops.sum(ops.cast(context.generated_mask, "int32"), axis=-1)
+        return ops.one_hot(ops.take(self.ids, step), logits.shape[-1])
 
 
 def saying(ids):
@@ -133,6 +155,7 @@ def saying(ids):
 
 
 def random_text(rng, most=12):
+    """A text of fewer than `most` pieces that tokenizers often get wrong."""
     parts = [
         "the",
         " fox",

@@ -1,4 +1,4 @@
-"""The rules once more, in plain float64 NumPy with sorting and brute force."""
+"""A second implementation of the rules: float64 NumPy, sorting and brute force."""
 
 import itertools
 
@@ -7,12 +7,13 @@ from scipy import special, stats
 from scipy.spatial import distance
 
 
-def _keep(p, kept):
-    p = np.where(kept, p, 0.0)
+def _keep(p, mask):
+    p = np.where(mask, p, 0.0)
     return p / p.sum()
 
 
 def _cut(p, order, share):
+    """Keeps the shortest start of `order` whose probabilities reach `share`."""
     ahead = np.empty_like(p)
     ahead[order] = np.cumsum(p[order]) - p[order]
     return _keep(p, ahead < share - 1e-12)
@@ -31,6 +32,7 @@ def distribution(
     xtc_probability=None,
     xtc_threshold=0.1,
 ):
+    """The probabilities that a random sampler with these settings draws from."""
     scores = np.where(np.isnan(logits), -np.inf, logits).astype("float64")
     if not np.isfinite(scores).any():
         return np.zeros_like(scores)
@@ -64,24 +66,25 @@ def distribution(
 
 
 def mirostat(logits, mu, temperature=1.0):
+    """The probabilities of one Mirostat step."""
     p = distribution(logits, temperature)
     return _keep(p, (p >= 2.0**-mu) | (np.arange(len(p)) == p.argmax()))
 
 
 def dry(history, multiplier, base, allowed, breakers):
-    """The penalty of each token that has one."""
-    found = {}
+    """The DRY penalty of each token that has one."""
+    penalties = {}
     for n in range(allowed, min(len(history), 64) + 1):
         if set(end := history[-n:]) & set(breakers):
             break
         for i in range(n, len(history)):
-            if history[i - n : i] == end:
-                found[history[i]] = multiplier * base ** (n - allowed)
-    return found
+            if history[i - n : i] == end and history[i] not in breakers:
+                penalties[history[i]] = multiplier * base ** (n - allowed)
+    return penalties
 
 
 def assert_follows(draws, probabilities):
-    """No draw is impossible, and a chi-square test accepts the counts."""
+    """Asserts that no draw is impossible, and that the counts pass chi-square."""
     probabilities = np.asarray(probabilities, "float64")
     counts = np.bincount(np.ravel(draws), minlength=len(probabilities))
     assert not counts[probabilities == 0].any()
@@ -113,18 +116,18 @@ def greedy(model, prompt, steps, stop_ids=()):
 def all_sequences(model, prompt, steps, ends, normalize=lambda n: 1.0):
     """Every way to continue `prompt`, with its score, best first."""
     vocabulary = range(len(model.logits(prompt)))
-    found = [
+    scored = [
         (sum(log_probs(model, prompt, tokens)) / normalize(n), list(tokens))
         for n in range(1, steps + 1)
         for tokens in itertools.product(vocabulary, repeat=n)
         if not any(ends(tokens[:i]) for i in range(1, n))
         if n == steps or ends(tokens)
     ]
-    return sorted(found, key=lambda pair: -pair[0])
+    return sorted(scored, key=lambda pair: -pair[0])
 
 
 def controlled(scores, history, generated, stop_ids=(), **settings):
-    """`scores` after the shared keywords. `generated` is the end of `history`."""
+    """Applies the penalties, biases and bans. `generated` is the end of `history`."""
     scores = np.array(scores, "float64")
     for token, bias in settings.get("logit_bias", {}).items():
         scores[token] += bias
@@ -135,8 +138,8 @@ def controlled(scores, history, generated, stop_ids=(), **settings):
         scores[token] -= settings.get("presence_penalty", 0)
         scores[token] -= settings.get("frequency_penalty", 0) * generated.count(token)
     defaults = {"multiplier": 0, "base": 1.75, "allowed_length": 2, "breaker_ids": ()}
-    own = (settings.get(f"dry_{name}", x) for name, x in defaults.items())
-    for token, cost in dry(list(history), *own).items():
+    dry_settings = (settings.get(f"dry_{name}", x) for name, x in defaults.items())
+    for token, cost in dry(list(history), *dry_settings).items():
         scores[token] -= cost
     if allowed := settings.get("allowed_token_ids"):
         scores[~np.isin(np.arange(len(scores)), allowed)] = -np.inf
@@ -157,14 +160,10 @@ def contrastive(model, prompt, steps, k, alpha, stop_ids=()):
     while len(ids) < len(prompt) + steps:
         p = special.softmax(model.logits(ids))
         history = [model.state(ids[: i + 1]) for i in range(len(ids))]
-        merits = {
-            int(token): (1 - alpha) * p[token]
-            - alpha
-            * (
-                1 - distance.cdist([model.state([*ids, token])], history, "cosine")
-            ).max()
-            for token in np.argsort(-p)[:k]
-        }
+        merits = {}
+        for token in np.argsort(-p)[:k].tolist():
+            distances = distance.cdist([model.state([*ids, token])], history, "cosine")
+            merits[token] = (1 - alpha) * p[token] - alpha * (1 - distances).max()
         ids.append(max(merits, key=merits.get))
         if ids[-1] in stop_ids:
             break
@@ -173,18 +172,20 @@ def contrastive(model, prompt, steps, k, alpha, stop_ids=()):
 
 def beam_search(model, prompt, steps, stop_ids, num_beams, **settings):
     """The finished hypotheses as `(score, tokens)`, best first."""
-    power, early = settings["length_penalty"], settings["early_stopping"]
-    live, pool = [(0.0, [])], []
+    power = settings["length_penalty"]
+    early = settings["early_stopping"]
+    live = [(0.0, [])]
+    pool = []
     for n in range(1, steps + 1):
         candidates = []
         for total, tokens in live:
             history = [*prompt, *tokens]
             logits = model.logits(history).astype("float64") / settings["temperature"]
-            own = controlled(
+            scores = controlled(
                 special.log_softmax(logits), history, tokens, stop_ids, **settings
             )
             candidates += [
-                (total + x, [*tokens, i]) for i, x in enumerate(own) if x > -np.inf
+                (total + x, [*tokens, i]) for i, x in enumerate(scores) if x > -np.inf
             ]
         candidates.sort(key=lambda pair: -pair[0])
         pool += [
@@ -196,7 +197,8 @@ def beam_search(model, prompt, steps, stop_ids, num_beams, **settings):
         live = [pair for pair in candidates if pair[1][-1] not in stop_ids][:num_beams]
         if not live:
             break
-        hope = live[0][0] / (steps if early == "never" and power > 0 else n) ** power
-        if len(pool) == num_beams and (early is True or hope <= pool[-1][0]):
+        best_length = steps if early == "never" and power > 0 else n
+        best_possible = live[0][0] / best_length**power
+        if len(pool) == num_beams and (early is True or best_possible <= pool[-1][0]):
             break
     return pool

@@ -1,4 +1,4 @@
-"""Random JSON schemas and values, from few enough parts that they often meet."""
+"""Random JSON schemas and values, built from so few parts that they often match."""
 
 NAMES = ["a", "b", "ab", "é"]
 SCALARS = [None, True, False, 0, 1, -3, 6, 12, 2.5, -0.25, "", "a", "ab", "1", "é\n"]
@@ -14,6 +14,12 @@ PATTERNS = [
     "^.?$",
 ]
 BOUNDS = [-3, 0, 1, 10, 0.1, 2.5, -1e-7, 1e22, 2**53 + 1]
+UNENFORCEABLE = [
+    {"pattern": "^(?!a)"},
+    {"not": {"uniqueItems": True}},
+    {"properties": {"a": {"multipleOf": 0.1}}},
+    {"patternProperties": {"^(?!a)": {}}, "additionalProperties": False},
+]
 
 
 def random_value(rng, depth=2):
@@ -21,11 +27,14 @@ def random_value(rng, depth=2):
     if kind < 0.2:
         return [random_value(rng, depth - 1) for _ in range(rng.randrange(4))]
     if kind < 0.45:
-        return {x: random_value(rng, depth - 1) for x in NAMES if rng.random() < 0.3}
+        return {
+            name: random_value(rng, depth - 1) for name in NAMES if rng.random() < 0.3
+        }
     return rng.choice(SCALARS)
 
 
 def random_schema(rng, depth=3, logic=True):
+    """Without `logic`, it has no keyword that needs a negation."""
     if rng.random() < 0.05:
         return rng.random() < 0.7
 
@@ -34,6 +43,11 @@ def random_schema(rng, depth=3, logic=True):
 
     def several():
         return [inner() for _ in range(rng.randint(1, 3))]
+
+    def with_hard_branch():
+        """Sometimes one more, which a constraint must leave out."""
+        hard = rng.choice(UNENFORCEABLE) | {"allOf": [inner()]}
+        return several() + [hard] * (rng.random() < 0.3)
 
     def names():
         return rng.sample(NAMES, rng.randint(1, 2))
@@ -45,12 +59,12 @@ def random_schema(rng, depth=3, logic=True):
         "required": names,
     }
     for side in ("min", "max"):
-        for what in ("Length", "Items", "Properties"):
-            makers[side + what] = lambda: rng.randrange(4)
+        for quantity in ("Length", "Items", "Properties"):
+            makers[side + quantity] = lambda: rng.randrange(4)
         for name in (f"{side}imum", f"exclusive{side.title()}imum"):
             makers[name] = lambda: rng.choice(BOUNDS)
     nested = {
-        "properties": lambda: {x: inner() for x in names()},
+        "properties": lambda: {name: inner() for name in names()},
         "patternProperties": lambda: {rng.choice(PATTERNS): inner()},
         "additionalProperties": inner,
         "propertyNames": inner,
@@ -60,11 +74,12 @@ def random_schema(rng, depth=3, logic=True):
         "allOf": several,
     }
     if logic:
-        nested |= {"oneOf": several, "not": inner, "if": inner, "then": inner}
+        nested |= {"not": inner, "if": inner, "then": inner}
+        nested |= {"anyOf": with_hard_branch, "oneOf": with_hard_branch}
         nested |= {"else": inner, "dependentRequired": lambda: {"a": names()}}
     chosen = rng.sample(sorted(makers), rng.randrange(4))
     chosen += rng.sample(sorted(nested), rng.randrange(4) if depth else 0)
-    schema = {x: (makers | nested)[x]() for x in chosen}
+    schema = {keyword: (makers | nested)[keyword]() for keyword in chosen}
     if rng.random() < 0.6:
         schema["type"] = rng.sample(TYPES, rng.randint(1, 2))
     return schema

@@ -1,4 +1,4 @@
-"""Runs the reference cases, and compares with what Transformers found."""
+"""Runs the reference cases, and compares with Transformers' results."""
 
 import numpy as np
 
@@ -11,8 +11,8 @@ def sampler_for(case, **flags):
 
 
 def assert_matches(case, result, tolerance=1e-4):
-    found = new_tokens(result, case["prompts"])
-    assert found == [expected["new_tokens"] for expected in case["expected"]]
+    tokens = new_tokens(result, case["prompts"])
+    assert tokens == [expected["new_tokens"] for expected in case["expected"]]
     for scores, expected in zip(array(result.scores), case["expected"], strict=True):
         if expected["scores"] is not None:
             np.testing.assert_allclose(scores, expected["scores"], atol=tolerance)

@@ -8,6 +8,8 @@ Vocabulary 32, no preprocessor, batch of 2 with prompts of 3 and 5 tokens in a
 buffer of 12. Id 0 is padding; ids 1 and 2 are not in any prompt, so they can
 serve as stop ids. Weights are redrawn from a fixed NumPy seed, wide enough for
 the output to depend on the context. Global random state is not reseeded.
+
+Each call builds a new model. `tests.support.models.family` gives a shared one.
 """
 
 import numpy as np
@@ -55,7 +57,8 @@ def rwkv_inputs(prompts=PROMPTS, length=LENGTH):
     }
 
 
-def _task(cls, backbone, scale=0.4):
+def random_task(cls, backbone, scale=0.4):
+    """A task of class `cls` around `backbone`, whose weights it draws anew."""
     rng = np.random.default_rng(0)
     for weight in backbone.trainable_weights:
         noise = rng.normal(size=weight.shape)
@@ -79,31 +82,31 @@ _GROUPED = dict(_SIZE, num_query_heads=2, num_key_value_heads=1)
 
 def gpt2():
     backbone = models.GPT2Backbone(**_SIZE, num_heads=2, max_sequence_length=64)
-    return _task(models.GPT2CausalLM, backbone), causal_inputs()
+    return random_task(models.GPT2CausalLM, backbone), causal_inputs()
 
 
 def llama():
     backbone = models.LlamaBackbone(**_GROUPED)
-    return _task(models.LlamaCausalLM, backbone), causal_inputs()
+    return random_task(models.LlamaCausalLM, backbone), causal_inputs()
 
 
 def gemma():
     backbone = models.GemmaBackbone(**_GROUPED, head_dim=8)
-    return _task(models.GemmaCausalLM, backbone), causal_inputs()
+    return random_task(models.GemmaCausalLM, backbone), causal_inputs()
 
 
 def gemma3():
     backbone = models.Gemma3Backbone(**_GROUPED, head_dim=8, image_size=None)
     # Without "images", generate() fails on the None that generate_step returns.
     inputs = dict(causal_inputs(), images=np.zeros((2, 0, 1, 1, 3), "float32"))
-    return _task(models.Gemma3CausalLM, backbone), inputs
+    return random_task(models.Gemma3CausalLM, backbone), inputs
 
 
 def gemma4():
     backbone = models.Gemma4Backbone(
         **_GROUPED, head_dim=8, image_size=None, sliding_window_pattern=2
     )
-    return _task(models.Gemma4CausalLM, backbone), causal_inputs()
+    return random_task(models.Gemma4CausalLM, backbone), causal_inputs()
 
 
 def qwen3_5():
@@ -117,7 +120,7 @@ def qwen3_5():
         linear_key_head_dim=4,
         linear_value_head_dim=4,
     )
-    return _task(models.Qwen3_5CausalLM, backbone), causal_inputs()
+    return random_task(models.Qwen3_5CausalLM, backbone), causal_inputs()
 
 
 def rwkv7():
@@ -132,17 +135,17 @@ def rwkv7():
         aaa_lora=4,
         decay_lora=4,
     )
-    return _task(models.RWKV7CausalLM, backbone), rwkv_inputs()
+    return random_task(models.RWKV7CausalLM, backbone), rwkv_inputs()
 
 
 def bart():
     backbone = models.BartBackbone(**_SIZE, num_heads=2, max_sequence_length=64)
-    return _task(models.BartSeq2SeqLM, backbone, scale=0.18), seq2seq_inputs()
+    return random_task(models.BartSeq2SeqLM, backbone, scale=0.18), seq2seq_inputs()
 
 
 def t5():
     backbone = models.T5Backbone(**_SIZE, num_heads=2)
-    return _task(models.T5Seq2SeqLM, backbone), seq2seq_inputs()
+    return random_task(models.T5Seq2SeqLM, backbone), seq2seq_inputs()
 
 
 def t5gemma():
@@ -161,7 +164,7 @@ def t5gemma():
     backbone = models.T5GemmaBackbone(
         vocabulary_size=VOCAB, cross_attention_hidden_size=16, **both
     )
-    return _task(models.T5GemmaSeq2SeqLM, backbone), seq2seq_inputs()
+    return random_task(models.T5GemmaSeq2SeqLM, backbone), seq2seq_inputs()
 
 
 FAMILIES = {

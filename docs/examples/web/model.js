@@ -2,7 +2,7 @@
 import { Tokenizer } from "@huggingface/tokenizers";
 import { Tensor, loadAndCompile } from "@litertjs/core";
 
-/** The JSON in the file's metadata. LiteRT.js does not hand it out. */
+/** Reads the JSON in the file's metadata from the flatbuffer, since LiteRT.js does not expose it. */
 function readManifest(bytes) {
   const view = new DataView(bytes.buffer, bytes.byteOffset);
   const follow = (at) => at + view.getUint32(at, true);
@@ -44,7 +44,7 @@ export class Model {
     );
   }
 
-  /** The inputs of `generate` and `prefill`. `settings` go before the file's own. */
+  /** The inputs of `generate` and `prefill`. `settings` override the file's defaults. */
   inputs(ids, settings) {
     const { max_length: length, settings: defaults } = this.manifest;
     if (ids.length === 0 || ids.length >= length) {
@@ -60,7 +60,7 @@ export class Model {
     );
   }
 
-  /** The new ids and the finish reason, from one call. */
+  /** Runs the whole loop in one call. Returns the new ids as `added`, and the finish `reason`. */
   async generate(ids, settings) {
     const outputs = await run(this.signatures.generate, this.inputs(ids, settings));
     const answer = answerIn(outputs, ids.length);
@@ -68,7 +68,7 @@ export class Model {
     return answer;
   }
 
-  /** Yields the same, as it stands after each token. */
+  /** Yields what `generate` returns, as it stands after the prompt and after each step. */
   async *stream(ids, settings) {
     let outputs = await run(this.signatures.prefill, this.inputs(ids, settings));
     try {
@@ -82,7 +82,7 @@ export class Model {
     }
   }
 
-  /** The text that `added` puts after the prompt's `ids`. */
+  /** The text that the new ids `added` append to the prompt's `ids`. */
   text(ids, added) {
     const options = { skip_special_tokens: true, clean_up_tokenization_spaces: false };
     const shown = added.filter((id) => !this.manifest.stop_token_ids.includes(id));
@@ -91,7 +91,7 @@ export class Model {
   }
 }
 
-/** Calls a signature with those of `tensors` that it takes, and frees them all. */
+/** Calls a signature with the `tensors` that it takes, and then frees all of `tensors`. */
 async function run(signature, tensors) {
   const inputs = signature.getInputDetails().map(({ name }) => [name, tensors[name]]);
   const outputs = await signature.run(Object.fromEntries(inputs));

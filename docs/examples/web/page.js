@@ -17,7 +17,7 @@ async function generate(model) {
   status.textContent = "Generating…";
   for await (const { added, reason } of model.stream(ids, settings)) {
     const text = model.text(ids, added);
-    // Never as HTML. Half a character waits for its other half.
+    // The model's text is never set as HTML. A character with incomplete bytes is held back.
     answer.textContent = reason ? text : text.replace(/\uFFFD+$/, "");
     if (reason) status.textContent = ENDINGS[reason];
     await new Promise((resolve) => setTimeout(resolve)); // Lets the browser draw.

@@ -1,1 +1,1 @@
-"""The files that a job reads and writes."""
+"""Reads files of prompts (`prompt_file.py`), and writes answers (`output_file.py`)."""

@@ -1,4 +1,4 @@
-"""Reads JSON Lines, and a JSON array."""
+"""Reads the records of a JSON Lines file, or of a JSON array."""
 
 import itertools
 import json
@@ -9,43 +9,56 @@ from typing import Any
 from keras_samplers.cli.files import fields, json_text
 from keras_samplers.cli.files.lines import place
 
-_START = re.compile(r'\s*(\{\s*"|\[\s*(\{\s*("|$)|$)|\[\s*".*"\s*\]\s*$)')
+# The start of an object, the start of an array of objects, or a whole array of texts.
+_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*(\{\s*("|$)|$)|\[\s*".*"\s*\]\s*$)')
 
 
-def may_begin(line: str) -> bool:
-    """Whether a file's first `line` is more likely JSON than a prompt."""
-    return bool(_START.match(line))
+def looks_like_json(first_line: str) -> bool:
+    """Whether a file's first line is more likely JSON than a prompt."""
+    return bool(_JSON_START.match(first_line))
 
 
-def read(lines: Iterator[str], name: str) -> Iterator[tuple[str, Any]]:
-    """Each value, after its place."""
-    numbered = enumerate(lines, 1)
-    filled = (x for x in numbered if x[1].strip())
-    for count, (number, line) in enumerate(filled):
-        if not count and line.lstrip().startswith("[") and not _is_a_line(line):
-            whole = "\n".join(itertools.chain([line], lines))
-            items = _located(whole, name, number, "The file")
-            items = [items] if _is_a_prompt(items) else items
-            yield from ((f"{name}, item {i}", x) for i, x in enumerate(items, 1))
+def read(lines: Iterator[str], file_name: str) -> Iterator[tuple[str, object]]:
+    """Yields the place and the value of each record."""
+    is_first = True
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        if is_first and _opens_array_of_records(line):
+            text = "\n".join(itertools.chain([line], lines))
+            array = _parse_at(text, file_name, number, subject="The file")
+            records = [array] if _is_one_prompt(array) else array
+            for index, record in enumerate(records, 1):
+                yield f"{file_name}, item {index}", record
             return
-        yield place(name, number), _located(line, name, number, "Each line")
+        is_first = False
+        record = _parse_at(line, file_name, number, subject="Each line")
+        yield place(file_name, number), record
 
 
-def _is_a_prompt(items: list[Any]) -> bool:
-    """Whether an array is one prompt, of ids or messages, and no list of prompts."""
-    chat = all(isinstance(x, dict) and "role" in x for x in items)
-    named = chat and any(fields.find(x, fields.PROMPT_KEYS) for x in items)
-    return bool(items) and (fields.is_ids(items) or (chat and not named))
-
-
-def _is_a_line(line: str) -> bool:
-    try:
-        return _is_a_prompt(parse(line))
-    except ValueError:
+def _opens_array_of_records(line: str) -> bool:
+    """Whether `line` begins an array, and is not a whole prompt in JSON Lines."""
+    if not line.lstrip().startswith("["):
         return False
+    try:
+        return not _is_one_prompt(parse(line))
+    except ValueError:
+        return True
+
+
+def _is_one_prompt(array: list[Any]) -> bool:
+    """Whether an array is one prompt, of ids or messages, and not a list of prompts."""
+    if not array:
+        return False
+    if fields.is_ids(array):
+        return True
+    if not all(isinstance(item, dict) and "role" in item for item in array):
+        return False
+    return not any(fields.find(item, fields.PROMPT_KEYS) for item in array)
 
 
 def parse(text: str) -> Any:
+    """Parses JSON, and raises a `ValueError` unless it can be written out again."""
     try:
         value = json_text.loads(text)
         json.dumps(value, ensure_ascii=False).encode()
@@ -59,17 +72,17 @@ def parse(text: str) -> Any:
     return value
 
 
-def _located(text: str, name: str, number: int, what: str) -> Any:
+def _parse_at(text: str, file_name: str, line_number: int, subject: str) -> Any:
+    """Parses a `text` that starts at `line_number`. An error names the faulty line."""
     try:
         return parse(text)
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        line_number += error.lineno - 1
     except ValueError as error:
         cause = str(error)
-        if isinstance(error, json.JSONDecodeError):
-            cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-            number += error.lineno - 1
     advice = "For plain text, pass `--input-format text`"
     if text.strip() == "{":
         advice = "Give each prompt one line, or put all of them in an array"
-    raise ValueError(
-        f"{place(name, number)}: {what} must be valid JSON. {cause}. {advice}."
-    )
+    where = place(file_name, line_number)
+    raise ValueError(f"{where}: {subject} must be valid JSON. {cause}. {advice}.")

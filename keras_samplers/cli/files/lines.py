@@ -1,4 +1,4 @@
-"""The lines of a text file, in UTF-8 or UTF-16, with any line ends."""
+"""Reads the lines of a text file, in UTF-8 or UTF-16, with any line ends."""
 
 import io
 import itertools
@@ -7,17 +7,24 @@ import re
 import sys
 from collections.abc import Iterator
 
-from keras_samplers import _limits
+from keras_samplers.arguments import size_limits
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
-def place(name: str, number: int) -> str:
-    return f"{name}, line {number}"
+def place(file_name: str, line_number: int, count: int = 1) -> str:
+    """How a message names a line, or `count` lines from that one on."""
+    first = f"{file_name}, line {line_number}"
+    return first if count <= 1 else f"{first} to line {line_number + count - 1}"
 
 
-def read(path: str, name: str) -> Iterator[str]:
-    """Each line of `path`, without its end. `-` is standard input."""
+def read(path: str, file_name: str) -> Iterator[str]:
+    """Yields each line without its end.
+
+    Args:
+        path: The file, or `-` for standard input.
+        file_name: What messages call the file.
+    """
     source = sys.stdin.fileno() if path == "-" else path
     with open(source, "rb", closefd=path != "-") as file:
         encoding = json.detect_encoding(file.peek(4)[:4])
@@ -25,23 +32,25 @@ def read(path: str, name: str) -> Iterator[str]:
         errors = "surrogateescape" if "utf-8" in encoding else "surrogatepass"
         text = io.TextIOWrapper(file, encoding, errors)
         for number in itertools.count(1):
-            here = place(name, number)
+            where = place(file_name, number)
             try:
-                line = text.readline(_limits.LINE + 1)
-                whole = number == 1 and line.startswith("[")  # A JSON array, maybe.
-                line += text.readline() if whole and not line.endswith("\n") else ""
+                line = text.readline(size_limits.LINE + 1)
+                # A JSON array may hold the whole file on one line, of any length.
+                may_be_array = number == 1 and line.startswith("[")
+                if may_be_array and not line.endswith("\n"):
+                    line += text.readline()
             except UnicodeError as error:
-                raise ValueError(f"{here}: This is not text. {error}") from None
+                raise ValueError(f"{where}: This is not text. {error}") from None
             if not line:
                 return
             # Files that were joined have a byte-order mark at each seam.
             line = line.removesuffix("\n").lstrip("\ufeff")
-            if len(line) > _limits.LINE and not whole:
-                limit = f"{_limits.LINE:,} characters"
-                raise ValueError(f"{here}: A line may have at most {limit}.")
-            if found := _NOT_TEXT.search(line):
+            if len(line) > size_limits.LINE and not may_be_array:
+                limit = f"{size_limits.LINE:,} characters"
+                raise ValueError(f"{where}: A line may have at most {limit}.")
+            if bad_character := _NOT_TEXT.search(line):
                 raise ValueError(
-                    f"{here}: Character {found.end()} is not text in UTF-8 or UTF-16. "
-                    "Save the file as text in UTF-8."
+                    f"{where}: Character {bad_character.end()} is not text in UTF-8 or "
+                    "UTF-16. Save the file as text in UTF-8."
                 )
             yield line

@@ -1,39 +1,41 @@
-"""Appends answers to a file, so that a kill at any moment can be resumed from."""
+"""Appends answers to a file, so that a job can resume after a kill at any moment."""
 
 import contextlib
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
+from typing import BinaryIO, TextIO
 
 from keras_samplers.cli.files import records
-from keras_samplers.cli.files.failures import closing, writing
+from keras_samplers.cli.files.failures import closing_unflushed, writing
 from keras_samplers.cli.files.fields import Prompt
 
 
-def show(output: TextIO, text: str) -> None:
-    """Writes to standard output at once."""
+def show(stdout: TextIO, text: str) -> None:
+    """Writes to standard output, and flushes it."""
     with writing("standard output"):
-        print(text, end="", file=output, flush=True)
+        print(text, end="", file=stdout, flush=True)
 
 
-class Output:
-    """A stream of lines.
+class JsonLinesOutput:
+    """A stream that takes a line for each answer, such as standard output or a pipe.
 
     Attributes:
-        done: How many prompts it already has the answers to.
+        num_answered: How many prompts an earlier run has answered in it.
     """
 
-    def __init__(self, file: BinaryIO, path: str = "standard output") -> None:
-        self._file, self._path = file, path
-        self.done = 0
+    def __init__(self, file: BinaryIO, name: str = "standard output") -> None:
+        self._file = file
+        self._name = name
+        self.num_answered = 0
 
-    def check(self, settings: dict[str, Any]) -> None:
-        """Raises if the lines that it has were made with other `settings`."""
+    def check_settings(self, settings: Mapping[str, object]) -> None:
+        """Raises if an earlier run wrote its lines with other `settings`."""
 
     def write(self, lines: bytes) -> None:
-        with writing(self._path):
+        """Appends whole lines, and flushes them."""
+        with writing(self._name):
             self._write(lines)
 
     def _write(self, lines: bytes) -> None:
@@ -41,72 +43,85 @@ class Output:
         self._file.flush()
 
 
-class _File(Output):
-    """Nothing in it changes before the first new answers are there to be written."""
+class _ResumableFile(JsonLinesOutput):
+    """A regular file. Nothing in it changes until there are new answers to write."""
 
-    def __init__(self, file: BinaryIO, path: str) -> None:
-        super().__init__(file, path)
-        self._end = 0  # Of the lines to keep.
-        self._settings: dict[str, Any] | None = None
+    def __init__(self, file: BinaryIO, name: str) -> None:
+        super().__init__(file, name)
+        self._valid_bytes = 0  # The length of the lines to keep.
+        self._stored_settings: dict[str, object] | None = None
 
     def resume(self, prompts: Iterable[Prompt]) -> None:
-        remaining = iter(prompts)
+        """Checks that the file's lines answer the first `prompts`, and counts them."""
+        remaining_prompts = iter(prompts)
         self._file.seek(0)
         for number, line in enumerate(self._file, 1):
             if not line.isspace():
                 advice = "Delete the lines from there on"
-                with self._refusing(f" at line {number}", advice):
-                    if not self._keep(line, next(remaining, None)):
-                        return
-            self._end += len(line)
+                with self._refusing_to_resume(f" at line {number}", advice):
+                    is_whole = self._check_line(line, next(remaining_prompts, None))
+                if not is_whole:
+                    return
+                self.num_answered += 1
+            self._valid_bytes += len(line)
 
-    def _keep(self, line: bytes, prompt: Prompt | None) -> bool:
+    def _check_line(self, line: bytes, prompt: Prompt | None) -> bool:
+        """Raises unless `line` answers `prompt`. Returns whether the line is whole."""
         if prompt is None:
             raise ValueError("The input has no prompt left for it.")
-        if not line.endswith(b"\n") and records.may_begin(line, prompt):
+        is_whole = line.endswith(b"\n")
+        if not is_whole and records.is_torn_line_of(line, prompt):
             return False
         record = records.parse(line, prompt)
-        if not self.done:
-            self._settings = records.settings_of(record)
-        self.done += line.endswith(b"\n")
-        return line.endswith(b"\n")
+        if self.num_answered == 0:
+            self._stored_settings = records.settings_of(record)
+        return is_whole
 
-    def check(self, settings: dict[str, Any]) -> None:
-        if self._settings is not None:
-            with self._refusing("", "Repeat the model and flags that made it"):
-                records.check_same(self._settings, settings)
+    def check_settings(self, settings: Mapping[str, object]) -> None:
+        if self._stored_settings is not None:
+            advice = "Repeat the model and flags that made it"
+            with self._refusing_to_resume("", advice):
+                records.check_same_settings(self._stored_settings, settings)
 
     @contextlib.contextmanager
-    def _refusing(self, where: str, advice: str) -> Iterator[None]:
+    def _refusing_to_resume(self, where: str, advice: str) -> Iterator[None]:
+        """Adds the file's name and `advice` to any `ValueError` in this block."""
         try:
             yield
         except ValueError as error:
             raise ValueError(
-                f"Cannot resume {self._path}{where}. {error} "
+                f"Cannot resume {self._name}{where}. {error} "
                 f"{advice}, or use another `--output`."
             ) from None
 
     def _write(self, lines: bytes) -> None:
-        self._file.truncate(self._end)
+        self._file.truncate(self._valid_bytes)
         super()._write(lines)
         os.fsync(self._file.fileno())
-        self._end += len(lines)
+        self._valid_bytes += len(lines)
 
 
 @contextlib.contextmanager
 def opened(
     path: str, prompts: Iterable[Prompt], resume: bool, overwrite: bool
-) -> Iterator[Output]:
-    """The output at `path`. A file that is made here, and stays empty, is removed."""
+) -> Iterator[JsonLinesOutput]:
+    """Opens the output at `path`. A file that this creates is removed if left empty.
+
+    Args:
+        path: The value of `--output`.
+        prompts: The input, with which the lines of a resumed file are compared.
+        resume: Whether to keep the file's lines, and go on after them.
+        overwrite: Whether to replace them.
+    """
     target = Path(path)
-    if target.exists() and not target.is_file():  # A pipe, say. A folder raises.
-        with closing(target.open("wb")) as stream:
-            yield Output(stream, path)
+    if target.exists() and not target.is_file():  # Such as a pipe. A folder raises.
+        with closing_unflushed(target.open("wb")) as stream:
+            yield JsonLinesOutput(stream, path)
         return
-    new = not target.exists()
-    with closing(target.open("a+b")) as file:
+    is_new = not target.exists()
+    with closing_unflushed(target.open("a+b")) as file:
         _lock(file, path)
-        output = _File(file, path)
+        output = _ResumableFile(file, path)
         if resume:
             output.resume(prompts)
         elif target.stat().st_size and not overwrite:
@@ -116,13 +131,13 @@ def opened(
         try:
             yield output
         finally:
-            if new and not os.fstat(file.fileno()).st_size:
+            if is_new and not os.fstat(file.fileno()).st_size:
                 file.raw.close()
                 target.resolve().unlink(missing_ok=True)
 
 
 def _lock(file: BinaryIO, path: str) -> None:
-    """The system lets go of the lock when this process ends, however it does."""
+    """Keeps other runs out. The system frees the lock however this process ends."""
     if sys.platform == "win32":
         return
     import fcntl

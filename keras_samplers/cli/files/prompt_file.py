@@ -5,29 +5,41 @@ import itertools
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from keras_samplers.cli.files import fields, json_records, json_text, lines, table
-from keras_samplers.cli.files.failures import closing, writing
+from keras_samplers.cli.files.failures import closing_unflushed, writing
 from keras_samplers.cli.files.fields import Prompt
 
 FORMATS = ("text", "jsonl", "json", "csv", "tsv")
-_SUFFIXES = {f".{x}": x for x in FORMATS[1:]} | {".ndjson": "jsonl", ".tab": "tsv"}
+# `.txt` is not among them, since spreadsheets save TSV under that name too.
+_FORMATS_BY_SUFFIX = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+}
 
 
-class Prompts:
-    """All of `prompts`, kept on disk, so that they can be read again and again."""
+class PromptStore:
+    """A copy of `prompts` in a temporary file, which can be iterated many times.
+
+    The input may be a pipe, or too large for memory. `close` deletes the copy.
+    """
 
     def __init__(self, prompts: Iterable[Prompt]) -> None:
+        copy_name = f"a copy of the input in {tempfile.gettempdir()}"
+        self._count = 0
         with contextlib.ExitStack() as cleanup:
-            self._file = cleanup.enter_context(closing(tempfile.TemporaryFile()))  # noqa: SIM115
-            self._count, copy = 0, f"a copy of the input in {tempfile.gettempdir()}"
+            file = tempfile.TemporaryFile()  # noqa: SIM115
+            self._file = cleanup.enter_context(closing_unflushed(file))
             for prompt in prompts:
                 line = json_text.dumps(prompt, nan="NaN")
-                with writing(copy):
+                with writing(copy_name):
                     self._file.write(line.encode(errors="surrogatepass") + b"\n")
                 self._count += 1
-            with writing(copy):
+            with writing(copy_name):
                 self._file.flush()
             self.close = cleanup.pop_all().close
 
@@ -40,50 +52,61 @@ class Prompts:
 
 
 def read(path: str, format: str | None, key: str | None) -> Iterator[Prompt]:
-    """The prompts in `path`, where `-` is standard input. A bad one raises.
+    """Yields the prompts in a file. A bad one raises an error that names its line.
 
     Args:
-        path: The file.
-        format: One of `FORMATS`. By default the file's name tells, or else its first
-            line.
+        path: The file, or `-` for standard input.
+        format: One of `FORMATS`. By default it is inferred from the file's name, or
+            else from its first line.
         key: The field or the column that holds the prompt.
     """
-    name = "standard input" if path == "-" else path
-    keys, of_ids = (key,) if key else fields.PROMPT_KEYS, None
-    for place, record in _records(path, name, format, keys):
+    file_name = "standard input" if path == "-" else path
+    keys = (key,) if key else fields.PROMPT_KEYS
+    first_prompt = None
+    for place, record in _records(path, file_name, format, keys):
         try:
             prompt = Prompt(place, fields.with_prompt_first(record, keys))
         except ValueError as error:
             raise ValueError(f"{place}: {error}") from None
-        of_ids = prompt.kind == "ids" if of_ids is None else of_ids
-        if of_ids != (prompt.kind == "ids"):
+        if first_prompt is None:
+            first_prompt = prompt
+        if (prompt.kind == "ids") != (first_prompt.kind == "ids"):
             raise ValueError(f"{place}: The prompts must be all texts, or all ids.")
         yield prompt
-    if of_ids is None:
-        raise ValueError(f"There is no prompt in {name}.")
+    if first_prompt is None:
+        raise ValueError(f"There is no prompt in {file_name}.")
 
 
 def _records(
-    path: str, name: str, format: str | None, keys: Sequence[str]
-) -> Iterator[tuple[str, Any]]:
-    suffix, text = Path(path).suffix.lower(), lines.read(path, name)
-    if (format := format or _SUFFIXES.get(suffix)) is None:
-        text, ahead = itertools.tee(text)
-        format = _by_content(next(filter(str.strip, ahead), ""), suffix, keys)
-        del ahead  # Or it would keep every line.
+    path: str, file_name: str, format: str | None, keys: Sequence[str]
+) -> Iterator[tuple[str, object]]:
+    """The place and the value of each record: a dict, or a bare prompt."""
+    suffix = Path(path).suffix.lower()
+    format = format or _FORMATS_BY_SUFFIX.get(suffix)
+    text_lines = lines.read(path, file_name)
+    if format is None:
+        text_lines, lookahead = itertools.tee(text_lines)
+        first_line = next(filter(str.strip, lookahead), "")
+        del lookahead  # Otherwise `tee` would keep every line for it.
+        format = _format_by_content(first_line, suffix, keys)
     if format in ("csv", "tsv"):
-        return table.read(text, name, keys)
-    if format != "text":
-        return json_records.read(text, name)
-    return ((lines.place(name, i), x) for i, x in enumerate(text, 1) if x.strip())
+        return table.read(text_lines, file_name, keys, is_tsv=format == "tsv")
+    if format in ("json", "jsonl"):
+        return json_records.read(text_lines, file_name)
+    return (
+        (lines.place(file_name, number), line)
+        for number, line in enumerate(text_lines, 1)
+        if line.strip()
+    )
 
 
-def _by_content(first: str, suffix: str, keys: Sequence[str]) -> str:
-    if suffix != ".txt" and json_records.may_begin(first):
+def _format_by_content(first_line: str, suffix: str, keys: Sequence[str]) -> str:
+    if suffix != ".txt" and json_records.looks_like_json(first_line):
         return "jsonl"
-    # Spreadsheets save TSV as .txt, too.
-    if table.may_begin(first, keys, "\t" if suffix == ".txt" else table.DELIMITERS):
+    delimiters = "\t" if suffix == ".txt" else table.DELIMITERS
+    if table.looks_like_header(first_line, keys, delimiters):
         return "csv"
     if keys == fields.PROMPT_KEYS:
         return "text"
-    return "jsonl" if first.lstrip().startswith(("{", "[", '"')) else "csv"
+    # With a `--prompt-key`, the file must have fields.
+    return "jsonl" if first_line.lstrip().startswith(("{", "[", '"')) else "csv"

@@ -3,69 +3,86 @@
 import json
 import math
 import reprlib
-from typing import Any
+from collections.abc import Mapping
 
 from keras_samplers.cli.files import json_text
 from keras_samplers.cli.files.fields import Prompt, set_aside
 
 FORMAT = 1
-_OWN = ("text", "token_ids", "finish_reason", "score", "token_log_probs", "settings")
-TOP = ("top_token_ids", "top_tokens", "top_log_probs")
-"""Fields of the output only where they are asked for, and else free for the input."""
+# An input's field with one of these names is renamed.
+_OUTPUT_FIELDS = (
+    "text",
+    "token_ids",
+    "finish_reason",
+    "score",
+    "token_log_probs",
+    "settings",
+)
+# Only `--top-log-probs` writes these. Without it, an input may use the names.
+TOP_FIELDS = ("top_token_ids", "top_tokens", "top_log_probs")
 
 
-def _given(prompt: Prompt) -> dict[str, Any]:
-    return set_aside(prompt.fields, _OWN)
+def _input_fields(prompt: Prompt) -> dict[str, object]:
+    """The fields of the input, as the output repeats them."""
+    return set_aside(prompt.fields, _OUTPUT_FIELDS)
 
 
-def _encode(record: dict[str, Any]) -> bytes:
+def _encode(record: Mapping[str, object]) -> bytes:
     return json_text.dumps(record).encode()
 
 
-def _plain(record: dict[str, Any]) -> str:
-    """The same however its numbers were spelled."""
+def _normalized(record: Mapping[str, object]) -> str:
+    """The record as JSON that does not depend on how its numbers were spelled."""
     return json_text.dumps(json.loads(json_text.dumps(record)))
 
 
-def number(x: float) -> float | None:
-    """A score, as it is written."""
-    return round(float(x), 5) if math.isfinite(x) else None  # JSON has no infinity.
+def number(score: float) -> float | None:
+    """A score as it is written: to five decimals, or `None` if it is not finite."""
+    return round(float(score), 5) if math.isfinite(score) else None
 
 
-def line(prompt: Prompt, answer: dict[str, Any], settings: dict[str, Any]) -> bytes:
-    """Only a file's first line has any `settings`."""
-    own = {"settings": {"format": FORMAT} | settings} if settings else {}
-    return _encode(_given(prompt) | answer | own) + b"\n"
+def line(
+    prompt: Prompt, answer: dict[str, object], settings: dict[str, object]
+) -> bytes:
+    """The line for one answer. `settings` is empty for all lines but the first."""
+    record = _input_fields(prompt) | answer
+    if settings:
+        record["settings"] = {"format": FORMAT} | settings
+    return _encode(record) + b"\n"
 
 
-def may_begin(torn: bytes, prompt: Prompt) -> bool:
-    """Whether `torn` may be what a kill left of the line of `prompt`."""
-    given = _given(prompt)
-    # The first release wrote `NaN` and `Infinity`, as Python does.
-    spellings = _encode(given), json.dumps(given, ensure_ascii=False).encode()
-    starts = (x.removesuffix(b"}") + b", " for x in spellings)
+def is_torn_line_of(torn: bytes, prompt: Prompt) -> bool:
+    """Whether `torn` may be what a kill left of the line that answers `prompt`."""
     # A machine that loses power may leave zeros where the last write was going.
-    return any(x.startswith(torn.rstrip(b"\0")[: len(x)]) for x in starts)
+    torn = torn.rstrip(b"\0")
+    input_fields = _input_fields(prompt)
+    # The first release wrote `NaN` and `Infinity`, as Python does.
+    python_spelling = json.dumps(input_fields, ensure_ascii=False).encode()
+    for spelling in (_encode(input_fields), python_spelling):
+        start = spelling.removesuffix(b"}") + b", "
+        if start.startswith(torn[: len(start)]):
+            return True
+    return False
 
 
-def parse(stored: bytes, prompt: Prompt) -> dict[str, Any]:
-    """A whole line, which must be the answer to `prompt`."""
+def parse(stored_line: bytes, prompt: Prompt) -> dict[str, object]:
+    """Parses a whole line, and raises unless it is the answer to `prompt`."""
     try:
-        record = json.loads(stored)
+        record = json.loads(stored_line)
     except (RecursionError, ValueError):
         record = None
     if not isinstance(record, dict) or not record.keys() & {"finish_reason", "score"}:
         raise ValueError("It is not an output of this command.")
-    own = {*_OWN, *TOP} - (prompt.fields.keys() & set(TOP))
-    given = {name: x for name, x in record.items() if name not in own}
-    if _plain(given) != _plain(_given(prompt)):
+    answer_names = {*_OUTPUT_FIELDS, *(set(TOP_FIELDS) - prompt.fields.keys())}
+    stored_input = {name: record[name] for name in record if name not in answer_names}
+    if _normalized(stored_input) != _normalized(_input_fields(prompt)):
         raise ValueError(f"It answers another input than {prompt.place}.")
     return record
 
 
-def settings_of(record: dict[str, Any]) -> dict[str, Any]:
-    """Those that a file's first `record` holds."""
-    settings = record.get("settings")
+def settings_of(first_record: Mapping[str, object]) -> dict[str, object]:
+    """The settings that a file was made with, from its first record."""
+    settings = first_record.get("settings")
     if not isinstance(settings, dict):
         raise ValueError("It does not say which settings it was made with.")
     if (format := settings.pop("format", None)) != FORMAT:
@@ -73,16 +90,23 @@ def settings_of(record: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def check_same(stored: dict[str, Any], settings: dict[str, Any]) -> None:
-    """Settings leave out what is at its default, so later releases can add more."""
+def check_same_settings(
+    stored: Mapping[str, object], current: Mapping[str, object]
+) -> None:
+    """Raises an error that lists the differences, if there are any.
+
+    Both leave out the settings at their defaults, so later releases can add settings.
+    """
     changes = [
-        f"{name} was {_show(stored.get(name))} and is {_show(settings.get(name))}"
-        for name in stored | settings
-        if json.dumps(stored.get(name)) != json.dumps(settings.get(name))
+        f"{name} was {_spell(stored.get(name))} and is {_spell(current.get(name))}"
+        for name in {**stored, **current}
+        if json.dumps(stored.get(name)) != json.dumps(current.get(name))
     ]
     if changes:
         raise ValueError(f"It was made with other settings: {'; '.join(changes)}.")
 
 
-def _show(value: Any) -> str:
-    return "unset" if value is None else "set" if value is True else reprlib.repr(value)
+def _spell(value: object) -> str:
+    if value is None:
+        return "unset"
+    return "set" if value is True else reprlib.repr(value)

@@ -5,112 +5,151 @@ import itertools
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from keras_samplers import _limits
-from keras_samplers.cli.files import fields, json_records
+from keras_samplers.arguments import size_limits
+from keras_samplers.cli.files import fields, json_records, stray_quotes
 from keras_samplers.cli.files.lines import place
 
 DELIMITERS = ",;\t"
 _NO_DELIMITER = "\x1f"  # With one column, a comma or a semicolon is part of the cell.
 _TITLE_LINES = 20  # How far below a title the header is looked for.
 _JSON_COLUMNS = ("messages", fields.OVERRIDE)
+# All that a line above the header may have: empty cells, or Excel's `sep=;`.
+_FILLER = re.compile(r'^"?sep=.|[\s",;]')
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    csv.field_size_limit(_limits.LINE)
+    csv.field_size_limit(size_limits.LINE)
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def _delimiter(line: str, keys: Sequence[str], among: str = DELIMITERS) -> str | None:
-    """That with which `line` is a header that has a prompt column."""
-    names = {key.strip().casefold() for key in keys}
-    splits = {x: [cell.strip().casefold() for cell in _cells(line, x)] for x in among}
-    fitting = [x for x in among if names.intersection(splits[x])]
-    best = max(fitting, key=lambda x: len(splits[x]), default=None)
-    return best if best is None or len(splits[best]) > 1 else _NO_DELIMITER
+def _header_delimiter(
+    line: str, keys: Sequence[str], candidates: str = DELIMITERS
+) -> str | None:
+    """The delimiter that splits `line` into the most columns, one of them in `keys`.
+
+    It is `_NO_DELIMITER` for a header of one column, and `None` if `line` is no header.
+    """
+    prompt_names = set(map(fields.normalized, keys))
+    num_columns = {}
+    for delimiter in candidates:
+        names = list(map(fields.normalized, _cells(line, delimiter)))
+        if prompt_names.intersection(names):
+            num_columns[delimiter] = len(names)
+    if not num_columns:
+        return None
+    best = max(num_columns, key=num_columns.__getitem__)
+    return best if num_columns[best] > 1 else _NO_DELIMITER
 
 
-def may_begin(line: str, keys: Sequence[str], delimiters: str) -> bool:
-    """Whether a file's first `line` is more likely a header than a prompt."""
-    delimiter = _delimiter(line, keys, delimiters)
-    return delimiter not in (None, _NO_DELIMITER) and f"{delimiter} " not in line
+def looks_like_header(first_line: str, keys: Sequence[str], delimiters: str) -> bool:
+    """Whether a file's first line is more likely a header than a prompt."""
+    delimiter = _header_delimiter(first_line, keys, delimiters)
+    # In prose, a space follows each comma.
+    return delimiter not in (None, _NO_DELIMITER) and f"{delimiter} " not in first_line
 
 
 def read(
-    lines: Iterator[str], name: str, keys: Sequence[str]
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each row that is not empty, by the names in the header, after its place."""
-    for above, first in enumerate(lines):  # noqa: B007
-        if re.sub(r'^"?sep=.|[\s",;]', "", first):  # Excel's note of the delimiter.
-            break
-    else:
+    lines: Iterator[str], file_name: str, keys: Sequence[str], is_tsv: bool
+) -> Iterator[tuple[str, dict[str, object]]]:
+    """Yields the place of each row that is not empty, and its cells by column name.
+
+    Args:
+        lines: The file's lines, without their ends.
+        file_name: What messages call the file.
+        keys: The names that the prompt's column may have.
+        is_tsv: Whether the file is said to be TSV. Its header decides the delimiter.
+    """
+    with_content = (
+        (number, line) for number, line in enumerate(lines, 1) if _FILLER.sub("", line)
+    )
+    if (first := next(with_content, None)) is None:
         return
-    if (delimiter := _delimiter(first, keys)) is None:
-        raise ValueError(_no_header(first, lines, name, above + 1, keys))
+    header_number, header_line = first
+    if (delimiter := _header_delimiter(header_line, keys)) is None:
+        problem = _no_header_message(header_line, header_number, lines, keys)
+        raise ValueError(f"{place(file_name, header_number)}: {problem}")
+    row_lines: list[str] = []  # Those of the row that is being read.
+
+    def lines_for_reader() -> Iterator[str]:
+        for line in itertools.chain([header_line], lines):
+            row_lines.append(line)
+            yield f"{line}\n"
+
     reader = csv.reader(
-        (f"{line}\n" for line in itertools.chain([first], lines)),
+        lines_for_reader(),
         delimiter=delimiter,
-        skipinitialspace=f"{delimiter} " in first,
+        skipinitialspace=f"{delimiter} " in header_line,
         strict=True,
     )
+    quotes = stray_quotes.Watch(header_line, delimiter, is_tsv or delimiter == "\t")
     header: list[str] = []
     while True:
-        here = place(name, above + reader.line_num + 1)
+        number = header_number + reader.line_num
+        where = place(file_name, number)
+        row_lines.clear()
         try:
             if (row := next(reader, None)) is None:
                 return
         except csv.Error as error:
             raise ValueError(
-                f"{here}: A quoted cell does not end as it should ({error}). Put a "
-                'cell that has a " in quotes, and write that one twice.'
+                f"{place(file_name, number, len(row_lines))}: A quoted cell does not "
+                f"end as it should ({error}). {stray_quotes.ADVICE}."
             ) from None
+        if header:
+            span = place(file_name, number, len(row_lines))
+            quotes.check(row, row_lines, len(header), span)
+        stripped = [cell.strip() for cell in row]
         try:
             if not header:
-                header = _header(row)
-            elif any(x.strip() for x in row) and [x.strip() for x in row] != header:
-                yield here, _record(header, row, keys, here)
+                header = _checked_header(stripped)
+            elif any(stripped) and stripped != header:  # Joined files repeat it.
+                yield where, _record(header, row, keys, where)
         except ValueError as error:
-            raise ValueError(f"{here}: {error}") from None
+            raise ValueError(f"{where}: {error}") from None
 
 
-def _no_header(
-    first: str, lines: Iterator[str], name: str, number: int, keys: Sequence[str]
+def _no_header_message(
+    line: str, line_number: int, later_lines: Iterator[str], keys: Sequence[str]
 ) -> str:
-    for below, line in enumerate(itertools.islice(lines, _TITLE_LINES), number + 1):
-        if _delimiter(line, keys) is not None:
+    """Says why a file's first `line` is not its header."""
+    next_lines = itertools.islice(later_lines, _TITLE_LINES)
+    for number, candidate in enumerate(next_lines, line_number + 1):
+        if _header_delimiter(candidate, keys) is not None:
             return (
-                f"{place(name, number)}: The header must come first, but it is on line "
-                f"{below}. Delete the title above it."
+                f"The header must come first, but it is on line {number}. "
+                "Delete the title above it."
             )
-    names = max((_cells(first, x) for x in DELIMITERS), key=len)
+    names = max((_cells(line, delimiter) for delimiter in DELIMITERS), key=len)
     return (
-        f"{place(name, number)}: {fields.missing('prompt', 'column', keys, names)}. "
+        f"{fields.missing_message('prompt', 'column', keys, names)}. "
         "For a file without a header, add one, or pass `--input-format text`."
     )
 
 
-def _header(row: list[str]) -> list[str]:
-    names = [cell.strip() for cell in row]
-    if twice := [x for x in names if x and names.count(x) > 1]:
-        raise ValueError(
-            f"Each column needs its own name. Received: {twice[0]!r} twice"
-        )
+def _checked_header(names: list[str]) -> list[str]:
+    for name in names:
+        if name and names.count(name) > 1:
+            raise ValueError(
+                f"Each column needs its own name. Received: {name!r} twice"
+            )
     return names
 
 
 def _record(
-    header: list[str], row: list[str], keys: Sequence[str], here: str
-) -> dict[str, Any]:
+    header: list[str], row: list[str], keys: Sequence[str], where: str
+) -> dict[str, object]:
+    """A row's cells by their columns' names. They stay text, except in JSON columns."""
     if any(cell.strip() for cell in row[len(header) :]):
         raise ValueError(
             "A row has more cells than the header. Put a cell that holds the delimiter "
             f"in quotes. Received: {len(row)} cells for {len(header)} columns"
         )
-    record: dict[str, Any] = {}
-    padded = itertools.chain(row, itertools.repeat(""))
-    for number, (name, cell) in enumerate(zip(header, padded, strict=False), 1):
-        name = fields.OVERRIDE if name.casefold() == fields.OVERRIDE else name
+    record: dict[str, object] = {}
+    padded_row = itertools.chain(row, itertools.repeat(""))
+    for number, (name, cell) in enumerate(zip(header, padded_row, strict=False), 1):
+        if name.casefold() == fields.OVERRIDE:
+            name = fields.OVERRIDE
         if name.casefold() in _JSON_COLUMNS and cell.lstrip().startswith(("[", "{")):
             try:
                 record[name] = json_records.parse(cell)
@@ -120,6 +159,7 @@ def _record(
             record[name] = None
         elif name or cell:
             record[name or f"column_{number}"] = cell
-    if record[fields.find(filter(None, header), keys) or ""] == "":
-        warnings.warn(f"{here}: The prompt's cell is empty.", stacklevel=1)
+    prompt_column = fields.find(filter(None, header), keys) or ""
+    if record[prompt_column] == "":
+        warnings.warn(f"{where}: The prompt's cell is empty.", stacklevel=1)
     return record

@@ -1,181 +1,206 @@
-"""Multiplies out `anyOf`, `oneOf` and `not`, into alternatives of plain rules."""
+"""Multiplies out `anyOf`, `oneOf` and `not`, into alternatives that have no logic.
+
+An alternative is a tuple of rules that must all hold. A list of alternatives is thus a
+disjunctive normal form.
+"""
 
 from collections.abc import Iterable
 
-from keras_samplers import _limits
-from keras_samplers.constraints.expressions import TooLarge, memoized, spend
-from keras_samplers.constraints.schema.formats import EXCLUSIVE
+from keras_samplers.arguments import size_limits
+from keras_samplers.constraints.schema.formats import DISJOINT_FORMATS
 from keras_samplers.constraints.schema.negation import negation
-from keras_samplers.constraints.schema.report import Report
+from keras_samplers.constraints.schema.report import HIGHEST_COST, Report
 from keras_samplers.constraints.schema.rules import (
-    TYPES,
     Rule,
     Rules,
-    Scalar,
     bounds,
     declared_names,
-    member,
+    property_rule,
     rules_for_item,
-    values,
+    rules_for_property,
+    types_of,
+    values_of,
 )
+from keras_samplers.constraints.workspace import TooLarge, memoized, spend
 
-_LOOKAHEAD = 2  # How far into a value to look for a contradiction.
-
-
-def listed_values(rules: Rules) -> frozenset[Scalar] | None:
-    """Those that all `enum` rules allow; `None` if there is no such rule."""
-    if not (lists := values(rules, "enum")):
-        return None
-    return frozenset.intersection(*lists).difference(*values(rules, "notEnum"))
+_LOOKAHEAD = 2  # How many levels into a value to look for a contradiction in a `oneOf`.
 
 
-def types_of(rules: Rules) -> frozenset[str]:
-    if values(rules, "never"):
-        return frozenset()
-    types = TYPES.intersection(*values(rules, "type"))
-    listed = listed_values(rules)
-    return types if listed is None else types & {x.type for x in listed}
+class _CircularReference(ValueError):
+    """A rule is needed for its own expansion."""
 
 
 class Alternatives:
+    """Expands the rules of one schema, and caches the results."""
+
     def __init__(self, report: Report) -> None:
         self._report = report
-        self._expanded: dict[Rule, list[Rules]] = {}
-        self._open: set[Rule] = set()
+        self._expansions: dict[Rule, list[Rules]] = {}
+        self._being_expanded: set[Rule] = set()
         self._impossible: dict[tuple[Rules, int], bool] = {}
 
     def of(self, rules: Rules) -> list[Rules]:
-        """A value meets all of `rules` if it meets all of one of these."""
-        return [x for own in self._product(rules) for x in self._choose_members(own)]
+        """Returns alternatives. A value that meets one of them meets all of `rules`."""
+        return [
+            alternative
+            for expanded in self._product(rules)
+            for alternative in self._choose_members(expanded)
+        ]
 
     def _product(self, rules: Iterable[Rule], start: Rules = ()) -> list[Rules]:
-        found = [start]
-        plain: list[Rule] = []
+        """Extends `start` by one alternative of each of `rules`, in every way."""
+        products = [start]
+        pending: list[Rule] = []  # From rules with one alternative, added in one go.
         for rule in rules:
             options = self._expand(rule)
             if len(options) == 1:
-                plain += options[0]
+                pending += options[0]
                 continue
-            spend(len(found) * len(options) * (len(plain) + 20))
-            joined = [(*x, *plain, *y) for x in found for y in options]
-            # One that is impossible stays, to tell why.
-            found = [x for x in joined if not self._contradicts(x, 1)] or joined[:1]
-            plain = []
-            if len(found) > _limits.SCHEMA_ALTERNATIVES:
-                self._report.note_cost(rule, 2**30)
+            spend(len(products) * len(options) * (len(pending) + 20))
+            candidates = [
+                (*product, *pending, *option)
+                for product in products
+                for option in options
+            ]
+            possible = [
+                candidate
+                for candidate in candidates
+                if not self._contradicts(candidate, lookahead=1)
+            ]
+            # If none is possible, one stays so that the error can give a reason.
+            products = possible or candidates[:1]
+            pending = []
+            if len(products) > size_limits.SCHEMA_ALTERNATIVES:
+                self._report.note_cost(rule, HIGHEST_COST)
                 raise TooLarge
-        return [tuple(dict.fromkeys((*x, *plain))) for x in found]
+        return [tuple(dict.fromkeys((*product, *pending))) for product in products]
 
     def _expand(self, rule: Rule) -> list[Rules]:
-        if rule not in self._expanded:
-            if rule in self._open:
-                raise _Circular(
+        """The alternatives of one rule."""
+        if rule not in self._expansions:
+            if rule in self._being_expanded:
+                raise _CircularReference(
                     f"The schema at {rule.path} is defined by a `$ref` to itself."
                 )
-            self._open.add(rule)
+            self._being_expanded.add(rule)
             try:
-                self._expanded[rule] = self._expand_anew(rule)
+                self._expansions[rule] = self._expand_uncached(rule)
             finally:
-                self._open.remove(rule)
-        return self._expanded[rule]
+                self._being_expanded.remove(rule)
+        return self._expansions[rule]
 
-    def _expand_anew(self, rule: Rule) -> list[Rules]:
+    def _expand_uncached(self, rule: Rule) -> list[Rules]:
         match rule.kind:
-            case "allOf" | "beside $ref":
+            case "allOf" | "positive":
                 return self._product(rule.value)
             case "anyOf":
-                return [x for part in rule.value for x in self._expand(part)]
+                return [option for part in rule.value for option in self._expand(part)]
             case "oneOf":
                 self._report.note_cost(rule, len(rule.value))
-                return [x for i in range(len(rule.value)) for x in self._only(rule, i)]
+                return [
+                    option
+                    for index in range(len(rule.value))
+                    for option in self._only_branch(rule.value, index)
+                ]
             case "not":
                 return self._expand(negation(rule.value))
+            case "left out":
+                return [(Rule("never", "the branch is left out", rule.path),)]
             case "$ref":
                 return self._expand(rule.value)
-            case "recursion":  # It stays, to be counted.
-                return [(rule, *x) for x in self._expand(rule.value)]
+            case "recursion":  # The rule stays, so that `Grammar` can count the depth.
+                return [(rule, *option) for option in self._expand(rule.value)]
         return [(rule,)]
 
-    def _only(self, rule: Rule, branch: int) -> list[Rules]:
-        """That branch of a `oneOf`, without what any other branch allows too."""
-        found = []
-        others = rule.value[:branch] + rule.value[branch + 1 :]
-        for own in self._expand(rule.value[branch]):
-            rivals = [x for x in others if not self._excludes(own, x)]
-            found += self._product(map(negation, rivals), own)
-        return found
+    def _only_branch(self, branches: list[Rule], index: int) -> list[Rules]:
+        """The alternatives that meet one branch of a `oneOf`, and no other branch."""
+        alternatives = []
+        others = branches[:index] + branches[index + 1 :]
+        for option in self._expand(branches[index]):
+            overlapping = [
+                other for other in others if not self._excludes(option, other)
+            ]
+            alternatives += self._product(map(negation, overlapping), option)
+        return alternatives
 
-    def _excludes(self, rules: Rules, other: Rule) -> bool:
+    def _excludes(self, alternative: Rules, other: Rule) -> bool:
+        """Whether it is certain that no value meets both `alternative` and `other`."""
         return _is_exact(other) and all(
-            self._contradicts(rules + x, _LOOKAHEAD) for x in self._expand(other)
+            self._contradicts(alternative + option, _LOOKAHEAD)
+            for option in self._expand(other)
         )
 
-    def _contradicts(self, rules: Rules, lookahead: int) -> bool:
-        """True only if no value meets them all. It may fail to see that."""
-        spend(len(rules))
-        types = types_of(rules)
-        if len(EXCLUSIVE.intersection(values(rules, "format"))) > 1:
+    def _contradicts(self, alternative: Rules, lookahead: int) -> bool:
+        """Whether it is certain that no value meets `alternative`.
+
+        It may miss a contradiction. It looks `lookahead` levels into an object's
+        required properties and an array's first item.
+        """
+        spend(len(alternative))
+        types = types_of(alternative)
+        if len(DISJOINT_FORMATS.intersection(values_of(alternative, "format"))) > 1:
             types -= {"string"}
         if lookahead and types <= {"object", "array"}:
-            members = values(rules, "members")
-            needed = (
-                tuple(x for names, x in members if names.includes(name, True))
-                for name in values(rules, "required")
+            required = (
+                rules_for_property(alternative, name, by_all_validators=True)
+                for name in values_of(alternative, "required")
             )
-            if any(self._is_impossible(x, lookahead - 1) for x in needed):
+            if any(self._is_impossible(rules, lookahead - 1) for rules in required):
                 types -= {"object"}
-            first = rules_for_item(rules, 0)
-            if bounds(rules, "Items")[0] and self._is_impossible(first, lookahead - 1):
+            min_items, _ = bounds(alternative, "Items")
+            first_item = rules_for_item(alternative, 0)
+            if min_items and self._is_impossible(first_item, lookahead - 1):
                 types -= {"array"}
         return not types
 
     def _is_impossible(self, rules: Rules, lookahead: int) -> bool:
-        if (key := (rules, lookahead)) not in self._impossible:
-            exact = tuple(filter(_is_exact, rules))
+        """The same as `_contradicts`, for rules that have not been expanded yet."""
+        key = rules, lookahead
+        if key not in self._impossible:
+            exact_rules = tuple(filter(_is_exact, rules))
             try:
-                found = all(
-                    self._contradicts(x, lookahead) for x in self._product(exact)
+                self._impossible[key] = all(
+                    self._contradicts(alternative, lookahead)
+                    for alternative in self._product(exact_rules)
                 )
-            except _Circular:  # A part of the value is like the whole, which is open.
+            except _CircularReference:
+                # This part of the value refers to the whole, which is being expanded.
                 return False
-            self._impossible[key] = found
         return self._impossible[key]
 
-    def _choose_members(self, rules: Rules) -> list[Rules]:
-        """Lets each declared property in turn be the one that `someMember` needs."""
-        plain = tuple(x for x in rules if x.kind != "someMember")
-        choices = [
-            Rule(
-                "anyOf",
-                [
-                    Rule(
-                        "allOf",
-                        [Rule("required", x, rule.path), member(x, rule)],
-                        rule.path,
-                    )
-                    for x in declared_names(plain)
-                    if names.includes(x, True)
-                ],
-                rule.path,
-            )
-            for names, rule in values(rules, "someMember")
-        ]
-        return self._product(choices, plain)
+    def _choose_members(self, alternative: Rules) -> list[Rules]:
+        """Replaces each `someMember` rule by a choice among the declared properties."""
+        others = tuple(rule for rule in alternative if rule.kind != "someMember")
+        choices = []
+        for names, rule in values_of(alternative, "someMember"):
+            options = [
+                _has_property(name, rule)
+                for name in declared_names(others)
+                if names.includes(name, by_all_validators=True)
+            ]
+            choices.append(Rule("anyOf", options, rule.path))
+        return self._product(choices, others)
 
 
-class _Circular(ValueError):
-    pass
+def _has_property(name: str, rule: Rule) -> Rule:
+    """The rule that the property `name` is present, and meets `rule`."""
+    required = Rule("required", name, rule.path)
+    return Rule("allOf", [required, property_rule(name, rule)], rule.path)
 
 
 @memoized
 def _is_exact(rule: Rule) -> bool:
-    """Whether its alternatives leave out no value, as a negation's may."""
-    seen, parts = {rule}, [rule]
-    for part in parts:
-        if part.kind in ("not", "oneOf", "beside $ref"):
+    """Whether the alternatives of `rule` cover every value that meets it.
+
+    Those of a negation may not, so their contradictions prove nothing.
+    """
+    seen = {rule}
+    queue = [rule]
+    for part in queue:
+        if part.kind in ("not", "oneOf", "positive", "left out"):
             return False
         if part.kind in ("allOf", "anyOf", "$ref", "recursion"):
-            inner = part.value if isinstance(part.value, list) else [part.value]
-            parts += [x for x in inner if x not in seen]
-            seen.update(inner)
+            children = part.value if isinstance(part.value, list) else [part.value]
+            queue += [child for child in children if child not in seen]
+            seen.update(children)
     return True

@@ -1,71 +1,99 @@
-"""The opposite of a rule, for `not`, `if` and `oneOf`.
+"""Negates rules, for `not`, `if` and `oneOf`.
 
-It never allows a value that the rule allows. Where no rule states the whole opposite,
-it allows less.
+A negation never allows a value that the rule allows. Where rules cannot express the
+exact opposite, the negation allows fewer values than it could.
 """
 
-from typing import Any
+from collections.abc import Set
 
-from keras_samplers.constraints.expressions import memoized
 from keras_samplers.constraints.schema.formats import FORMATS
-from keras_samplers.constraints.schema.rules import NUMBERS, TYPES, Rule, member
+from keras_samplers.constraints.schema.rules import (
+    NUMBERS,
+    TYPES,
+    Items,
+    Members,
+    Rule,
+    property_rule,
+)
+from keras_samplers.constraints.workspace import memoized
 
-# The types that each pair of opposites applies to.
+# Pairs of kinds that are opposites for the same value, and the types they apply to.
 _OPPOSITES = {
     ("enum", "notEnum"): TYPES,
     ("minimum", "exclusiveMaximum"): NUMBERS,
     ("maximum", "exclusiveMinimum"): NUMBERS,
     ("multipleOf", "notMultipleOf"): NUMBERS,
-    ("pattern", "notPattern"): {"string"},
+    ("pattern", "notPattern"): frozenset({"string"}),
 }
-_COUNTED = {"Length": "string", "Items": "array", "Properties": "object"}
+# The type that each pair of keywords such as `minItems` and `maxItems` applies to.
+_COUNTED_TYPES = {"Length": "string", "Items": "array", "Properties": "object"}
+
+
+def _not(rule: Rule) -> Rule:
+    """The negation of `rule`, left to be worked out when it is needed."""
+    return Rule("not", rule, rule.path)
 
 
 @memoized
 def negation(rule: Rule) -> Rule:
-    kind, value, path = rule.kind, rule.value, rule.path
+    """A rule that allows only values which break `rule`."""
+    kind, value = rule.kind, rule.value
 
-    def new(kind: str, value: Any) -> Rule:
-        return Rule(kind, value, path)
+    def new(kind: str, value: object) -> Rule:
+        return Rule(kind, value, rule.path)
 
-    def each_not(rules: list[Rule]) -> list[Rule]:
-        return [Rule("not", x, x.path) for x in rules]
-
-    def of_type(types: Any, *rules: Rule) -> Rule:
+    def of_type(types: Set[str], *rules: Rule) -> Rule:
+        """A keyword passes values of other types, so breaking it needs its type."""
         return new("allOf", [new("type", types), *rules])
 
     match kind:
         case "not":
             return value
+        case "left out":
+            return _not(value)
         case "never":
             return new("allOf", [])
-        case "allOf" | "anyOf":
-            return new("anyOf" if kind == "allOf" else "allOf", each_not(value))
+        case "allOf":
+            return new("anyOf", [_not(part) for part in value])
+        case "anyOf":
+            return new("allOf", [_not(branch) for branch in value])
         case "oneOf":
-            pairs = ([x, y] for i, x in enumerate(value) for y in value[:i])
-            none = new("allOf", each_not(value))
-            return new("anyOf", [none, *(new("allOf", x) for x in pairs)])
+            no_branch = new("allOf", [_not(branch) for branch in value])
+            two_branches = [
+                new("allOf", [branch, earlier])
+                for index, branch in enumerate(value)
+                for earlier in value[:index]
+            ]
+            return new("anyOf", [no_branch, *two_branches])
         case "$ref" | "recursion":
-            return new(kind, *each_not([value]))
+            return new(kind, _not(value))
         case "type":
             return new("type", TYPES - value)
         case "required":
-            return of_type({"object"}, member(value, new("never", "`not` forbids it")))
+            absent = property_rule(value, new("never", "`not` forbids it"))
+            return of_type({"object"}, absent)
         case "members":
-            names, (opposite,) = value[0], each_not([value[1]])
+            names = value.names
+            opposite = _not(value.rule)
             if names.patterns or names.inverted:
-                return of_type({"object"}, new("someMember", (names, opposite)))
+                return of_type({"object"}, new("someMember", Members(names, opposite)))
             name = names.listed[0]
-            return of_type({"object"}, new("required", name), member(name, opposite))
-        case "items":  # The first of those that it covers breaks it.
-            item = new("items", (value[0], value[0] + 1, *each_not([value[2]])))
-            return of_type({"array"}, new("minItems", value[0] + 1), item)
+            present = new("required", name)
+            return of_type({"object"}, present, property_rule(name, opposite))
+        case "items":  # Only the first item that the rule covers gets to break it.
+            broken = Items(value.start, value.start + 1, _not(value.rule))
+            present = new("minItems", value.start + 1)
+            return of_type({"array"}, present, new("items", broken))
         case "format" if value not in FORMATS:
             return new("never", "every string has an unknown `format`")
-    if kind[3:] in _COUNTED:
-        side, count = ("max", value - 1) if kind[:3] == "min" else ("min", value + 1)
-        return of_type({_COUNTED[kind[3:]]}, new(side + kind[3:], count))
-    for pair, types in _OPPOSITES.items():
-        if kind in pair:
-            return of_type(types, new(pair[1 - pair.index(kind)], value))
+    side, quantity = kind[:3], kind[3:]
+    if quantity in _COUNTED_TYPES:
+        if side == "min":
+            opposite = new(f"max{quantity}", value - 1)
+        else:
+            opposite = new(f"min{quantity}", value + 1)
+        return of_type({_COUNTED_TYPES[quantity]}, opposite)
+    for (first, second), types in _OPPOSITES.items():
+        if kind in (first, second):
+            return of_type(types, new(second if kind == first else first, value))
     return new("never", f"the opposite of `{kind}` cannot be enforced")

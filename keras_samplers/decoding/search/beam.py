@@ -11,30 +11,29 @@ from typing import NamedTuple
 from keras import ops
 
 from keras_samplers import backend
-from keras_samplers._typing import Tensor, Tree
+from keras_samplers.datatypes.aliases import Tensor, Tree
+from keras_samplers.datatypes.result import LENGTH, NO_TOKEN, RUNNING, STOP
 from keras_samplers.decoding import footprint, rows
 from keras_samplers.decoding.batch import Batch
 from keras_samplers.decoding.log_probs import LogProbs
-from keras_samplers.decoding.result import LENGTH, NO_TOKEN, RUNNING, STOP
-from keras_samplers.decoding.search.base import (
-    Hypotheses,
-    Search,
-    SearchConfig,
-    Sequences,
-)
+from keras_samplers.decoding.search.base import Search, SearchConfig
 from keras_samplers.decoding.search.candidates import (
-    Beams,
+    BeamExpander,
     Candidates,
-    Expander,
+    LiveBeams,
     select,
 )
+from keras_samplers.decoding.search.sequences import Hypotheses, Sequences
 from keras_samplers.logits.params import column
 from keras_samplers.logits.scores import BANNED, usable
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BeamConfig(SearchConfig):
-    """Its params: `inverse_temperature`, `length_penalty` and `diversity_penalty`."""
+    """Beam search with `rows_per_prompt` beams. `BeamSampler` describes the fields.
+
+    Its params are `inverse_temperature`, `length_penalty` and `diversity_penalty`.
+    """
 
     length_normalization: str
     early_stopping: bool | str
@@ -43,7 +42,8 @@ class BeamConfig(SearchConfig):
     num_groups: int = 1
 
     name = "beam search"
-    reorders = revises = True
+    reorders = True
+    revises = True
 
     def bind(
         self, batch: Batch, vocab_size: int | None, with_log_probs: bool
@@ -51,11 +51,11 @@ class BeamConfig(SearchConfig):
         return BeamSearch(self, batch, vocab_size, with_log_probs)
 
     def shift(self, state: "BeamState", by: int) -> "BeamState":
-        pool = state.finished.sequences.shift(by)
+        finished_sequences = state.finished.sequences.shift(by)
         return state._replace(
             index=state.index + by,
             live=state.live.shift(by),
-            finished=state.finished._replace(sequences=pool),
+            finished=state.finished._replace(sequences=finished_sequences),
         )
 
     def step_bytes(self, vocab_size: int) -> int:
@@ -64,33 +64,44 @@ class BeamConfig(SearchConfig):
 
 
 class BeamState(NamedTuple):
-    """K live and K finished hypotheses per row, best first; empty ones score -inf.
+    """K live beams and K finished hypotheses for each group, best first.
 
-    Each group of a prompt is a row of its own, and K is the size of a group.
+    Here B counts the groups of all prompts, and K is the size of a group. Plain beam
+    search has one group for each prompt. An empty slot has the score -inf.
+
+    Attributes:
+        index: int32 `[]`, the position to predict next.
+        is_open: bool `[B]`, whether the group's finished hypotheses can still improve.
+        live: `[B, K, ...]`, the beams that are still growing.
+        live_sums: `[B, K]`, their summed log-probabilities.
+        processors: `[B * K, ...]`, the processors' state in each live beam.
+        finished: `[B, K, ...]`, the pool of the best hypotheses that have ended.
     """
 
-    index: Tensor  # []
-    open: Tensor  # bool [B]: whether the row's pool can still improve.
-    live: Sequences  # [B, K, ...]
-    live_sums: Tensor  # [B, K]: summed log-probabilities.
-    processors: Tree  # [B * K, ...]: their state in each live beam.
-    finished: Hypotheses  # [B, K, ...]
+    index: Tensor
+    is_open: Tensor
+    live: Sequences
+    live_sums: Tensor
+    processors: Tree
+    finished: Hypotheses
 
 
-def _join(first: Hypotheses, second: Hypotheses) -> Hypotheses:
-    return rows.map_rows(lambda *xs: ops.concatenate(xs, axis=1), first, second)
+def _concatenate(first: Hypotheses, second: Hypotheses) -> Hypotheses:
+    """Joins hypotheses `[B, m, ...]` and `[B, n, ...]` into `[B, m + n, ...]`."""
+    return rows.map_rows(lambda *pair: ops.concatenate(pair, axis=1), first, second)
 
 
 def _best(hypotheses: Hypotheses, count: int) -> Hypotheses:
-    """Each row's `count` best. Equals stay in their order."""
-    return select(hypotheses, backend.top_k(hypotheses.scores, count)[1])
+    """Returns each row's `count` best hypotheses. Ties keep their order."""
+    _, indices = backend.top_k(hypotheses.scores, count)
+    return select(hypotheses, indices)
 
 
 class BeamSearch(Search):
     """Keeps the K likeliest continuations of each prompt.
 
-    A step costs one log-sum-exp and one blockwise top-k over `[B * K, V]`. All else
-    works on the few candidates of each beam that can matter.
+    A step costs one log-sum-exp and one blockwise top-k over `[B * K, V]`. The rest
+    works only on the few candidates of each beam that can matter.
     """
 
     def __init__(
@@ -100,67 +111,77 @@ class BeamSearch(Search):
         vocab_size: int | None,
         with_log_probs: bool,
     ) -> None:
-        groups = config.num_groups
-        self._config, self._with_log_probs = config, with_log_probs
-        self._size = size = config.rows_per_prompt // groups
-        self._batch = batch.repeat(groups)
-        self._beam_batch = self._batch.repeat(size)
-        self._chain = chain = config.chain(self._beam_batch, vocab_size)
-        one_group = self._beam_batch
-        if groups > 1:
-            one_group = batch.repeat(size)
-            chain = config.chain(one_group, vocab_size)
-        scale = column(one_group.params, "inverse_temperature")
-        self._expander = Expander(chain, scale, size, config.renormalize)
+        self._config = config
+        self._with_log_probs = with_log_probs
+        self._group_size = config.rows_per_prompt // config.num_groups
+        self._group_batch = batch.repeat(config.num_groups)  # A row for each group.
+        self._beam_batch = self._group_batch.repeat(self._group_size)  # For each beam.
+        self._chain = config.chain(self._beam_batch, vocab_size)
+
+        # The expander works on one group of each prompt at a time.
+        if config.num_groups == 1:
+            one_group = self._beam_batch
+            one_group_chain = self._chain
+        else:
+            one_group = batch.repeat(self._group_size)
+            one_group_chain = config.chain(one_group, vocab_size)
+        self._expander = BeamExpander(
+            one_group_chain,
+            column(one_group.params, "inverse_temperature"),
+            self._group_size,
+            config.renormalize,
+        )
         self._diversity_penalty = column(one_group.params, "diversity_penalty")
-        self._length_penalty = column(self._batch.params, "length_penalty")
+        self._length_penalty = column(self._group_batch.params, "length_penalty")
 
     def init(self, hidden: Tensor | None) -> BeamState:
-        batch, beams, size = self._batch, self._beam_batch, self._size
-        top = self._config.top_log_probs
-        live = rows.group(Sequences.of_prompts(beams, self._with_log_probs, top), size)
-        context = beams.context(beams.token_ids, batch.start)
-        processors = self._chain.init(context, beams.prompts)
-        is_open, reasons = batch.max_new_tokens > 0, live.counts + LENGTH
+        beam_batch = self._beam_batch
+        start = beam_batch.start
+        prompts = Sequences.of_prompts(
+            beam_batch, self._with_log_probs, self._config.top_log_probs
+        )
+        live = rows.group(prompts, self._group_size)
+        context = beam_batch.context(beam_batch.token_ids, start)
+        processors = self._chain.init(context, beam_batch.prompts)
+        is_open = self._group_batch.max_new_tokens > 0
+        reasons = live.counts + LENGTH
         if (ended := self._chain.ends_at_once(processors, context)) is not None:
-            ended = rows.group(ended, size)
+            ended = rows.group(ended, self._group_size)
             is_open = ops.logical_and(is_open, ops.logical_not(ended[:, 0]))
             reasons = ops.where(ended, STOP, reasons)
+
         # Only one beam is real at first, or all would find the same tokens.
-        first = backend.arange(size)[None] == 0
+        is_first_beam = backend.arange(self._group_size)[None] == 0
         zeros = ops.zeros_like(live.counts, dtype="float32")
-        # A prompt with no room to grow is its own finished hypothesis, once.
-        leads = rows.numbers(is_open) % self._config.num_groups == 0
-        whole = ops.logical_and(leads, ops.logical_not(is_open))[:, None]
-        whole = ops.logical_and(first, whole)
-        scores = ops.where(whole, zeros, BANNED)
-        reasons = ops.where(whole, reasons, NO_TOKEN)
+        # A prompt that cannot grow is itself a finished hypothesis, in one slot only.
+        is_first_group = rows.numbers(is_open) % self._config.num_groups == 0
+        is_complete = ops.logical_and(is_first_group, ops.logical_not(is_open))[:, None]
+        is_complete = ops.logical_and(is_first_beam, is_complete)
+        scores = ops.where(is_complete, zeros, BANNED)
+        reasons = ops.where(is_complete, reasons, NO_TOKEN)
         finished = Hypotheses(live, reasons, scores, scores)
-        live_sums = ops.where(first, zeros, BANNED)
-        return BeamState(batch.start, is_open, live, live_sums, processors, finished)
+        live_sums = ops.where(is_first_beam, zeros, BANNED)
+        return BeamState(start, is_open, live, live_sums, processors, finished)
 
     def buffer(self, state: BeamState) -> Tensor:
         return rows.ungroup(state.live.token_ids)
 
     def unfinished(self, state: BeamState) -> Tensor:
-        return state.open
+        return state.is_open
 
     def step(
         self, state: BeamState, logits: Tensor, hidden: Tensor | None
     ) -> tuple[BeamState, Tensor]:
-        size, index = self._size, state.index
-        active = ops.logical_and(state.open, self._batch.generates_at(index))[:, None]
-        found = self._candidates(state, logits, active)
+        size = self._group_size
+        index = state.index
+        generates = self._group_batch.generates_at(index)
+        active = ops.logical_and(state.is_open, generates)[:, None]  # [B, 1]
+        candidates = self._candidates(state, logits, active)
         if self._with_log_probs:
-            count = found.tokens.shape[1]
-            by_beam = ops.reshape(found.tokens, (-1, count // size))
-            own = rows.map_rows(
-                lambda x: ops.reshape(x, (-1, count, *x.shape[2:])),
-                LogProbs.of(logits, by_beam, self._config.top_log_probs),
-            )
-            found = found._replace(log_probs=own)
-        finished = self._finish(state, found.best(size), active)
-        chosen = found.best_unfinished(size)
+            log_probs = self._candidate_log_probs(logits, candidates.tokens)
+            candidates = candidates._replace(log_probs=log_probs)
+        finished = self._update_pool(state, candidates.best(size), active)
+        chosen = candidates.best_unfinished(size)
 
         # An empty beam may point past the vocabulary, which the model must not see.
         tokens = ops.where(usable(chosen.sums), chosen.tokens, chosen.tokens[:, :1])
@@ -177,23 +198,26 @@ class BeamSearch(Search):
         )
 
         still_open = self._can_improve(live_sums[:, :1], live.counts[:, :1], finished)
-        is_open = ops.where(active[:, 0], still_open[:, 0], state.open)
+        is_open = ops.where(active[:, 0], still_open[:, 0], state.is_open)
         state = BeamState(index + 1, is_open, live, live_sums, processors, finished)
         return state, parents
 
     def finalize(self, state: BeamState, count: int) -> Hypotheses:
-        """The best of all groups. Where a row is still open, its live beams compete."""
-        sums = ops.where(state.open[:, None], state.live_sums, BANNED)
+        """Returns each prompt's `count` best hypotheses, over all its beam groups.
+
+        In a group that is still searching, the live beams compete with finished ones.
+        """
+        sums = ops.where(state.is_open[:, None], state.live_sums, BANNED)
         reasons = ops.zeros_like(state.live.counts) + RUNNING
-        live = Hypotheses(
-            state.live, reasons, self._score(sums, state.live.counts), sums
-        )
-        # Among empty slots the pool's come first, and they read `NO_TOKEN`.
-        pools = (
-            rows.group(rows.ungroup(x), self._config.rows_per_prompt)
-            for x in (state.finished, live)
-        )
-        return rows.ungroup(_best(_join(*pools), count))
+        scores = self._score(sums, state.live.counts)
+        live = Hypotheses(state.live, reasons, scores, sums)
+
+        def by_prompt(by_group: Hypotheses) -> Hypotheses:
+            return rows.group(rows.ungroup(by_group), self._config.rows_per_prompt)
+
+        # The pool comes first, so an empty slot of the result reads `NO_TOKEN`.
+        hypotheses = _concatenate(by_prompt(state.finished), by_prompt(live))
+        return rows.ungroup(_best(hypotheses, count))
 
     def _candidates(
         self, state: BeamState, logits: Tensor, active: Tensor
@@ -201,29 +225,41 @@ class BeamSearch(Search):
         context: Tree = None
         if self._chain:
             context = self._beam_batch.context(self.buffer(state), state.index)
-        beams = Beams(logits, rows.ungroup(state.live_sums), state.processors, context)
-        if (groups := self._config.num_groups) == 1:
+        sums = rows.ungroup(state.live_sums)
+        beams = LiveBeams(logits, sums, state.processors, context)
+        if self._config.num_groups == 1:
             return self._expander.expand(beams)
         penalty = 0.0 if self._diversity_penalty is None else self._diversity_penalty
-        counted = rows.group(active[:, 0], groups)
-        return self._expander.expand_groups(beams, penalty, counted)
+        active_groups = rows.group(active[:, 0], self._config.num_groups)
+        return self._expander.expand_groups(beams, penalty, active_groups)
 
-    def _finish(self, state: BeamState, top: Candidates, active: Tensor) -> Hypotheses:
-        """The pool, with those of the K best candidates that end here."""
-        real = ops.logical_and(active, usable(top.sums))
-        sequences = select(state.live, top.beams).extend(
-            state.index, real, top.tokens, top.log_probs
+    def _candidate_log_probs(self, logits: Tensor, tokens: Tensor) -> LogProbs:
+        """Returns the unprocessed log-probabilities of the candidates' `[B, C]`."""
+        count = tokens.shape[1]
+        by_beam = ops.reshape(tokens, (-1, count // self._group_size))
+        log_probs = LogProbs.of(logits, by_beam, self._config.top_log_probs)
+        return rows.map_rows(
+            lambda x: ops.reshape(x, (-1, count, *x.shape[2:])), log_probs
         )
-        at_limit = sequences.counts >= self._batch.max_new_tokens[:, None]
-        ended = ops.logical_and(real, ops.logical_or(top.stops, at_limit))
+
+    def _update_pool(
+        self, state: BeamState, top: Candidates, active: Tensor
+    ) -> Hypotheses:
+        """Adds to the pool those of the K `top` candidates that end at this step."""
+        is_real = ops.logical_and(active, usable(top.sums))
+        sequences = select(state.live, top.beams).extend(
+            state.index, is_real, top.tokens, top.log_probs
+        )
+        at_limit = sequences.counts >= self._group_batch.max_new_tokens[:, None]
+        ended = ops.logical_and(is_real, ops.logical_or(top.stops, at_limit))
         sums = ops.where(ended, top.sums, BANNED)
         reasons = ops.where(top.stops, STOP, ops.zeros_like(top.tokens) + LENGTH)
         scores = self._score(sums, sequences.counts)
-        newcomers = Hypotheses(sequences, reasons, scores, sums)
-        return _best(_join(state.finished, newcomers), self._size)
+        newly_finished = Hypotheses(sequences, reasons, scores, sums)
+        return _best(_concatenate(state.finished, newly_finished), self._group_size)
 
     def _score(self, sums: Tensor, counts: Tensor) -> Tensor:
-        """Summed log-probabilities `[B, n]`, normalised for `counts` new tokens."""
+        """Applies the length penalty for `counts` new tokens to `sums` `[B, n]`."""
         if self._length_penalty is None:
             return sums
         length = ops.cast(ops.maximum(counts, 1), "float32")
@@ -232,15 +268,24 @@ class BeamSearch(Search):
         return ops.where(usable(sums), sums / length**self._length_penalty, BANNED)
 
     def _can_improve(
-        self, best: Tensor, counts: Tensor, finished: Hypotheses
+        self, best_sum: Tensor, counts: Tensor, finished: Hypotheses
     ) -> Tensor:
-        """Whether each row's `best` live sum `[B, 1]` can still improve on its pool."""
-        early_stopping, limits = self._config.early_stopping, self._batch.max_new_tokens
-        alive = ops.logical_and(usable(best), counts < limits[:, None])
-        worst = ops.min(finished.scores, axis=-1, keepdims=True)
-        improves = ops.logical_not(usable(worst))
+        """Returns bool `[B, 1]`: whether each group's best live beam can join its pool.
+
+        Args:
+            best_sum: `[B, 1]`, that beam's summed log-probability.
+            counts: `[B, 1]`, the number of tokens that it has generated.
+            finished: The pool.
+        """
+        early_stopping = self._config.early_stopping
+        limits = self._group_batch.max_new_tokens[:, None]
+        can_grow = ops.logical_and(usable(best_sum), counts < limits)
+        worst_score = ops.min(finished.scores, axis=-1, keepdims=True)
+        improves = ops.logical_not(usable(worst_score))  # The pool has an empty slot.
         if early_stopping is not True:
             if early_stopping == "never" and self._length_penalty is not None:
-                counts = ops.where(self._length_penalty > 0.0, limits[:, None], counts)
-            improves = ops.logical_or(improves, self._score(best, counts) > worst)
-        return ops.logical_and(alive, improves)
+                # A positive penalty is kindest to the beam at its greatest length.
+                counts = ops.where(self._length_penalty > 0.0, limits, counts)
+            beats_worst = self._score(best_sum, counts) > worst_score
+            improves = ops.logical_or(improves, beats_worst)
+        return ops.logical_and(can_grow, improves)

@@ -1,4 +1,4 @@
-"""The cuts that follow min-p, and need the whole of what is left: one file for each."""
+"""The cuts that come after min-p. Each needs all the probabilities that are left."""
 
 from keras_samplers.logits.cuts.base import Cut
 from keras_samplers.logits.cuts.epsilon import Epsilon, Eta
@@ -7,4 +7,4 @@ from keras_samplers.logits.cuts.typical import Typical
 from keras_samplers.logits.cuts.xtc import Xtc
 
 CUTS: tuple[Cut, ...] = (Typical(), Epsilon(), Eta(), Xtc(), MaxSurprise())
-"""In the order in which they apply."""
+"""All the cuts, in the order in which they apply. List a new one here."""

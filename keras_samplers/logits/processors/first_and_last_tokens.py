@@ -4,35 +4,34 @@ The rules are those of Transformers' `forced_bos_token_id`, `forced_eos_token_id
 `begin_suppress_tokens`, which its translation and summary checkpoints rely on.
 """
 
-from typing import Any
-
 from keras import ops
 
 from keras_samplers import backend
-from keras_samplers._typing import Tensor
+from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.params import Param, Params, column
-from keras_samplers.logits.processors.base import Processor, Stage, Step
+from keras_samplers.logits.processors.base import Processor, ProcessorStep
 from keras_samplers.logits.scores import BANNED
 
 
 class FirstAndLastTokens(Processor):
-    stage = Stage.FORCE
+    """Applies the three keywords by each row's own length. -1 turns a param off."""
 
     @staticmethod
-    def params_for(**ids: Any) -> Params:
+    def params_for(**ids: int | list[int]) -> Params:
         return {name: Param(value, -1) for name, value in ids.items()}
 
-    def banned_ids(self, step: Step) -> Tensor | None:
+    def banned_ids(self, step: ProcessorStep) -> Tensor | None:
         if (ids := self.params.get("begin_banned_token_ids")) is None:
             return None
-        place: Tensor = 0
+        first_free_step: Tensor = 0
         if (first := column(self.params, "forced_first_token_id")) is not None:
-            # The token after a forced one is the first that is chosen.
-            after_one = step.history_length - step.generated_length == 1
-            place = ops.cast(ops.logical_and(first >= 0, after_one), "int32")
-        return ops.where(step.generated_length == place, ids, -1)
+            # If the first token is forced, the ban applies to the one after it.
+            prompt_length = step.history_length - step.generated_length
+            is_forced = ops.logical_and(first >= 0, prompt_length == 1)
+            first_free_step = ops.cast(is_forced, "int32")
+        return ops.where(step.generated_length == first_free_step, ids, -1)
 
-    def apply(self, logits: Tensor, step: Step) -> Tensor:
+    def apply(self, logits: Tensor, step: ProcessorStep) -> Tensor:
         if (first := column(self.params, "forced_first_token_id")) is not None:
             logits = _force(logits, ops.where(step.history_length == 1, first, -1))
         last = column(self.params, "forced_last_token_id")
@@ -43,6 +42,10 @@ class FirstAndLastTokens(Processor):
 
 
 def _force(logits: Tensor, ids: Tensor) -> Tensor:
-    """Leaves each row only its one of `ids` `[R, 1]`, at no cost, unless that is -1."""
-    own = ids == backend.arange(logits.shape[-1])
-    return ops.where(ids < 0, logits, ops.where(own, ops.zeros_like(logits), BANNED))
+    """Gives each row's token in `ids` `[R, 1]` the score 0, and bans all others.
+
+    A row whose id is -1 stays as it is.
+    """
+    is_forced = ids == backend.arange(logits.shape[-1])
+    forced_logits = ops.where(is_forced, ops.zeros_like(logits), BANNED)
+    return ops.where(ids < 0, logits, forced_logits)

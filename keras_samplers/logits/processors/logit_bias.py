@@ -1,20 +1,21 @@
 """`logit_bias`: a number added to some tokens' logits."""
 
-from typing import Any
-
-from keras_samplers._typing import Tensor
-from keras_samplers.logits.blocks import scatter
+from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.params import Param, Params
-from keras_samplers.logits.processors.base import Processor, Stage, Step
+from keras_samplers.logits.processors.base import Processor, ProcessorStep
+from keras_samplers.logits.scatter import scatter
 
 
 class LogitBias(Processor):
-    stage = Stage.BIAS
+    """Adds a bias `[R, V]`, which it builds once from lists of ids and numbers."""
 
-    def __init__(self, *args: Any) -> None:
+    def __init__(self, *args: Tensor) -> None:
         super().__init__(*args)
-        ids, biases = self.params["ids"], self.params["biases"]
-        self._bias = self.hoist(lambda vocab_size: scatter(ids, biases, vocab_size))
+        ids = self.params["ids"]
+        biases = self.params["biases"]
+        self._bias = self.precompute(
+            lambda vocab_size: scatter(ids, biases, vocab_size)
+        )
 
     @staticmethod
     def params_for(logit_bias: dict[int, float]) -> Params:
@@ -23,5 +24,5 @@ class LogitBias(Processor):
             "biases": Param(list(logit_bias.values()), 0.0),
         }
 
-    def apply(self, logits: Tensor, step: Step) -> Tensor:
+    def apply(self, logits: Tensor, step: ProcessorStep) -> Tensor:
         return logits + self._bias(logits.shape[-1])

@@ -7,57 +7,60 @@ other two are those of OpenAI's API.
 from keras import ops
 
 from keras_samplers import backend
-from keras_samplers._typing import Tensor
-from keras_samplers.logits.blocks import scatter
+from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.logits_processor import Context
 from keras_samplers.logits.params import Param, Params, column
 from keras_samplers.logits.processors.base import (
-    IN_PROMPT,
+    PROMPT_TOKEN_WEIGHT,
     Processor,
-    Stage,
-    Step,
+    ProcessorStep,
     token_weights,
 )
+from keras_samplers.logits.scatter import scatter
 
-_SCATTER_COST = 16  # Of one position of the history, in entries of the counts.
+# Scattering one position of the history costs as much as updating this many counts.
+_SCATTER_COST = 16
 
 
-def _is(tokens: Tensor, counts: Tensor) -> Tensor:
+def _one_hot(tokens: Tensor, counts: Tensor) -> Tensor:
     return tokens[:, None] == backend.arange(counts.shape[1])
 
 
 class Penalties(Processor):
-    stage = Stage.PENALTY
-    counts_tokens = follows_history = True
+    """Lowers the scores of tokens that have occurred. Params are named as keywords."""
+
+    counts_tokens = True
+    follows_history = True
 
     @staticmethod
     def params_for(**penalties: float) -> Params:
         return {
-            name: Param(value, 1.0 if name == "repetition_penalty" else 0.0)
+            name: Param(value, off=1.0 if name == "repetition_penalty" else 0.0)
             for name, value in penalties.items()
         }
 
     def init(self, context: Context) -> Tensor | None:
-        """The counts `[R, V]`, where keeping them costs less than counting anew."""
-        size, length = self._vocab_size, context.token_ids.shape[1]
-        if size is None or (length or 0) * _SCATTER_COST < size:
+        """Returns the counts `[R, V]`, or `None` if recounting is cheaper."""
+        length = context.token_ids.shape[1] or 0
+        if self.vocab_size is None or length * _SCATTER_COST < self.vocab_size:
             return None
-        return scatter(*token_weights(context), size)
+        return scatter(*token_weights(context), self.vocab_size)
 
     def update(self, state: Tensor, tokens: Tensor) -> Tensor:
-        return ops.where(_is(tokens, state), state + 1.0, state)
+        return ops.where(_one_hot(tokens, state), state + 1.0, state)
 
-    def keep(self, state: Tensor, tokens: Tensor) -> Tensor:
-        return ops.where(_is(tokens, state), state + IN_PROMPT, state)
+    def update_in_prompt(self, state: Tensor, tokens: Tensor) -> Tensor:
+        return ops.where(_one_hot(tokens, state), state + PROMPT_TOKEN_WEIGHT, state)
 
-    def apply(self, logits: Tensor, step: Step) -> Tensor:
+    def apply(self, logits: Tensor, step: ProcessorStep) -> Tensor:
         counts: Tensor = step.token_counts if step.state is None else step.state
         if (factor := column(self.params, "repetition_penalty")) is not None:
             scaled = ops.where(logits > 0.0, logits / factor, logits * factor)
             logits = ops.where(counts > 0.0, scaled, logits)
         cost = column(self.params, "presence_penalty")
-        if (each := column(self.params, "frequency_penalty")) is not None:
-            cost = each * counts if cost is None else cost + each * counts
+        if (cost_per_use := column(self.params, "frequency_penalty")) is not None:
+            frequency_cost = cost_per_use * counts
+            cost = frequency_cost if cost is None else cost + frequency_cost
         if cost is None:
             return logits
         return ops.where(counts >= 1.0, logits - cost, logits)

@@ -1,35 +1,37 @@
 """`top_n_sigma`: keeps the scores within n standard deviations of the best.
 
-From Tang et al. 2024, "Top-n-sigma: Not All Logits Are You Need". No temperature
-changes what it keeps, so it is a ban that comes last.
+From Tang et al. 2024, "Top-n-sigma: Not All Logits Are You Need". The temperature
+does not change what it keeps, so it is the last processor and not a `Cut`.
 """
 
 from keras import ops
 
-from keras_samplers._typing import Tensor
+from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.params import Param, Params, column
-from keras_samplers.logits.processors.base import Processor, Stage, Step
+from keras_samplers.logits.processors.base import Processor, ProcessorStep
 from keras_samplers.logits.scores import BANNED, SLACK, peak, sanitize, usable
 
-_WIDEST = 1e15  # Of a gap, so that the sum of their squares is finite.
+_MAX_GAP = 1e15  # Gaps are capped, so that the sum of their squares is finite.
 
 
 class TopNSigma(Processor):
-    stage = Stage.CUT
+    """Bans the scores that lie too far below the best. A negative `n` is off."""
 
     @staticmethod
     def params_for(top_n_sigma: float) -> Params:
-        return {"TopNSigma.n": Param(min(top_n_sigma, _WIDEST), -1.0, structural=True)}
+        return {"n": Param(min(top_n_sigma, _MAX_GAP), -1.0, structural=True)}
 
-    def apply(self, logits: Tensor, step: Step) -> Tensor:
-        n: Tensor = column(self.params, "n")
+    def apply(self, logits: Tensor, step: ProcessorStep) -> Tensor:
+        n = column(self.params, "n")
         scores = sanitize(logits)
-        real, gaps = usable(scores), ops.minimum(peak(scores) - scores, _WIDEST)
+        is_usable = usable(scores)
+        gaps = ops.minimum(peak(scores) - scores, _MAX_GAP)
 
         def total(x: Tensor) -> Tensor:
-            return ops.sum(ops.where(real, x, 0.0), axis=-1, keepdims=True)
+            return ops.sum(ops.where(is_usable, x, 0.0), axis=-1, keepdims=True)
 
         count = ops.maximum(total(1.0), 1.0)
         deviations = gaps - total(gaps) / count
-        widest = n * ops.sqrt(total(deviations * deviations) / count) * (1.0 + SLACK)
-        return ops.where(gaps > ops.where(n < 0.0, _WIDEST, widest), BANNED, scores)
+        sigma = ops.sqrt(total(deviations * deviations) / count)
+        max_gap = ops.where(n < 0.0, _MAX_GAP, n * sigma * (1.0 + SLACK))
+        return ops.where(gaps > max_gap, BANNED, scores)

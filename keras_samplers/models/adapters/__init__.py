@@ -1,1 +1,4 @@
-"""An `Adapter` for each kind of model, which makes a `LanguageModel` of it."""
+"""An `Adapter` for each kind of model, which presents it as a `LanguageModel`.
+
+`choice.py` picks one for a model. Those for KerasHub's tasks are in `keras_hub/`.
+"""

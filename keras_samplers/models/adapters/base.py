@@ -1,50 +1,97 @@
-"""What `Generator` needs from a model, whatever its kind."""
+"""`Adapter`: what `Generator` needs from a model, whatever its kind."""
 
 import abc
 import math
 from collections.abc import Sequence
 
+import numpy as np
+from keras import ops
+
+from keras_samplers import backend
+from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.decoding.batch import Batch
 from keras_samplers.decoding.language_model import LanguageModel
 from keras_samplers.decoding.search.base import SearchConfig
-from keras_samplers.models.adapters.facts import ModelFacts
+from keras_samplers.decoding.tensor_checks import dtype_of
+from keras_samplers.text.model_facts import ModelFacts
+from keras_samplers.text.prompt_batch import PromptBatch
 
 
 class Adapter(ModelFacts, abc.ABC):
-    """The facts about a model, and a `LanguageModel` of it for each batch.
+    """States the facts about a model, and makes a `LanguageModel` of it for a batch.
 
-    It leaves the model as it is.
+    An adapter never changes its model.
     """
 
-    shortest: int = 128
-    """The shortest buffer worth a compilation of its own."""
+    min_buffer_length: int = 128
+    """The shortest buffer that is worth a compilation of its own."""
     from_logits: bool = True
-    """Whether the model gives logits, and not probabilities."""
-    xla_rows: float = math.inf
-    """From how many rows on XLA is faster. Never, if it may be unable to compile."""
-    pads_left: bool = False
-    """Whether padding before a prompt changes nothing."""
+    """Whether the model returns logits, and not probabilities."""
+    min_rows_for_xla: float = math.inf
+    """The fewest rows for which XLA is faster. Infinite if XLA may fail to compile."""
+    allows_left_padding: bool = False
+    """Whether padding before a prompt leaves the results unchanged."""
     prepares_by_prefill: bool = False
     """Whether `LanguageModel.prepare` runs a prefill, which only a graph can prune."""
     is_fast: bool = False
-    """Whether it is on the fast path, where all of a step is our own code."""
+    """Whether the model is on the fast path, where a whole step is our own code."""
     recurrent: bool = False
-    """Whether a position that is fed twice counts twice."""
-    exact_prefill: bool = True
-    """Whether the cache of a padded prompt is that of its tokens, fed one by one."""
+    """Whether the cache is a running state: a position fed twice counts twice."""
+    compute_dtype: str = "float32"
+    """The dtype of the model's activations."""
 
     @abc.abstractmethod
     def bind(self, batch: Batch, length: int, config: SearchConfig) -> LanguageModel:
-        """For the first `length` positions of the buffer. It must run no op yet."""
+        """Returns the model for the first `length` positions of the batch's buffer.
+
+        It must not run any op yet.
+        """
 
     @abc.abstractmethod
     def row_bytes(self, length: int, config: SearchConfig) -> int:
-        """About how much memory the model keeps for a row of this `length`."""
+        """Estimates the memory that the model holds for one row of this length."""
 
     def prefill_bytes(self, length: int) -> int:
-        """And how much more it needs to read a prompt."""
+        """Estimates the extra memory that it needs to read a prompt of this length."""
         return 0
 
+    def read_dict(self, arrays: dict[str, np.ndarray]) -> PromptBatch:
+        """Raises if the model would read a prompt's padding as tokens."""
+        prompts = self.parse_dict(arrays)
+        has_gaps = prompts.mask.sum(axis=1) < prompts.lengths
+        if has_gaps.any() and not self.skips_padding(prompts):
+            raise ValueError(
+                "This model would read padding before a prompt's end as tokens. Pad on "
+                f"the right, or give lists of ids. Received: `{self.buffer_keys[1]}` "
+                f"with a gap in row {has_gaps.argmax()}"
+            )
+        return prompts
 
-def shared_context(adapters: Sequence[Adapter]) -> int | None:
-    return min((x.context for x in adapters if x.context), default=None)
+    def parse_dict(self, arrays: dict[str, np.ndarray]) -> PromptBatch:
+        """Finds the prompts and the model's other inputs, for `read_dict`."""
+        return super().read_dict(arrays)
+
+    def skips_padding(self, prompts: PromptBatch) -> bool:
+        """Whether the model heeds the mask of an input dict before a prompt's end."""
+        return self.allows_left_padding
+
+    def checked_logits(self, logits: Tensor) -> Tensor:
+        """Casts logits `[..., V]` to float32, and marks an overflow of float16.
+
+        A sampler would take a token whose logit is `+inf`, or choose among those that
+        are not NaN. So all the logits of such a position become NaN, which ends its row
+        with `NO_TOKEN`.
+        """
+        dtypes = self.compute_dtype, dtype_of(logits)
+        logits = backend.cast(logits, "float32")
+        if "float16" not in dtypes:
+            return logits
+        # `-inf` is a ban, and no overflow. A sum propagates NaN in every runtime.
+        is_sound = ops.sum(logits, axis=-1, keepdims=True) < np.inf
+        return ops.where(is_sound, logits, np.nan)
+
+
+def shortest_context(adapters: Sequence[Adapter]) -> int | None:
+    """Returns the longest sequence that all the models can take, if any has a limit."""
+    contexts = [adapter.context for adapter in adapters if adapter.context]
+    return min(contexts, default=None)

@@ -1,4 +1,7 @@
-"""Several language models as one."""
+"""Several language models that act as one.
+
+Saved files hold this module's path, the name `Ensemble` and its attributes' names.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -6,63 +9,81 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from keras_samplers._typing import Tensor, Tree
+from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.decoding.batch import Batch
-from keras_samplers.decoding.ensemble import check_vocabularies, mix, normalized
+from keras_samplers.decoding.ensemble import check_vocabularies, mix, normalize_weights
 from keras_samplers.decoding.language_model import LanguageModel, Prediction
 from keras_samplers.decoding.search.base import SearchConfig
-from keras_samplers.models import hub
-from keras_samplers.models.adapters import keras_model
-from keras_samplers.models.adapters.base import Adapter, shared_context
-from keras_samplers.models.prompts import Prompts
-from keras_samplers.models.text.tokenizers import Tokenizer
+from keras_samplers.models.adapters.base import Adapter, shortest_context
+from keras_samplers.models.keras_hub.saving import deserialize_model, serialize_model
+from keras_samplers.models.model_io import logits_of
+from keras_samplers.text.prompt_batch import PromptBatch
+from keras_samplers.text.tokenizer import Tokenizer
 
 
 @keras.saving.register_keras_serializable(package="keras_samplers")
 class Ensemble(keras.Model):
-    """Its logits are the log of the weighted mean of its members' probabilities."""
+    """A model whose logits are the log of the mean of its members' probabilities.
+
+    Args:
+        members: Models that take the same inputs and share a vocabulary.
+        proportions: The weight of each member in the mean, or `None` for equal ones.
+    """
 
     def __init__(
-        self, members: Sequence[keras.Model], proportions: Any, **kwargs: Any
+        self,
+        members: Sequence[keras.Model],
+        proportions: Sequence[float] | None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
         self.members = list(members)
-        self.proportions = tuple(normalized(proportions, len(members)))
+        self.proportions = tuple(normalize_weights(proportions, len(members)))
         self.built = all(member.built for member in members)
 
     def call(self, inputs: Tree, training: bool | None = None) -> Tensor:
         logits = [
-            keras_model.logits_of(x, x(inputs, training=training)) for x in self.members
+            logits_of(member, member(inputs, training=training))
+            for member in self.members
         ]
         return mix(logits, self.proportions)
 
     def get_config(self) -> dict[str, Any]:
-        members = [hub.serialize_model(member) for member in self.members]
         return {
             "name": self.name,
-            "members": members,
+            "members": [serialize_model(member) for member in self.members],
             "proportions": list(self.proportions),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        members = [hub.deserialize_model(member) for member in config["members"]]
+        members = [deserialize_model(member) for member in config["members"]]
         return cls(**config | {"members": members})
 
 
-def check_same_tokens(tokenizers: Sequence[Tokenizer | None], who: str) -> None:
-    """Vocabularies of one size may still number their tokens differently."""
-    known = [tokenizer.vocabulary for tokenizer in tokenizers if tokenizer is not None]
-    for other in known[1:]:
-        for token, pair in enumerate(zip(known[0], other, strict=False)):
-            if pair[0] != pair[1]:
+def check_same_tokens(tokenizers: Sequence[Tokenizer | None], subject: str) -> None:
+    """Raises if two tokenizers give one id to different tokens.
+
+    Args:
+        tokenizers: One for each model, or `None` where a model has none.
+        subject: What the error message calls the models.
+    """
+    vocabularies = [
+        tokenizer.vocabulary for tokenizer in tokenizers if tokenizer is not None
+    ]
+    for vocabulary in vocabularies[1:]:
+        pairs = zip(vocabularies[0], vocabulary, strict=False)
+        for token_id, (first, other) in enumerate(pairs):
+            if first != other:
                 raise ValueError(
-                    f"{who} must share one vocabulary. "
-                    f"Received: id {token} is {pair[0]!r} and {pair[1]!r}"
+                    f"{subject} must share one vocabulary. "
+                    f"Received: id {token_id} is {first!r} and {other!r}"
                 )
 
 
 class EnsembleAdapter(Adapter):
+    """Runs each member of an `Ensemble` through its own adapter, with its own cache."""
+
     def __init__(
         self, members: Sequence[Adapter], proportions: Sequence[float]
     ) -> None:
@@ -72,26 +93,28 @@ class EnsembleAdapter(Adapter):
                 "The members of an ensemble must be all causal or all seq2seq. "
                 f"Received: seq2seq={[member.seq2seq for member in members]}"
             )
-        self._members, self._proportions = members, proportions
-        self.vocab_size, self.seq2seq = members[0].vocab_size, members[0].seq2seq
-        self.context = shared_context(members)
-        self.shortest = max(member.shortest for member in members)
-        self.xla_rows = max(member.xla_rows for member in members)
-        self.pads_left = all(member.pads_left for member in members)
-        self.prepares_by_prefill = any(x.prepares_by_prefill for x in members)
-        self.is_fast = all(x.is_fast for x in members)
+        self._members = members
+        self._proportions = proportions
+        self.vocab_size = members[0].vocab_size
+        self.seq2seq = members[0].seq2seq
+        self.context = shortest_context(members)
+        self.min_buffer_length = max(member.min_buffer_length for member in members)
+        self.min_rows_for_xla = max(member.min_rows_for_xla for member in members)
+        self.allows_left_padding = all(member.allows_left_padding for member in members)
+        self.prepares_by_prefill = any(member.prepares_by_prefill for member in members)
+        self.is_fast = all(member.is_fast for member in members)
         self.recurrent = any(member.recurrent for member in members)
 
     @property
     def weighted_members(self) -> list[tuple[Adapter, float]]:
-        """Those that count, each with its share."""
+        """Each member whose weight is not zero, with that weight."""
         pairs = zip(self._members, self._proportions, strict=True)
         return [(member, weight) for member, weight in pairs if weight]
 
     @property
     def longest_context(self) -> int | None:
-        contexts: list[Any] = [member.longest_context for member in self._members]
-        return None if None in contexts else max(contexts)
+        contexts = [member.longest_context for member in self._members]
+        return None if None in contexts else max(filter(None, contexts))
 
     def bind(self, batch: Batch, length: int, config: SearchConfig) -> LanguageModel:
         members = [member.bind(batch, length, config) for member in self._members]
@@ -103,26 +126,36 @@ class EnsembleAdapter(Adapter):
     def prefill_bytes(self, length: int) -> int:
         return max(member.prefill_bytes(length) for member in self._members)
 
-    def read_dict(self, arrays: dict[str, np.ndarray]) -> Prompts:
-        return self._members[0].read_dict(arrays)
+    def parse_dict(self, arrays: dict[str, np.ndarray]) -> PromptBatch:
+        return self._members[0].parse_dict(arrays)
+
+    def skips_padding(self, prompts: PromptBatch) -> bool:
+        return all(member.skips_padding(prompts) for member in self._members)
 
     def write_dict(
-        self, ids: np.ndarray, mask: np.ndarray, prompts: Prompts | None
+        self, ids: np.ndarray, mask: np.ndarray, prompts: PromptBatch | None
     ) -> dict[str, np.ndarray]:
         return self._members[0].write_dict(ids, mask, prompts)
 
 
 class _EnsembleModel(LanguageModel):
-    """Its cache is a tuple of the members', and its hidden states are the first's."""
+    """An ensemble that is bound to a batch.
+
+    Its cache is a tuple of the members' caches. Its hidden states are those of the
+    first member.
+    """
 
     def __init__(
         self, members: list[LanguageModel], proportions: Sequence[float]
     ) -> None:
-        self._members, self._proportions = members, proportions
-        self.vocab_size, self.length = members[0].vocab_size, members[0].length
+        self._members = members
+        self._proportions = proportions
+        self.vocab_size = members[0].vocab_size
+        self.length = members[0].length
 
     def prefill(self) -> tuple[Tree, Tensor | None]:
-        caches, hidden = zip(*(x.prefill() for x in self._members), strict=True)
+        prefills = [member.prefill() for member in self._members]
+        caches, hidden = zip(*prefills, strict=True)
         return caches, hidden[0]
 
     def prepare(self) -> None:
@@ -130,18 +163,21 @@ class _EnsembleModel(LanguageModel):
             member.prepare()
 
     def forward(self, token_ids: Tensor, cache: Tree, index: Tensor) -> Prediction:
-        found = (x.forward(token_ids, own, index) for x, own in self._with(cache))
-        logits, hidden, caches = zip(*found, strict=True)
+        predictions = [
+            member.forward(token_ids, part, index) for member, part in self._zip(cache)
+        ]
+        logits, hidden, caches = zip(*predictions, strict=True)
         return mix(logits, self._proportions), hidden[0], caches
 
     def reorder(self, cache: Tree, parents: Tensor) -> Tree:
-        return tuple(x.reorder(own, parents) for x, own in self._with(cache))
+        return tuple(member.reorder(part, parents) for member, part in self._zip(cache))
 
     def resize(self, cache: Tree) -> Tree:
-        return tuple(x.resize(own) for x, own in self._with(cache))
+        return tuple(member.resize(part) for member, part in self._zip(cache))
 
     def shift(self, cache: Tree, by: int) -> Tree:
-        return tuple(x.shift(own, by) for x, own in self._with(cache))
+        return tuple(member.shift(part, by) for member, part in self._zip(cache))
 
-    def _with(self, caches: Tree) -> list[tuple[LanguageModel, Tree]]:
-        return list(zip(self._members, caches, strict=True))
+    def _zip(self, cache: Tree) -> list[tuple[LanguageModel, Tree]]:
+        """Pairs each member with its part of the cache."""
+        return list(zip(self._members, cache, strict=True))

@@ -1,78 +1,113 @@
-"""The fast path, for the models that a `Transformer` describes."""
+"""The adapter of the fast path, for any model that a `Transformer` describes."""
 
-from typing import Any
+import math
 
 import numpy as np
 from keras import ops
 
 from keras_samplers import backend
-from keras_samplers._typing import Tensor
+from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.decoding import footprint, rows
 from keras_samplers.decoding.alignment import shift_axis
 from keras_samplers.decoding.batch import Batch
 from keras_samplers.decoding.language_model import LanguageModel, Prediction, Prefix
 from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.models.adapters.base import Adapter
-from keras_samplers.models.prompts import SOURCE_IDS, SOURCE_MASK, Prompts
-from keras_samplers.models.transformer.kv_cache import KVCache
-from keras_samplers.models.transformer.layers import Target, read
-from keras_samplers.models.transformer.model import Passes, Rows, Transformer
+from keras_samplers.models.transformer.float16 import with_float32_residuals
+from keras_samplers.models.transformer.kv_cache import KVCache, LayerCaches
+from keras_samplers.models.transformer.layers import Deployment, read_variables
+from keras_samplers.models.transformer.model import Transformer
+from keras_samplers.models.transformer.runner import DecoderRows, TransformerRunner
+from keras_samplers.text.prompt_batch import SOURCE_IDS, SOURCE_MASK, PromptBatch
 
-# Sharing a cache costs each beam a product with every slot, which a copy beats at last.
+# In a shared cache, each beam computes scores for the slots of all beams. With more
+# beams than this, it is faster to give each its own copy of the cache.
 _MAX_SLOTS = 16
 SMALLEST_CHUNK = 16
 
+# The state of a chunked prefill: the next position, the cache and any hidden states.
+_PrefillState = tuple[Tensor, LayerCaches, Tensor | None]
 
-def _chunk(length: int | Tensor) -> int:
-    """How many positions of a prompt one pass reads."""
+
+def _prefill_chunk_size(length: int | Tensor) -> int:
+    """Returns how many prompt positions one pass reads, in a buffer of this length."""
     if not isinstance(length, int):
         return SMALLEST_CHUNK
-    if backend.has_accelerator():  # It takes little longer for hundreds than for one.
+    if backend.has_accelerator():  # There, hundreds take little longer than one.
         return min(512, length)
     return min(SMALLEST_CHUNK if length < 256 else 64, length)
 
 
 class FastAdapter(Adapter):
-    """`plain` is the adapter that the model would have otherwise."""
+    """Runs a model's weights through our own layers and KV cache.
 
-    pads_left = is_fast = True
-    xla_rows = 1
+    Args:
+        fallback: The adapter that the model would have without the fast path.
+        transformer: The description of the model.
+        deployment: Where the model will run.
+    """
 
-    def __init__(self, plain: Adapter, model: Transformer, target: Target) -> None:
-        self._plain, self.model, self.target = plain, model, target
-        self.vocab_size, self.seq2seq = plain.vocab_size, plain.seq2seq
-        self.from_logits = plain.from_logits
-        self.context = min(filter(None, (plain.context, model.context)), default=None)
+    allows_left_padding = True
+    is_fast = True
+    min_rows_for_xla = 1
 
-    def serves(self, batch: Batch) -> bool:
-        """Not with images, whose tokens attend to each other both ways."""
+    def __init__(
+        self, fallback: Adapter, transformer: Transformer, deployment: Deployment
+    ) -> None:
+        self._fallback = fallback
+        self.transformer = with_float32_residuals(transformer)
+        self.deployment = deployment
+        self.vocab_size = fallback.vocab_size
+        self.seq2seq = fallback.seq2seq
+        self.from_logits = fallback.from_logits
+        self.compute_dtype = transformer.dtype
+        contexts = filter(None, (fallback.context, transformer.context))
+        self.context = min(contexts, default=None)
+
+    def serves(self, batch: Batch | PromptBatch) -> bool:
+        """Whether the fast path can run this batch.
+
+        It cannot with images, whose tokens attend to each other in both directions.
+        """
         images = batch.model_inputs.get("images")
         return images is None or 0 in images.shape
 
     def bind(self, batch: Batch, length: int, config: SearchConfig) -> LanguageModel:
         if not self.serves(batch):
-            return self._plain.bind(batch, length, config)
+            return self._fallback.bind(batch, length, config)
         return FastModel(self, batch, length, config)
 
-    def logits(self, hidden: Tensor, model: Transformer | None = None) -> Tensor:
-        """Of hidden states `[R, size]`. `model` is this one, if it has been read."""
-        head = read(self.model.head, self.target) if model is None else model.head
-        logits = backend.cast(head(hidden), "float32")
-        return logits if self.from_logits else ops.log(logits)
+    def logits(self, hidden: Tensor, transformer: Transformer | None = None) -> Tensor:
+        """Returns float32 logits `[N, vocabulary]` for hidden states `[N, size]`.
+
+        Pass `transformer` if its variables have been read already.
+        """
+        if transformer is None:
+            head = read_variables(self.transformer.head, self.deployment)
+        else:
+            head = transformer.head
+        output = self.checked_logits(head(hidden))
+        return output if self.from_logits else ops.log(output)
 
     def row_bytes(self, length: int, config: SearchConfig) -> int:
-        values = sum(2 * x.heads * x.head_size for x in self.model.attentions)
-        each = footprint.cache_bytes(self.model.dtype, config.reorders)
-        return values * length * each
+        values_per_position = sum(
+            2 * attention.kv_heads * attention.head_size
+            for attention in self.transformer.self_attentions
+        )
+        value_bytes = footprint.cache_bytes(self.transformer.dtype, config.reorders)
+        return values_per_position * length * value_bytes
 
-    def read_dict(self, arrays: dict[str, np.ndarray]) -> Prompts:
-        return self._plain.read_dict(arrays)
+    def parse_dict(self, arrays: dict[str, np.ndarray]) -> PromptBatch:
+        return self._fallback.parse_dict(arrays)
+
+    def skips_padding(self, prompts: PromptBatch) -> bool:
+        return self.serves(prompts) or self._fallback.skips_padding(prompts)
 
 
 class FastModel(LanguageModel):
-    """A `Transformer` with a `KVCache`, which can read any run of positions.
+    """A `Transformer` that is bound to a batch. It can read any range of positions.
 
-    In an exported file its `length` may be a tensor, of at least `SMALLEST_CHUNK`.
+    In an exported file, `length` may be a tensor. It is then at least `SMALLEST_CHUNK`.
     """
 
     length: int
@@ -81,79 +116,40 @@ class FastModel(LanguageModel):
     def __init__(
         self, adapter: FastAdapter, batch: Batch, length: int, config: SearchConfig
     ) -> None:
-        self._adapter, self._model = adapter, adapter.model
-        self._passes = Passes(adapter.model, adapter.target)
-        self._batch, self.length, self.vocab_size = batch, length, adapter.vocab_size
+        self.length = length
+        self.vocab_size = adapter.vocab_size
+        self._adapter = adapter
+        self._transformer = adapter.transformer
+        self._runner = TransformerRunner(adapter.transformer, adapter.deployment)
+        self._batch = batch
         self._needs_hidden = config.needs_hidden
-        self._copies = copies = config.rows_per_prompt
-        self._slots = copies if config.reorders and copies <= _MAX_SLOTS else 1
+        self._rows_per_prompt = config.rows_per_prompt
+        shares_cache = config.reorders and config.rows_per_prompt <= _MAX_SLOTS
+        self._num_slots = config.rows_per_prompt if shares_cache else 1
 
     def prefill(self) -> tuple[KVCache, Tensor | None]:
-        return self._read_prompts(self._empty_cache(), ops.zeros((), "int32"))
-
-    def hidden_states(self, chunk: int) -> Tensor:
-        """`[B, length, size]` for the whole buffer, in passes of at most `chunk`."""
-        passes = -(-self.length // chunk)
-        start, chunk = ops.zeros((), "int32"), -(-self.length // passes)
-        return self._read(self._empty_cache(), start, self.length, chunk, True)[1]
-
-    def _empty_cache(self) -> KVCache:
-        count, inputs = ops.shape(self._batch.token_ids)[0], self._batch.model_inputs
-        cache = self._model.empty_cache(count, self.length)
-        if self._model.encoder is not None:
-            source = self._passes.encode(inputs[SOURCE_IDS], inputs[SOURCE_MASK])
-            cache = cache._replace(source=source)
-        return cache
+        return self._prefill_from(self._empty_cache(), ops.zeros((), "int32"))
 
     def prefill_after(self, prefix: Prefix) -> tuple[KVCache, None]:
-        # Each row has the prefix after its own padding. Keys hold wherever they lie.
-        cache = prefix.cache.spread(self._rows(1, 1).position_ids)
-        return self._read_prompts(cache, prefix.length)[0], None
+        # In each row, the prefix follows that row's padding. A cached key depends on
+        # its position id and not on its column, so it stays valid when it moves.
+        cache = prefix.cache.spread(self._decoder_rows().position_ids)
+        return self._prefill_from(cache, prefix.length)[0], None
 
-    def _read_prompts(
-        self, cache: KVCache, offset: Tensor
-    ) -> tuple[KVCache, Tensor | None]:
-        """From `offset` on, in chunks, so that the cost follows the prompts' length."""
-        start, chunk, keep = self._batch.start, _chunk(self.length), self._needs_hidden
-        end = start if keep else start - 1  # The first step reads the last token.
-        cache, states = self._read(cache, offset, end, chunk, keep)
-        if self._slots > 1:
-            return cache.with_slots(self._slots), states
-        return cache.repeat(self._copies), states
-
-    def _read(
-        self, cache: KVCache, offset: Tensor, end: Tensor, chunk: int, keep: bool
-    ) -> tuple[KVCache, Tensor]:
-        """The cache up to `end`, and if they are to `keep`, the hidden states."""
-        length, batch, prompts = self.length, self._batch, self._rows(1, 1)
-        size, states = self._model.hidden_size, None
-        if keep:
-            shape = ops.shape(batch.token_ids)[0], length, size
-            states = ops.zeros(shape, self._model.dtype)
-
-        def feed(loop: tuple[Tensor, Any, Tensor]) -> tuple[Tensor, Any, Tensor]:
-            offset, layers, states = loop
-            start = ops.minimum(offset, length - chunk)
-            _, hidden, after = self._passes.decode(
-                prompts, batch.token_ids, cache._replace(layers=layers), start, chunk
-            )
-            if states is not None:
-                hidden = ops.reshape(hidden, (-1, chunk, size))
-                states = backend.update(states, hidden, start, axis=1)
-            return offset + chunk, after.layers, states
-
-        first = offset, cache.layers, states
-        _, layers, states = backend.while_loop(lambda x: x[0] < end, feed, first)
-        return cache._replace(layers=layers), states
-
-    def _rows(self, copies: int, slots: int) -> Rows:
-        batch, length = self._batch, self.length
-        position_ids = ops.maximum(batch.position_ids()[:, :length], 0)
-        mask, own = rows.repeat((batch.token_mask[:, :length], position_ids), copies)
-        return Rows(mask, own, copies, slots, self._adapter.vocab_size)
+    def hidden_states(self, max_chunk_size: int) -> Tensor:
+        """Returns `[prompts, length, hidden size]` for the whole buffer."""
+        num_chunks = math.ceil(self.length / max_chunk_size)
+        _, hidden_states = self._feed_in_chunks(
+            self._empty_cache(),
+            start=ops.zeros((), "int32"),
+            end=self.length,
+            chunk_size=math.ceil(self.length / num_chunks),
+            keep_hidden=True,
+        )
+        return hidden_states
 
     def prepare(self) -> None:
-        self._all_rows = self._rows(self._copies, self._slots)
+        self._search_rows = self._decoder_rows(self._rows_per_prompt, self._num_slots)
 
     def forward(self, token_ids: Tensor, cache: KVCache, index: Tensor) -> Prediction:
         return self._predict(token_ids, cache, index, 1)
@@ -164,14 +160,6 @@ class FastModel(LanguageModel):
         logits, _, cache = self._predict(token_ids, cache, index, k + 1)
         return ops.reshape(logits, (-1, k + 1, logits.shape[1])), cache
 
-    def _predict(
-        self, token_ids: Tensor, cache: KVCache, index: Tensor, count: int
-    ) -> Prediction:
-        model, hidden, cache = self._passes.decode(
-            self._all_rows, token_ids, cache, index - 1, count
-        )
-        return self._adapter.logits(hidden, model), hidden, cache
-
     def reorder(self, cache: KVCache, parents: Tensor) -> KVCache:
         return cache.reorder(parents)
 
@@ -180,6 +168,100 @@ class FastModel(LanguageModel):
 
     def shift(self, cache: KVCache, by: int) -> KVCache:
         if cache.source is not None:
-            length = self._batch.model_inputs[SOURCE_MASK].shape[1]
-            cache = cache._replace(source=cache.source.resize(length))
-        return cache.along_time(lambda x, axis: shift_axis(x, by, self.length, axis))
+            source_length = self._batch.model_inputs[SOURCE_MASK].shape[1]
+            cache = cache._replace(source=cache.source.resize(source_length))
+        return cache.map_time_axis(lambda x, axis: shift_axis(x, by, self.length, axis))
+
+    def _empty_cache(self) -> KVCache:
+        """Returns a cache with a row for each prompt. It runs the encoder, if any."""
+        num_prompts = ops.shape(self._batch.token_ids)[0]
+        cache = self._transformer.empty_cache(num_prompts, self.length)
+        if self._transformer.encoder is None:
+            return cache
+        inputs = self._batch.model_inputs
+        source = self._runner.encode(inputs[SOURCE_IDS], inputs[SOURCE_MASK])
+        return cache._replace(source=source)
+
+    def _prefill_from(
+        self, cache: KVCache, start: Tensor
+    ) -> tuple[KVCache, Tensor | None]:
+        """Reads the prompts from `start` on, and widens the cache to the search's rows.
+
+        It reads in chunks, so the cost follows the prompts' length, not the buffer's.
+        """
+        # The first step reads the last prompt token, unless its hidden state is needed.
+        end = self._batch.start if self._needs_hidden else self._batch.start - 1
+        cache, hidden_states = self._feed_in_chunks(
+            cache, start, end, _prefill_chunk_size(self.length), self._needs_hidden
+        )
+        if self._num_slots > 1:
+            return cache.with_slots(self._num_slots), hidden_states
+        return cache.repeat(self._rows_per_prompt), hidden_states
+
+    def _feed_in_chunks(
+        self,
+        cache: KVCache,
+        start: Tensor,
+        end: int | Tensor,
+        chunk_size: int,
+        keep_hidden: bool,
+    ) -> tuple[KVCache, Tensor | None]:
+        """Feeds the positions from `start` to `end`, with one row for each prompt.
+
+        Returns:
+            The cache, and with `keep_hidden`, `[prompts, length, hidden size]`.
+        """
+        token_ids = self._batch.token_ids
+        prompt_rows = self._decoder_rows()
+        hidden_size = self._transformer.hidden_size
+        hidden_states = None
+        if keep_hidden:
+            shape = (ops.shape(token_ids)[0], self.length, hidden_size)
+            hidden_states = ops.zeros(shape, self._transformer.dtype)
+
+        def feed_chunk(state: _PrefillState) -> _PrefillState:
+            position, layers, hidden_states = state
+            # The last chunk moves back to fit, and so reads some positions again.
+            chunk_start = ops.minimum(position, self.length - chunk_size)
+            _, hidden, updated = self._runner.decode(
+                prompt_rows,
+                token_ids,
+                cache._replace(layers=layers),
+                chunk_start,
+                chunk_size,
+            )
+            if hidden_states is not None:
+                hidden = ops.reshape(hidden, (-1, chunk_size, hidden_size))
+                hidden_states = backend.update_slice(
+                    hidden_states, hidden, chunk_start, axis=1
+                )
+            return position + chunk_size, updated.layers, hidden_states
+
+        _, layers, hidden_states = backend.while_loop(
+            lambda state: state[0] < end,
+            feed_chunk,
+            (start, cache.layers, hidden_states),
+        )
+        return cache._replace(layers=layers), hidden_states
+
+    def _decoder_rows(
+        self, rows_per_prompt: int = 1, num_slots: int = 1
+    ) -> DecoderRows:
+        position_ids = ops.maximum(self._batch.position_ids()[:, : self.length], 0)
+        token_mask = self._batch.token_mask[:, : self.length]
+        token_mask, position_ids = rows.repeat(
+            (token_mask, position_ids), rows_per_prompt
+        )
+        vocab_size = self._adapter.vocab_size
+        return DecoderRows(
+            token_mask, position_ids, rows_per_prompt, num_slots, vocab_size
+        )
+
+    def _predict(
+        self, token_ids: Tensor, cache: KVCache, index: Tensor, num_positions: int
+    ) -> Prediction:
+        """Predicts `num_positions` positions from `index` on, flattened into rows."""
+        transformer, hidden, cache = self._runner.decode(
+            self._search_rows, token_ids, cache, index - 1, num_positions
+        )
+        return self._adapter.logits(hidden, transformer), hidden, cache

@@ -1,108 +1,51 @@
-"""A user's own Keras model, from token ids to logits at every position."""
+"""The adapter for any Keras model that maps token ids to logits at every position."""
 
 import bisect
 import contextlib
-from typing import Any
 
 import keras
 import numpy as np
 from keras import ops, tree
 
 from keras_samplers import backend
-from keras_samplers._typing import Tensor, Tree
+from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.decoding.batch import Batch
 from keras_samplers.decoding.buffer_function import BufferModel
 from keras_samplers.decoding.language_model import LanguageModel
 from keras_samplers.decoding.search.base import SearchConfig
+from keras_samplers.models import model_io
+from keras_samplers.models.adapters import model_checks
 from keras_samplers.models.adapters.base import Adapter
 
-_LONG = 1024  # A model that can read this many tokens is taken to have no limit.
-
-
-def build_for_any_length(model: keras.Model) -> None:
-    """Otherwise a `Sequential` would take only the shape of its first batch."""
-    if isinstance(model, keras.Sequential) and not model.built and model.layers:
-        with contextlib.suppress(TypeError, ValueError):  # Its first call will tell.
-            model.build((None, None))
-
-
-def _layers(model: keras.Layer) -> list[keras.Layer]:
-    """In order, with nested models opened."""
-    inner = getattr(model, "layers", None)
-    return [x for layer in inner for x in _layers(layer)] if inner else [model]
-
-
-def ends_in_softmax(model: keras.Model) -> bool:
-    """Judged by its last layer, without a call."""
-    last = _layers(model)[-1]
-    last = getattr(last, "layer", last)  # In a `TimeDistributed`.
-    activation = getattr(last, "activation", None)
-    return (
-        isinstance(last, keras.layers.Softmax)
-        or activation is keras.activations.softmax
-    )
-
-
-def prediction(model: keras.Model, outputs: Tree) -> Any:
-    """Of several outputs, the one over the vocabulary. Others may be hidden states."""
-    if isinstance(outputs, dict) and "logits" in outputs:
-        return outputs["logits"]
-    found = [x for x in tree.flatten(outputs) if len(getattr(x, "shape", ())) == 3]
-    tables = (getattr(x, "token_embedding", x) for x in _layers(model))
-    sizes = [x.input_dim for x in tables if isinstance(x, keras.layers.Embedding)][:1]
-    return next(iter([x for x in found if x.shape[-1] in sizes] or found), outputs)
-
-
-def arrange(model: keras.Model, ids: Any, mask: Any) -> Tree:
-    """Token ids and their padding mask, in the form that `model` takes."""
-    if isinstance(declared := getattr(model, "input", None), dict):
-        return {key: mask if "mask" in key else ids for key in declared}
-    return [ids, mask] if len(getattr(model, "inputs", None) or ()) == 2 else ids
-
-
-def logits_of(model: keras.Model, outputs: Tree) -> Tensor:
-    """The logits in a model's `outputs`, in a form that can be trained."""
-    x = prediction(model, outputs)
-    x = ops.cast(x, "float32")
-    logs = ops.log(ops.maximum(x, 1e-30))
-    return ops.where(_are_probabilities(model, x), logs, x)
-
-
-def _are_probabilities(model: keras.Model, output: Tensor) -> Tensor:
-    """By the numbers, which show a softmax wherever in the code it is."""
-    sums_to_one = ops.max(ops.abs(ops.sum(output, axis=-1) - 1.0)) <= 0.02
-    found = ops.logical_and(ops.min(output) >= 0.0, sums_to_one)
-    if ends_in_softmax(model):
-        return found
-    # One-hot vectors are the logits of a toy, unless a softmax has saturated.
-    return ops.logical_and(found, ops.max(output * (1.0 - output)) > 0.0)
+# A model that can read this many tokens is taken to have no limit.
+_UNLIMITED_LENGTH = 1024
+# A model that declares no length is tried, and checked, on this many tokens.
+_PROBE_LENGTH = 8
 
 
 class KerasModelAdapter(Adapter):
-    """Runs the model on the whole buffer at every step, since it has no KV cache."""
+    """Runs a model that has no KV cache, on the whole buffer at every step."""
 
-    pads_left = True
+    allows_left_padding = True
 
     def __init__(self, model: keras.Model) -> None:
         self._model = model
-        build_for_any_length(model)
-        # Only a built Functional or Sequential model declares its inputs.
-        self._inputs = tree.flatten(getattr(model, "inputs", None) or [])
-        if len(self._inputs) > 2 or any(len(x.shape) != 2 for x in self._inputs):
-            raise ValueError(
-                "`model` must take token ids `[batch, length]`, and at most a padding "
-                f"mask. Received: input shapes={[x.shape for x in self._inputs]}"
-            )
-        self._by_layer = False
+        model_io.build_for_any_length(model)
+        model_checks.check_declared_inputs(model)
+        self._inputs = [tensor for _, tensor in model_io.declared_inputs(model)]
+        self._calls_layers_directly = False
         self.context = self._inputs[0].shape[1] if self._inputs else None
         # A first call outside any graph also creates the model's variables.
-        output = self._probe(self.context or 2)
+        output = self._first_probe()
+        self._probe_length = output.shape[1]
         self.vocab_size = output.shape[-1]
-        self.from_logits = not _are_probabilities(model, ops.convert_to_tensor(output))
-        if self._inputs and self._input_was_only_seen():
-            self._by_layer = True
+        self.from_logits = not model_io.are_probabilities(
+            model, ops.convert_to_tensor(output)
+        )
+        if self._inputs and self._input_shape_was_inferred():
+            self._calls_layers_directly = True
             self.context = self.context and self._longest_input(self.context)
-        self.shortest = self.context or 32
+        self.min_buffer_length = self.context or 32
 
     def bind(self, batch: Batch, length: int, config: SearchConfig) -> LanguageModel:
         model = BufferModel(
@@ -114,60 +57,101 @@ class KerasModelAdapter(Adapter):
             rows_per_prompt=config.rows_per_prompt,
             batch_beams=config.batch_beams is not False,
         )
-        model.vocab_size, model.length = self.vocab_size, length
+        model.vocab_size = self.vocab_size
+        model.length = length
         return model
 
     def row_bytes(self, length: int, config: SearchConfig) -> int:
-        return 4 * (self.context or length) * self.vocab_size  # Its logits.
+        return 4 * (self.context or length) * self.vocab_size  # Its float32 logits.
+
+    def check_causal(self) -> None:
+        """Raises if the output at a position depends on later positions."""
+        model_checks.check_causal(
+            self._model,
+            self._run,
+            self._probe_length,
+            self.vocab_size,
+            self.from_logits,
+        )
+
+    def _first_probe(self) -> np.ndarray:
+        if self.context is None:
+            with contextlib.suppress(ValueError):  # It may read only fewer tokens.
+                return self._probe(_PROBE_LENGTH)
+        return self._probe(self.context or 2)
 
     def _probe(self, length: int) -> np.ndarray:
-        ids = ops.convert_to_tensor(np.zeros((1, length), "int32"))
-        output = self._call(ids, ids == 0)
-        if not (ops.is_tensor(output) and backend.fits(output, (*ids.shape, None))):
-            shapes = [tuple(x.shape) for x in tree.flatten(output)]
-            raise ValueError(
+        """Runs the model on `length` zeros."""
+        return self._run(np.zeros((1, length), "int32"), np.ones((1, length), bool))
+
+    def _run(self, token_ids: np.ndarray, padding_mask: np.ndarray) -> np.ndarray:
+        """Runs the model outside any graph, and checks the shape of its output."""
+        shape = token_ids.shape
+        try:
+            output = self._call(*map(ops.convert_to_tensor, (token_ids, padding_mask)))
+        except Exception as error:  # Each backend and layer raises another kind.
+            raise model_checks.refusal(
+                "`model` must run on token ids `[batch, length]`. To get a padding "
+                "mask too, it must declare both as `keras.Input`s",
+                f"the {type(error).__name__} above, for ids of shape {shape}",
+            ) from error
+        if not (
+            ops.is_tensor(output) and backend.matches_shape(output, (*shape, None))
+        ):
+            shapes = [tuple(leaf.shape) for leaf in tree.flatten(output)]
+            raise model_checks.refusal(
                 "`model` must return logits of shape `[batch, length, vocabulary]` "
-                f"for token ids of shape {tuple(ids.shape)}. "
-                f"Received: output shape={shapes}"
+                f"for token ids of shape {shape}",
+                f"output shape={shapes}",
             )
         return ops.convert_to_numpy(ops.cast(output, "float32"))
 
-    def _input_was_only_seen(self) -> bool:
-        """A `Sequential` without an `Input` makes one, of floats, when called."""
-        model = self._model
+    def _input_shape_was_inferred(self) -> bool:
+        """Whether the model's input shape is only that of its first batch.
+
+        A `Sequential` without an `Input` makes one, of floats, when it is first called.
+        """
         return (
-            type(model) is keras.Sequential
-            and self._inputs[0].dtype == model.layers[0].compute_dtype
+            type(self._model) is keras.Sequential
+            and self._inputs[0].dtype == self._model.layers[0].compute_dtype
             and self._inputs[0].shape != (None, None)
         )
 
-    def _longest_input(self, works: int) -> int | None:
-        """That which the layers can read, as with a table of positions."""
+    def _longest_input(self, working_length: int) -> int | None:
+        """Finds the longest input that the layers can read, or `None` for no limit.
+
+        A table of position embeddings, for example, sets such a limit.
+        """
 
         def fails(length: int) -> bool:
             try:
                 return bool(np.isnan(self._probe(length)).any())
-            except Exception:  # Each backend and layer has its own.
+            except ValueError:
                 return True
 
-        lengths = range(works, max(_LONG, 2 * works) + 1)
+        lengths = range(working_length, max(_UNLIMITED_LENGTH, 2 * working_length) + 1)
         if not fails(lengths[-1]):
             return None
         return lengths[bisect.bisect_left(lengths, True, lo=1, key=fails) - 1]
 
-    @backend.untouched
-    def _forward(self, ids: Tensor, filled: Tensor) -> Tensor:
-        length = ids.shape[1]
+    @backend.without_autograph
+    def _forward(self, token_ids: Tensor, padding_mask: Tensor) -> Tensor:
+        """Calls the model, on inputs that are padded to its context if it has one."""
+        length = token_ids.shape[1]
         if self.context is None or self.context == length:
-            return self._call(ids, filled)
+            return self.checked_logits(self._call(token_ids, padding_mask))
         padding = [[0, 0], [0, self.context - length]]
-        padded = (ops.pad(ops.cast(x, "int32"), padding) for x in (ids, filled))
-        return self._call(*padded)[:, :length]
+        token_ids = ops.pad(ops.cast(token_ids, "int32"), padding)
+        padding_mask = ops.pad(ops.cast(padding_mask, "int32"), padding)
+        return self.checked_logits(self._call(token_ids, padding_mask)[:, :length])
 
-    def _call(self, ids: Tensor, filled: Tensor) -> Tensor:
-        model, inputs = self._model, ids
-        if self._by_layer:  # The model itself would check the shape.
+    def _call(self, token_ids: Tensor, padding_mask: Tensor) -> Tensor:
+        model = self._model
+        if self._calls_layers_directly:  # The model itself would refuse other shapes.
+            outputs = token_ids
             for layer in model.layers:
-                inputs = layer(inputs)
-            return prediction(model, inputs)
-        return prediction(model, model(arrange(model, ids, filled), training=False))
+                outputs = layer(outputs)
+        else:
+            inputs = model_io.pack_inputs(model, token_ids, padding_mask)
+            outputs = model(inputs, training=False)
+        return model_io.main_output(model, outputs)

@@ -1,4 +1,4 @@
-"""A model and its draft, as adapters that never outlast a change of their layers."""
+"""The adapters of a model and of its draft, which are renewed when a layer changes."""
 
 import contextlib
 import functools
@@ -14,111 +14,156 @@ from keras_samplers.decoding.language_model import LanguageModel
 from keras_samplers.decoding.programs import Programs
 from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.models.adapters import choice
-from keras_samplers.models.adapters.base import Adapter, shared_context
-from keras_samplers.models.transformer.layers import Target
+from keras_samplers.models.adapters.base import Adapter, shortest_context
+from keras_samplers.models.transformer.layers import Deployment
 
 
-class Watched:
-    """An adapter, and a guard on the model as it was when the adapter was made."""
+class GuardedAdapter:
+    """A model's adapter, with a guard that notices later changes to the model's layers.
 
-    def __init__(self, model: keras.Model, target: Target = Target.LIVE) -> None:
+    Quantization and LoRA are such changes. New values of the weights are not.
+    """
+
+    def __init__(
+        self, model: keras.Model, deployment: Deployment = Deployment.LIVE
+    ) -> None:
         self.model = model
-        self.adapter = choice.adapter_for(model, target)
-        self.read = functools.partial(layer_values, [model])
-        self.guard = Guard(self.read())
+        if not model.built:
+            choice.adapter_for(model, deployment)  # Its trial calls build the model.
+        self._read_layers = functools.partial(layer_values, [model])
+        self._guard = Guard(self._read_layers())
+        with self.running():  # The model may keep a record of those calls.
+            self.adapter = choice.adapter_for(model, deployment)
+
+    def is_valid_for(self, model: keras.Model) -> bool:
+        """Whether the adapter was made for `model`, and for its present layers."""
+        return model is self.model and self._guard.holds(self._read_layers())
+
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        """Returns a scope in which the model's changes to itself do not count."""
+        return self._guard.running(self._read_layers)
 
 
 class ModelSet:
-    """The models that one search runs: the target, and then any draft.
+    """The models that one search runs: the target model, and then any draft model.
 
     Attributes:
-        target: The first of the Keras models.
-        programs: What has been compiled for them.
+        adapters: The adapter of each model.
+        target: The first Keras model.
+        context: The longest sequence that all of them can take.
+        programs: The programs that have been compiled for them.
     """
 
-    def __init__(self, watched: Sequence[Watched]) -> None:
-        self._watched = watched
-        self.adapters: list[Adapter] = [x.adapter for x in watched]
-        self.target = watched[0].model
-        self.context = shared_context(self.adapters)
+    def __init__(self, guarded_adapters: Sequence[GuardedAdapter]) -> None:
+        self._guarded = guarded_adapters
+        self.adapters: list[Adapter] = [guarded.adapter for guarded in guarded_adapters]
+        self.target = guarded_adapters[0].model
+        self.context = shortest_context(self.adapters)
         self.programs = Programs()
 
     def bind(
         self, batch: Batch, length: int, config: SearchConfig
     ) -> list[LanguageModel]:
+        """Calls `Adapter.bind` for each model."""
         return [adapter.bind(batch, length, config) for adapter in self.adapters]
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """A scope in which the models' Python code runs, and may count its calls."""
+        """A scope for running the models' Python code.
+
+        An attribute that this code changes, such as a counter of its calls, does not
+        count as a change of the model.
+        """
         with contextlib.ExitStack() as stack:
-            for x in self._watched:
-                stack.enter_context(x.guard.running(x.read))
+            for guarded in self._guarded:
+                stack.enter_context(guarded.running())
             yield
 
     def check(self, config: SearchConfig) -> None:
-        """Raises unless the models can serve this search."""
-        for x in self._watched if config.speculates else ():
-            if x.adapter.recurrent:
+        """Raises a `ValueError` unless the models can serve this search."""
+        for guarded in self._guarded:
+            if config.speculates and guarded.adapter.recurrent:
                 raise ValueError(
                     "Speculation takes back tokens, which a recurrent cache cannot "
-                    f"forget. Received: model={type(x.model).__name__}"
+                    f"forget. Received: model={type(guarded.model).__name__}"
                 )
-        if len(set(sizes := [x.vocab_size for x in self.adapters])) > 1:
+        vocab_sizes = [adapter.vocab_size for adapter in self.adapters]
+        if len(set(vocab_sizes)) > 1:
             raise ValueError(
                 "The draft model must have the target's vocabulary. "
-                f"Received: vocabulary sizes={sizes[0]} and {sizes[1]}"
+                f"Received: vocabulary sizes={vocab_sizes[0]} and {vocab_sizes[1]}"
             )
-        if len(set(kinds := [x.seq2seq for x in self.adapters])) > 1:
+        are_seq2seq = [adapter.seq2seq for adapter in self.adapters]
+        if len(set(are_seq2seq)) > 1:
             raise ValueError(
                 "A model and its draft must be both causal or both seq2seq. "
-                f"Received: seq2seq={kinds}"
+                f"Received: seq2seq={are_seq2seq}"
             )
 
     def check_memory(
-        self, config: SearchConfig, prompts: int, size: int, length: int, read: int
+        self,
+        config: SearchConfig,
+        num_prompts: int,
+        buffer_length: int,
+        cache_length: int,
+        prefill_length: int,
     ) -> None:
-        """For a buffer of `size`. The models see `length` of it, and prefill `read`."""
-        adapters, copies = self.adapters, config.rows_per_prompt
-        row_bytes = (
-            size * config.position_bytes
-            + config.step_bytes(adapters[0].vocab_size)
-            + sum(adapter.row_bytes(length, config) for adapter in adapters)
-            + max(adapter.prefill_bytes(read) for adapter in adapters) // copies
+        """Raises if a batch would need more memory than there is.
+
+        Args:
+            config: The search.
+            num_prompts: The prompts in the batch.
+            buffer_length: The length of the search's token buffer.
+            cache_length: How much of the buffer the models see and cache.
+            prefill_length: How much of it they read in their prefill.
+        """
+        rows_per_prompt = config.rows_per_prompt
+        prefill_bytes = max(
+            adapter.prefill_bytes(prefill_length) for adapter in self.adapters
         )
-        footprint.check(prompts, copies, length, row_bytes)
+        row_bytes = (
+            buffer_length * config.position_bytes
+            + config.step_bytes(self.adapters[0].vocab_size)
+            + sum(adapter.row_bytes(cache_length, config) for adapter in self.adapters)
+            + prefill_bytes // rows_per_prompt
+        )
+        footprint.check(num_prompts, rows_per_prompt, cache_length, row_bytes)
 
 
 class ModelCache:
     """Keeps a `Generator`'s model sets, and with them its programs, between calls."""
 
     def __init__(self) -> None:
-        self._target: Watched | None = None
-        self._draft: Watched | None = None  # The last one, in case it comes back.
-        self._sets: dict[bool, ModelSet] = {}
+        self._target: GuardedAdapter | None = None
+        self._draft: GuardedAdapter | None = None  # The last one, which may come back.
+        self._alone: ModelSet | None = None
+        self._with_draft: ModelSet | None = None
         self._lock = threading.Lock()
 
     def alone(self, model: keras.Model) -> ModelSet:
+        """Returns the set of `model` alone. It is new if the model has changed."""
         with self._lock:
-            if (target := _current(self._target, model)) is not self._target:
-                self._target, self._sets = target, {False: ModelSet([target])}
-            return self._sets[False]
+            target = _reuse_or_renew(self._target, model)
+            if target is not self._target or self._alone is None:
+                self._target = target
+                self._alone = ModelSet([target])
+                self._with_draft = None
+            return self._alone
 
-    def with_draft(self, draft: keras.Model) -> ModelSet:
-        """With the model that `alone` last saw."""
+    def with_draft(self, draft_model: keras.Model) -> ModelSet:
+        """Returns the set of the model that `alone` last got, and `draft_model`."""
         with self._lock:
             assert self._target is not None
-            current = _current(self._draft, draft)
-            if current is not self._draft or True not in self._sets:
-                self._draft, self._sets[True] = (
-                    current,
-                    ModelSet([self._target, current]),
-                )
-            return self._sets[True]
+            draft = _reuse_or_renew(self._draft, draft_model)
+            if draft is not self._draft or self._with_draft is None:
+                self._draft = draft
+                self._with_draft = ModelSet([self._target, draft])
+            return self._with_draft
 
 
-def _current(known: Watched | None, model: keras.Model) -> Watched:
-    same = (
-        known is not None and known.model is model and known.guard.holds(known.read())
-    )
-    return known if known and same else Watched(model)
+def _reuse_or_renew(
+    cached: GuardedAdapter | None, model: keras.Model
+) -> GuardedAdapter:
+    if cached is not None and cached.is_valid_for(model):
+        return cached
+    return GuardedAdapter(model)

@@ -1,1 +1,1 @@
-"""Loads pretrained models."""
+"""Loads pretrained models. What differs between their families is in `families/`."""

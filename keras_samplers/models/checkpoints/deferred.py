@@ -1,32 +1,34 @@
 """Builds a model whose weights will be loaded, without drawing random ones first."""
 
 import functools
-from typing import Any
 
 import keras
 
-from keras_samplers._typing import Tensor
+from keras_samplers.datatypes.aliases import Tensor
 
 
-class FirstValues(keras.StatelessScope):
-    """A scope in which what is assigned to a new variable replaces its initializer.
+class DeferredInitialization(keras.StatelessScope):
+    """A scope in which a value assigned to a new variable replaces its initializer.
 
-    Keras gives a variable that is made in a stateless scope no value until that ends.
+    Keras initializes a variable that is created in a stateless scope only when the
+    scope ends. Variables that nothing was assigned to are then initialized as usual.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self._assigned: dict[int, keras.Variable] = {}
+        self._assigned: dict[int, keras.Variable] = {}  # By their `id`.
 
     def add_update(self, update: tuple[keras.Variable, Tensor]) -> None:
-        self._assigned[id(update[0])] = update[0]
+        variable, _ = update
+        self._assigned[id(variable)] = variable
         super().add_update(update)
 
-    def __exit__(self, *error: Any) -> None:
+    def __exit__(self, *exception_info: object) -> None:
         for key, variable in self._assigned.items():
-            variable._initializer = functools.partial(_take, self.state_mapping, key)
-        super().__exit__(*error)
+            variable._initializer = functools.partial(_pop, self.state_mapping, key)
+        super().__exit__(*exception_info)
 
 
-def _take(values: dict[int, Tensor], key: int, *_: Any, **__: Any) -> Tensor:
-    return values.pop(key)  # So that no weight is held twice.
+def _pop(values: dict[int, Tensor], key: int, *_: object, **__: object) -> Tensor:
+    """An initializer that gives up its value, so that no weight is held twice."""
+    return values.pop(key)

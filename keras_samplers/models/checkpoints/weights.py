@@ -1,66 +1,137 @@
-"""Copies a checkpoint's safetensors into a model, and leaves no weight random."""
+"""Copies a checkpoint's tensors into a model, and accounts for every one of them."""
 
-import contextlib
-from typing import Any
+import math
+import re
+from collections.abc import Callable, Sequence
 
+import keras
 import numpy as np
 
-from keras_samplers import _checkpoint_files
+from keras_samplers.models.checkpoints.lora import LoraAdapter
+from keras_samplers.models.checkpoints.refusals import CheckpointError
+from keras_samplers.models.checkpoints.tensor_files import StoredTensor, short_name
+
+HEAD = "lm_head.weight"
 
 
-class Weights(contextlib.ExitStack):
-    """The tensors of one file or of several shards, each read when it is asked for."""
+class CheckpointWeights:
+    """The tensors of a checkpoint, read on demand, with any adapter merged in.
 
-    def __init__(self, source: str) -> None:
-        from safetensors import safe_open
+    A tensor may be named as in Transformers, or by its `short_name`. KerasHub's
+    converters take this class in the place of their own loader.
 
-        super().__init__()
-        names = {"model.safetensors"}
-        if index := _checkpoint_files.find(source, "model.safetensors.index.json"):
-            names = set(_checkpoint_files.read_object(index)["weight_map"].values())
-        self._files: dict[str, tuple[Any, str]] = {}
-        self._copied: set[int] = set()
-        for name in sorted(names):
-            if (path := _checkpoint_files.find(source, name)) is None:
-                raise FileNotFoundError(f"The checkpoint has no {name}.")
-            self.folder = path.parent
-            file = self.enter_context(safe_open(path, framework="np"))
-            for key in file.keys():  # noqa: SIM118
-                self._files[key.removeprefix("model.")] = file, key
+    Args:
+        tensors: The stored tensors, by short name.
+        adapter: Their LoRA updates.
+        transposed: A regex for the names of matrices that are `[inputs, outputs]`.
+    """
+
+    def __init__(
+        self,
+        tensors: dict[str, StoredTensor],
+        adapter: LoraAdapter | None = None,
+        transposed: str = "",
+    ) -> None:
+        if adapter is not None:
+            adapter.check_sizes(tensors)
+        self._base_tensors = tensors
+        self._tensors = tensors | (adapter.replacements if adapter else {})
+        self._adapter = adapter
+        self._transposed = transposed
+        self._unread = set(self._tensors)
+        self._assigned_ids: set[int] = set()
 
     def __contains__(self, name: str) -> bool:
-        return name in self._files
+        return short_name(name) in self._tensors
 
-    def get(self, *names: str) -> np.ndarray:
-        """The first of `names` that it has: tied tensors are stored under only one."""
-        if (name := next(filter(self.__contains__, names), None)) is None:
-            raise ValueError(f"The checkpoint lacks the tensor {names[0]}.")
-        file, key = self._files[name]
-        return file.get_tensor(key)
+    def tie(self, *names: str) -> None:
+        """Declares tied weights, of which a checkpoint may store only one.
 
-    def assign(self, variable: Any, value: np.ndarray, name: str) -> None:
-        if value.shape != tuple(variable.shape):
-            raise ValueError(
-                f"The tensor {name} does not fit the config, which gives it the shape "
-                f"{tuple(variable.shape)}. Received: shape={value.shape}"
+        Reading a missing one of `names` then gives the first that is stored.
+        """
+        stored = [self._base_tensors[x] for x in names if x in self._base_tensors]
+        for name in names if stored else ():
+            self._tensors.setdefault(name, stored[0])
+
+    def are_equal(self, first: str, second: str) -> bool:
+        """Whether two tensors have the same values. Both then count as read."""
+        is_adapted = self._adapter and any(
+            map(self._adapter.has_update, (first, second))
+        )
+        if self.stored(first) is self.stored(second) and not is_adapted:
+            return True
+        return np.array_equal(self.get_tensor(first), self.get_tensor(second))
+
+    def stored(self, name: str) -> StoredTensor:
+        """Returns a tensor as it is stored, and counts it as read."""
+        if name not in self:
+            raise CheckpointError(
+                f"The checkpoint lacks the tensor {short_name(name)}, which its "
+                "config.json calls for. Download or save it again."
             )
-        variable.assign(value.astype(variable.dtype))
-        self._copied.add(id(variable))
+        self._unread.discard(short_name(name))
+        return self._tensors[short_name(name)]
 
-    def copy(self, variable: Any, *names: str) -> None:
-        self.assign(variable, self.get(*names), names[0])
+    def get_tensor(self, name: str) -> np.ndarray:
+        """Reads a tensor of floats."""
+        name = short_name(name)
+        value = self.stored(name).read()
+        if self._adapter is None or not self._adapter.has_update(name):
+            return value
+        is_transposed = re.fullmatch(self._transposed, name) is not None
+        return self._adapter.merge(name, value, is_transposed)
 
-    def copy_dense(self, layer: Any, name: str) -> None:
-        """From PyTorch's `Linear`, whose matrix is transposed and has no head axis."""
-        for variable, part in ((layer.kernel, "weight"), (layer.bias, "bias")):
-            if variable is not None:
-                value = self.get(f"{name}.{part}").T
-                by_head = (
-                    value.size == np.prod(variable.shape) and value.ndim < variable.ndim
-                )
-                value = value.reshape(variable.shape) if by_head else value
-                self.assign(variable, value, f"{name}.{part}")
+    def assign(self, variable: keras.Variable, value: np.ndarray, name: str) -> None:
+        """Assigns a value that was made from the tensor `name`, if its shape fits."""
+        if value.shape != tuple(variable.shape):
+            raise _misfit(name, variable, value)
+        variable.assign(value.astype(variable.dtype, copy=False))
+        self._assigned_ids.add(id(variable))
 
-    def check_complete(self, model: Any) -> None:
-        if left := [x.path for x in model.weights if id(x) not in self._copied]:
-            raise ValueError(f"No tensor of the checkpoint was read into {left[0]}.")
+    def is_assigned(self, variable: keras.Variable) -> bool:
+        return id(variable) in self._assigned_ids
+
+    def port_weight(
+        self,
+        keras_variable: keras.Variable,
+        hf_weight_key: str,
+        hook_fn: Callable[[np.ndarray, list[int]], np.ndarray] | None = None,
+    ) -> None:
+        """Assigns a tensor, after `hook_fn(tensor, shape)`. KerasHub calls this."""
+        value = self.get_tensor(hf_weight_key)
+        if hook_fn is not None:
+            try:
+                value = hook_fn(value, list(keras_variable.shape))
+            except ValueError:
+                raise _misfit(hf_weight_key, keras_variable, value) from None
+        self.assign(keras_variable, np.asarray(value), hf_weight_key)
+
+    def copy_dense(
+        self, layer: keras.Layer, name: str, outputs: slice = slice(None)
+    ) -> None:
+        """Copies PyTorch's `Linear` layer `name` into a `Dense` or an `EinsumDense`.
+
+        PyTorch's matrix is transposed, and has no axis for the attention heads. With
+        `outputs`, it holds several projections, and this is the slice of one.
+        """
+        for variable, suffix in ((layer.kernel, "weight"), (layer.bias, "bias")):
+            if variable is None:
+                continue
+            value = self.get_tensor(f"{name}.{suffix}")[outputs].T
+            has_head_axis = variable.ndim > value.ndim
+            if has_head_axis and value.size == math.prod(variable.shape):
+                value = value.reshape(variable.shape)
+            self.assign(variable, value, f"{name}.{suffix}")
+
+    def unread(self, harmless: Sequence[str]) -> list[str]:
+        """Names the tensors that were not read, and fit no regex in `harmless`."""
+        names = self._unread | (self._adapter.unmerged if self._adapter else set())
+        return sorted(x for x in names if not any(re.fullmatch(p, x) for p in harmless))
+
+
+def _misfit(name: str, variable: keras.Variable, value: np.ndarray) -> CheckpointError:
+    return CheckpointError(
+        f"The tensor {name} does not fit the sizes in config.json, which make it "
+        f"{tuple(variable.shape)}. Use the config.json that it was saved with. "
+        f"Received: shape={value.shape}"
+    )

@@ -1,118 +1,177 @@
-"""Multi-head attention, over a KV cache or an encoder's keys and values."""
+"""Multi-head attention, over a KV cache or over an encoder's keys and values."""
 
 from typing import NamedTuple
 
 from keras import ops
 
 from keras_samplers import backend
-from keras_samplers._typing import Tensor
-from keras_samplers.models.transformer.layers import Layer, optional, soft_capped
+from keras_samplers.datatypes.aliases import Tensor
+from keras_samplers.models.transformer.layers import (
+    Layer,
+    apply_optional,
+    apply_soft_cap,
+)
 from keras_samplers.models.transformer.positions import Rotation
 
-KeysAndValues = tuple[Tensor, Tensor]  # Each `[B, heads, L, slots * D]`.
+KeysAndValues = tuple[Tensor, Tensor]  # Each `[B, kv_heads, L, slots * D]`.
 
 
-class View(NamedTuple):
-    """What the tokens of a pass may attend to. B is the rows of the keys."""
+class AttentionMetadata(NamedTuple):
+    """What an attention layer needs to know about one forward pass.
 
-    bias: Tensor  # float32 `[B, 1 or heads, queries * groups, keys]`, added to scores.
-    queries: int  # The tokens that share a row of the keys.
-    slots: int = 1
-    place: Tensor | None = None  # Where their own keys go in the cache.
+    Attributes:
+        bias: The mask, as float32 `[B, 1 or kv_heads, num_queries * group_size, keys]`
+            that is added to the scores. The third axis is 1 if all queries share it.
+        num_queries: How many tokens of the pass attend to each row of the keys.
+        num_slots: How many beams share each row of the keys. See `KVCache`.
+        write_index: Where in the KV cache the keys and values of the pass go.
+        rotation: RoPE at the positions of the pass.
+    """
+
+    bias: Tensor
+    num_queries: int
+    num_slots: int = 1
+    write_index: Tensor | None = None
     rotation: Rotation | None = None
 
 
 class Attention(NamedTuple):
-    """Grouped-query attention: `groups` query heads share each of the `heads`."""
+    """Grouped-query attention. `query`, `key`, `value` and `output` are projections.
+
+    Attributes:
+        kv_heads: The number of key and value heads.
+        group_size: How many query heads share each of those.
+        scale: Multiplies the scores. The default is `head_size ** -0.5`.
+        query_norm: Normalizes each query head, before RoPE.
+        key_norm: Normalizes each key head, before RoPE.
+        soft_cap: Bounds the scores, as in Gemma 2.
+        wide_scores: Whether to compute the scores in float32, whatever the dtype.
+    """
 
     query: Layer
     key: Layer
     value: Layer
     output: Layer
-    heads: int
-    groups: int
+    kv_heads: int
+    group_size: int
     head_size: int
-    scale: float | None = None  # Of the scores; by default `head_size ** -0.5`.
+    scale: float | None = None
     query_norm: Layer | None = None
     key_norm: Layer | None = None
     soft_cap: float | None = None
+    wide_scores: bool = False
 
     def keys_and_values(
-        self, x: Tensor, count: int, slots: int = 1, rotation: Rotation | None = None
+        self,
+        hidden: Tensor,
+        num_positions: int,
+        num_slots: int = 1,
+        rotation: Rotation | None = None,
     ) -> KeysAndValues:
-        """Those of `count` tokens in each row, laid out as in the cache."""
-        heads, size = self.heads, self.head_size
+        """Projects hidden states to keys and values, in the layout of the KV cache.
 
-        def arranged(y: Tensor) -> Tensor:
-            if slots > 1:
-                y = _swap(y, slots, count * heads, size)
-            return _swap(y, count, heads, slots * size)
+        Args:
+            hidden: `[B * num_slots * num_positions, hidden size]`.
+            num_positions: How many tokens the pass has in each row.
+            num_slots: How many beams share each row of the cache.
+            rotation: RoPE for the keys.
+        """
+        heads = self.kv_heads
+        size = self.head_size
 
-        key = self._by_head(self.key(x), self.key_norm, rotation)
-        return arranged(key), arranged(self.value(x))
+        def to_cache_layout(x: Tensor) -> Tensor:
+            if num_slots > 1:
+                x = _swap_middle_axes(x, num_slots, num_positions * heads, size)
+            return _swap_middle_axes(x, num_positions, heads, num_slots * size)
 
-    def __call__(self, x: Tensor, stored: KeysAndValues, view: View) -> Tensor:
-        heads, groups, size = self.heads, self.groups, self.head_size
-        query = self._by_head(self.query(x), self.query_norm, view.rotation)
-        # Query heads that share their keys go through one product.
-        query = _swap(query, view.queries, heads, groups * size)
-        query = backend.reshape(query, (-1, heads, view.queries * groups, size))
-        keys, values = stored
-        if view.slots > 1:
-            shape = -1, heads, ops.shape(keys)[2] * view.slots, size
-            keys, values = (backend.reshape(y, shape) for y in stored)
+        keys = self._split_heads(self.key(hidden), self.key_norm, rotation)
+        return to_cache_layout(keys), to_cache_layout(self.value(hidden))
+
+    def __call__(
+        self, hidden: Tensor, memory: KeysAndValues, metadata: AttentionMetadata
+    ) -> Tensor:
+        """Attends from `hidden` `[N, hidden size]` to the keys and values `memory`."""
+        heads = self.kv_heads
+        size = self.head_size
+        group_width = self.group_size * size
+        num_queries = metadata.num_queries
+
+        query = self.query(hidden)
+        query = self._split_heads(query, self.query_norm, metadata.rotation)
+        # The query heads that share a key head go through one matrix product.
+        query = _swap_middle_axes(query, num_queries, heads, group_width)
+        query = backend.reshape(query, (-1, heads, num_queries * self.group_size, size))
+
+        keys, values = memory
+        if metadata.num_slots > 1:  # Each slot of each position is a key of its own.
+            shape = (-1, heads, ops.shape(keys)[2] * metadata.num_slots, size)
+            keys = backend.reshape(keys, shape)
+            values = backend.reshape(values, shape)
+
         scale = size**-0.5 if self.scale is None else self.scale
-        if self.soft_cap is None:
-            mixed = backend.attend(query, keys, values, view.bias, scale)
+        if self.wide_scores:
+            query = backend.cast(query, "float32")
+            keys = backend.cast(keys, "float32")
+        if self.soft_cap is None and not self.wide_scores:
+            attended = backend.attend(query, keys, values, metadata.bias, scale)
         else:
             scores = backend.matmul(query * scale, keys, transposed=True)
-            mixed = backend.mix(soft_capped(scores, self.soft_cap), view.bias, values)
-        mixed = _swap(mixed, heads, view.queries, groups * size)
-        return self.output(backend.reshape(mixed, (-1, heads * groups * size)))
+            scores = apply_soft_cap(scores, self.soft_cap)
+            attended = backend.softmax_weighted_sum(scores, metadata.bias, values)
+        attended = _swap_middle_axes(attended, heads, num_queries, group_width)
+        return self.output(backend.reshape(attended, (-1, heads * group_width)))
 
-    def _by_head(
+    def _split_heads(
         self, x: Tensor, norm: Layer | None, rotation: Rotation | None
     ) -> Tensor:
-        shape = -1, x.shape[1] // self.head_size, self.head_size
-        return optional(rotation, optional(norm, backend.reshape(x, shape)))
+        """Reshapes `[N, heads * D]` to `[N, heads, D]`, normalizes and rotates it."""
+        x = backend.reshape(x, (-1, x.shape[1] // self.head_size, self.head_size))
+        return apply_optional(rotation, apply_optional(norm, x))
 
 
-def _swap(x: Tensor, first: int, second: int, last: int) -> Tensor:
-    """`[-1, first, second, last]` with its middle axes swapped, if that moves any."""
-    if 1 in (first, second):
+def _swap_middle_axes(x: Tensor, first: int, second: int, last: int) -> Tensor:
+    """Reads `x` as `[-1, first, second, last]`, and swaps the two middle axes."""
+    if 1 in (first, second):  # No value moves, so a reshape is enough.
         return backend.reshape(x, (-1, second, first, last))
     return backend.swap_axes(backend.reshape(x, (-1, first, second, last)), 1, 2)
 
 
 def score_bias(
-    seen: Tensor,
-    queries: int,
-    groups: int,
-    learned: Tensor | None = None,
-    held: Tensor | None = None,
+    visible: Tensor,
+    num_queries: int,
+    group_size: int,
+    extra_bias: Tensor | None = None,
+    slot_mask: Tensor | None = None,
 ) -> Tensor:
-    """`View.bias`.
+    """Builds `AttentionMetadata.bias` from a boolean attention mask.
 
     Args:
-        seen: bool `[R, count, L]`, the positions that each token attends to.
-        queries: As in `View`.
-        groups: As in `Attention`.
-        learned: `[R, 1 or heads, 1 or count, L]`, to be added.
-        held: bool `[R, L, slots]`, the slot that has each position of a row.
+        visible: bool `[R, positions, L]`, the positions that each token attends to.
+        num_queries: As in `AttentionMetadata`.
+        group_size: As in `Attention`.
+        extra_bias: `[R, 1 or heads, 1 or positions, L]`, which is added to the scores.
+        slot_mask: bool `[R, L, slots]`, true for the slot in which each beam has each
+            of its positions.
     """
-    _, count, keys = ops.shape(seen)
-    bias, heads = _hiding(seen)[:, None], 1
-    if learned is not None:
-        bias, heads = bias + backend.cast(learned, "float32"), learned.shape[1]
-    if held is not None:
-        bias = backend.reshape(bias, (-1, heads * count, keys, 1))
-        bias, keys = bias + _hiding(held)[:, None], keys * held.shape[2]
-    bias = _swap(bias, queries // count, heads, count * keys)
-    bias = backend.reshape(bias, (-1, heads, queries, keys))
-    if queries == 1 or groups == 1:  # A single query's bias broadcasts.
+    _, num_positions, num_keys = ops.shape(visible)
+    bias = _mask_to_bias(visible)[:, None]
+    heads = 1
+    if extra_bias is not None:
+        bias = bias + backend.cast(extra_bias, "float32")
+        heads = extra_bias.shape[1]
+    if slot_mask is not None:
+        bias = backend.reshape(bias, (-1, heads * num_positions, num_keys, 1))
+        bias = bias + _mask_to_bias(slot_mask)[:, None]
+        num_keys = num_keys * slot_mask.shape[2]
+    num_beams = num_queries // num_positions
+    bias = _swap_middle_axes(bias, num_beams, heads, num_positions * num_keys)
+    bias = backend.reshape(bias, (-1, heads, num_queries, num_keys))
+    if num_queries == 1 or group_size == 1:  # A single query's bias broadcasts.
         return bias
-    return backend.gather(bias, backend.arange(queries * groups) // groups, axis=2)
+    query_indices = backend.arange(num_queries * group_size) // group_size
+    return backend.gather(bias, query_indices, axis=2)
 
 
-def _hiding(seen: Tensor) -> Tensor:
-    return backend.cast(ops.logical_not(seen), "float32") * -1e30
+def _mask_to_bias(mask: Tensor) -> Tensor:
+    """Returns 0 where `mask` is true, and a huge negative number elsewhere."""
+    return backend.cast(ops.logical_not(mask), "float32") * -1e30

@@ -1,75 +1,95 @@
-"""One layer of a transformer, in the forms that its families give it."""
+"""One layer of a transformer, general enough for every family."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from keras_samplers import backend
-from keras_samplers._typing import Tensor
-from keras_samplers.models.transformer.attention import KeysAndValues, View
-from keras_samplers.models.transformer.layers import Layer, optional
+from keras_samplers.datatypes.aliases import Tensor
+from keras_samplers.models.transformer.attention import AttentionMetadata, KeysAndValues
+from keras_samplers.models.transformer.layers import Layer, apply_optional
 from keras_samplers.models.transformer.positions import Rotary
 
 
 class Residual(NamedTuple):
-    """`sum_norm(x + post_norm(branch(pre_norm(x))))`. Any norm may be left out."""
+    """A residual connection: `sum_norm(x + post_norm(branch(pre_norm(x))))`.
 
-    branch: Any
+    The branch is an `Attention` or a `FeedForward`. Any of the norms may be left out.
+    """
+
+    branch: Layer
     pre_norm: Layer | None = None
     post_norm: Layer | None = None
     sum_norm: Layer | None = None
 
-    def __call__(self, x: Tensor, run: Callable[[Tensor], Tensor]) -> Tensor:
-        """`run` calls the branch."""
-        y = optional(self.post_norm, run(optional(self.pre_norm, x)))
-        return optional(self.sum_norm, x + y)
+    def __call__(self, x: Tensor, call_branch: Callable[[Tensor], Tensor]) -> Tensor:
+        """`call_branch` calls `self.branch` with any further arguments it needs."""
+        output = call_branch(apply_optional(self.pre_norm, x))
+        output = apply_optional(self.post_norm, output)
+        return apply_optional(self.sum_norm, x + output)
 
 
-class Sight(NamedTuple):
-    """What decides a block's `View`. Blocks that differ only in this share a trace."""
+class AttentionSpec(NamedTuple):
+    """A layer's RoPE and mask settings. Layers that differ only in these share a trace.
+
+    Attributes:
+        rotary: `None` for a layer without RoPE.
+        sliding_window: How many of the latest tokens a token sees, itself included.
+        masked_token_id: A token that is never attended to, such as id 0 after an
+            embedding with `mask_zero=True`.
+    """
 
     rotary: Rotary | None = None
-    window: int | None = None  # How many of the latest tokens it sees, itself included.
-    hidden_id: int | None = None  # A token that it never attends to.
+    sliding_window: int | None = None
+    masked_token_id: int | None = None
 
 
 class Block(NamedTuple):
+    """A transformer layer: self-attention, then any cross-attention, then the MLP."""
+
     attention: Residual
     feedforward: Residual
     cross_attention: Residual | None = None
-    sight: Sight = Sight()
+    attention_spec: AttentionSpec = AttentionSpec()
 
 
 def run_block(
     block: Block,
-    x: Tensor,
-    view: View,
-    stored: KeysAndValues | None,
-    source: tuple[KeysAndValues, View] | None,
+    hidden: Tensor,
+    metadata: AttentionMetadata,
+    cached: KeysAndValues | None,
+    source: tuple[KeysAndValues, AttentionMetadata] | None,
 ) -> tuple[Tensor, KeysAndValues | None]:
-    """The block's output, and its part of the KV cache.
+    """Runs one layer, and returns its output and its updated part of the KV cache.
 
     Args:
-        block: With tensors for its variables.
-        x: `[N, hidden size]`.
-        view: For self-attention.
-        stored: `None` in an encoder, which sees all its tokens at once.
-        source: For cross-attention.
+        block: The layer, after `read_variables`.
+        hidden: `[N, hidden size]`.
+        metadata: For self-attention.
+        cached: The layer's part of the KV cache. It is `None` in an encoder, which
+            sees all its tokens at once.
+        source: The encoder's keys and values, and the metadata for cross-attention.
     """
-    attention, count = block.attention.branch, view.queries // view.slots
-    written: list[KeysAndValues] = []
+    attention = block.attention.branch
+    num_positions = metadata.num_queries // metadata.num_slots
+    updated: KeysAndValues | None = None
 
-    def attend(y: Tensor) -> Tensor:
-        own = attention.keys_and_values(y, count, view.slots, view.rotation)
-        if stored is not None:
-            own = tuple(
-                backend.overwrite(old, backend.cast(new, old.dtype), view.place)
-                for old, new in zip(stored, own, strict=True)
-            )
-            written.append(own)
-        return attention(y, own, view)
+    def write(old: Tensor, new: Tensor) -> Tensor:
+        new = backend.cast(new, old.dtype)
+        return backend.write_cache(old, new, metadata.write_index)
 
-    x = block.attention(x, attend)
-    if (cross := block.cross_attention) is not None and source is not None:
-        x = cross(x, lambda y: cross.branch(y, *source))
-    x = block.feedforward(x, block.feedforward.branch)
-    return x, written[0] if written else None
+    def self_attend(x: Tensor) -> Tensor:
+        nonlocal updated
+        keys, values = attention.keys_and_values(
+            x, num_positions, metadata.num_slots, metadata.rotation
+        )
+        if cached is None:
+            return attention(x, (keys, values), metadata)
+        updated = write(cached[0], keys), write(cached[1], values)
+        return attention(x, updated, metadata)
+
+    hidden = block.attention(hidden, self_attend)
+    cross_attention = block.cross_attention
+    if cross_attention is not None and source is not None:
+        hidden = cross_attention(hidden, lambda x: cross_attention.branch(x, *source))
+    hidden = block.feedforward(hidden, block.feedforward.branch)
+    return hidden, updated

@@ -1,117 +1,152 @@
-"""The layers that act on each token alone. They take and give `[N, features]`."""
+"""The layers that act on each token alone. They take and return `[N, features]`."""
 
 import enum
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_samplers import backend
-from keras_samplers._typing import Tensor, Tree
+from keras_samplers.datatypes.aliases import Tensor, Tree
 
-Layer = Any  # A function of tensors. To mypy, no named tuple is callable.
+# A function of tensors. mypy does not accept a named tuple as a `Callable`.
+Layer: TypeAlias = Any
 
 
-class Target(enum.Enum):
-    """What a model's pass is written for."""
+class Deployment(enum.Enum):
+    """Where a model's forward pass will run, which decides the ops that it uses."""
 
-    LIVE = enum.auto()
+    LIVE = enum.auto()  # In this process.
     SAVED_MODEL = enum.auto()
     LITERT = enum.auto()
-    QUANTIZED = enum.auto()  # A LiteRT file too.
+    QUANTIZED = enum.auto()  # In a LiteRT file with quantized weights.
 
     @property
     def has_stand_ins(self) -> bool:
-        """Whether its float32 matrices are left out, to be filled in afterwards."""
-        return self in (Target.LITERT, Target.QUANTIZED)
+        """Whether float32 matrices are traced as placeholders, and filled in later."""
+        return self in (Deployment.LITERT, Deployment.QUANTIZED)
 
 
-def read(node: Tree, target: Target) -> Tree:
-    """A description with tensors for its variables, and its `target` fields set."""
+def read_variables(node: Tree, deployment: Deployment) -> Tree:
+    """Returns a copy of a description with a tensor in place of each variable.
+
+    It also sets the field `deployment` in each node that has one.
+    """
     if isinstance(node, keras.Variable):
-        if target.has_stand_ins and len(node.shape) > 1 and node.dtype == "float32":
+        if deployment.has_stand_ins and len(node.shape) > 1 and node.dtype == "float32":
             return backend.stand_in(node)
         return backend.value_of(node)
     if not isinstance(node, tuple):
         return node
-    children = [read(child, target) for child in node]
-    if not hasattr(node, "_make"):
+    children = [read_variables(child, deployment) for child in node]
+    if not hasattr(node, "_make"):  # A plain tuple, not a named one.
         return tuple(children)
-    made = node._make(children)
-    return made._replace(target=target) if hasattr(made, "target") else made
+    copy = node._make(children)
+    return copy._replace(deployment=deployment) if hasattr(copy, "deployment") else copy
 
 
-def optional(layer: Layer | None, x: Tensor) -> Tensor:
+def apply_optional(layer: Layer | None, x: Tensor) -> Tensor:
+    """Returns `layer(x)`, or `x` if there is no layer."""
     return x if layer is None else layer(x)
 
 
-class Opaque(NamedTuple):
-    """A Keras layer that is called as it is, such as a quantized one."""
+def apply_soft_cap(x: Tensor, cap: float | None) -> Tensor:
+    """Squashes `x` into `(-cap, cap)` with tanh, if there is a cap."""
+    return x if cap is None else ops.tanh(x / cap) * cap
+
+
+class KerasLayer(NamedTuple):
+    """A Keras layer that we call instead of reimplementing, such as a quantized one.
+
+    Attributes:
+        layer: Takes `[batch, length, *token_shape]`.
+        token_shape: The shape of one token's input. It is `()` for an embedding.
+    """
 
     layer: Layer
-    features: tuple[int, ...]  # The shape in which it takes one token.
+    token_shape: tuple[int, ...]
 
     def __call__(self, x: Tensor) -> Tensor:
-        y = self.layer(backend.reshape(x, (-1, 1, *self.features)))
-        return backend.reshape(y, (-1, math.prod(y.shape[2:])))
+        output = self.layer(backend.reshape(x, (-1, 1, *self.token_shape)))
+        return backend.reshape(output, (-1, math.prod(output.shape[2:])))
 
 
 class Dense(NamedTuple):
-    """One product. The kernel's axes may be split by head."""
+    """A matrix product, with an optional bias and activation.
+
+    Attributes:
+        kernel: `[inputs, outputs]`. Either axis may be split into `[heads, D]`.
+        heads_first: Whether the kernel is `[heads, inputs, D]` instead.
+        transposed: Whether the kernel is `[outputs, inputs]` instead.
+        deployment: Set by `read_variables`.
+    """
 
     kernel: Tensor
     bias: Tensor | None = None
     activation: Layer | None = None
-    heads_first: bool = False  # Whether the kernel is `[heads, inputs, head size]`.
-    transposed: bool = False  # Or `[outputs, inputs]`.
-    target: Target = Target.LIVE
+    heads_first: bool = False
+    transposed: bool = False
+    deployment: Deployment = Deployment.LIVE
 
     def __call__(self, x: Tensor) -> Tensor:
-        y = self._product(backend.cast(x, self.kernel.dtype))
+        output = self._multiply(backend.cast(x, self.kernel.dtype))
         if self.bias is not None:
-            y = y + backend.reshape(self.bias, (-1,))
-        return optional(self.activation, y)
+            output = output + backend.reshape(self.bias, (-1,))
+        return apply_optional(self.activation, output)
 
-    def _product(self, x: Tensor) -> Tensor:
-        kernel, live = self.kernel, self.target is Target.LIVE
-        if self.heads_first and (heads := kernel.shape[0]) > 1:
-            if live:  # A file stores the kernel transposed; here that would copy it.
+    def _multiply(self, x: Tensor) -> Tensor:
+        kernel = self.kernel
+        is_live = self.deployment is Deployment.LIVE
+        if self.heads_first and kernel.shape[0] > 1:
+            # An exported file stores the kernel with its axes already swapped. A live
+            # model would copy the kernel at each step, so it swaps the output's axes.
+            if is_live:
                 by_head = backend.swap_axes(backend.matmul(x[None], kernel), 0, 1)
-                return backend.reshape(by_head, (-1, heads * kernel.shape[2]))
+                return backend.reshape(by_head, (-1, kernel.shape[0] * kernel.shape[2]))
             kernel = backend.swap_axes(kernel, 0, 1)
         if len(kernel.shape) > 2:
-            kernel = backend.reshape(
-                kernel, (-1, math.prod(kernel.shape) // x.shape[1])
+            output_size = math.prod(kernel.shape) // x.shape[1]
+            kernel = backend.reshape(kernel, (-1, output_size))
+        if self.deployment.has_stand_ins and kernel.dtype == "float32":
+            by_output = kernel if self.transposed else backend.swap_axes(kernel, 0, 1)
+            return backend.matmul(
+                x, backend.prevent_folding(by_output), transposed=True
             )
-        if self.target.has_stand_ins and kernel.dtype == "float32":
-            rows = kernel if self.transposed else backend.swap_axes(kernel, 0, 1)
-            return backend.matmul(x, backend.opaque(rows), transposed=True)
-        return (backend.dense if live else backend.matmul)(x, kernel, self.transposed)
+        multiply = backend.dense if is_live else backend.matmul
+        return multiply(x, kernel, self.transposed)
 
 
 class Norm(NamedTuple):
-    """Layer normalization if it has a `bias`, and otherwise RMS normalization."""
+    """Layer normalization if it has a `bias`, and otherwise RMS normalization.
+
+    Attributes:
+        adds_one: Whether it multiplies by `1 + scale`, as in Gemma.
+    """
 
     scale: Tensor
     bias: Tensor | None
     epsilon: float
-    adds_one: bool = False  # To the scale, as in Gemma.
+    adds_one: bool = False
 
     def __call__(self, x: Tensor) -> Tensor:
         scale = backend.cast(self.scale, "float32")
         bias = None if self.bias is None else backend.cast(self.bias, "float32")
-        y = backend.normalize(
+        normalized = backend.normalize(
             backend.cast(x, "float32"),
             scale + 1.0 if self.adds_one else scale,
             bias,
             self.epsilon,
         )
-        return backend.cast(y, x.dtype)
+        return backend.cast(normalized, x.dtype)
 
 
 class FeedForward(NamedTuple):
-    """`down(up(x))`, or if it is gated, `down(activation(gate(x)) * up(x))`."""
+    """The MLP: `down(up(x))`, or with a gate, `down(activation(gate(x)) * up(x))`.
+
+    `activation` applies only to the gate. Without a gate, `up` must include its own.
+    """
 
     up: Layer
     down: Layer
@@ -119,28 +154,34 @@ class FeedForward(NamedTuple):
     activation: Layer | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
-        inner = self.up(x)
+        intermediate = self.up(x)
         if self.gate is not None:
-            gate = optional(self.activation, backend.cast(self.gate(x), "float32"))
-            inner = inner * backend.cast(gate, inner.dtype)
-        return self.down(inner)
+            gate = backend.cast(self.gate(x), "float32")
+            gate = apply_optional(self.activation, gate)
+            intermediate = backend.cast(intermediate, "float32") * gate
+        return self.down(intermediate)
 
 
 class Lookup(NamedTuple):
-    """The rows of a table."""
+    """Looks up rows of a table, and casts them to `dtype`.
+
+    Attributes:
+        clips: Whether an index beyond the table gets its last row. Position tables
+            need this: a finished row stays in the batch, and may pass the context.
+    """
 
     table: Tensor
     dtype: str
-    clips: bool = False  # Whether an index beyond it takes the last.
+    clips: bool = False
 
     def __call__(self, indices: Tensor) -> Tensor:
-        if self.clips:  # A row that has ended rides along, maybe past the context.
+        if self.clips:
             indices = ops.minimum(indices, self.table.shape[0] - 1)
         return backend.cast(backend.gather(self.table, indices), self.dtype)
 
 
 class Embedding(NamedTuple):
-    """From token ids and position ids, both `[N]`."""
+    """`norm(tokens(token_ids) * scale + positions(position_ids))`, for ids `[N]`."""
 
     tokens: Layer
     positions: Layer | None = None
@@ -148,37 +189,36 @@ class Embedding(NamedTuple):
     norm: Layer | None = None
 
     def __call__(self, token_ids: Tensor, position_ids: Tensor) -> Tensor:
-        x = self.tokens(token_ids)
+        hidden = self.tokens(token_ids)
         if self.scale is not None:
-            x = x * self.scale
+            hidden = hidden * self.scale
         if self.positions is not None:
-            x = x + backend.cast(self.positions(position_ids), x.dtype)
-        return optional(self.norm, x)
-
-
-def soft_capped(x: Tensor, cap: float | None) -> Tensor:
-    return x if cap is None else ops.tanh(x / cap) * cap
+            hidden = hidden + backend.cast(self.positions(position_ids), hidden.dtype)
+        return apply_optional(self.norm, hidden)
 
 
 class Head(NamedTuple):
-    """From the last hidden states to logits.
+    """The language modelling head, which turns the last hidden states into logits.
 
     Attributes:
-        outliers: For a quantized file, channels that stay in float,
-        outlier_kernel: and their weights, `[channels, V]`.
+        scale: Multiplies the hidden states first, as in T5.
+        soft_cap: Bounds the logits, as in Gemma 2.
+        outlier_channels: The hidden channels that stay in float in a quantized file.
+        outlier_kernel: The weights of those channels, `[channels, vocabulary]`.
     """
 
     dense: Layer
     scale: float | None = None
     soft_cap: float | None = None
-    outliers: tuple[int, ...] = ()
-    outlier_kernel: Any = None
+    outlier_channels: tuple[int, ...] = ()
+    outlier_kernel: np.ndarray | None = None
 
-    def __call__(self, x: Tensor) -> Tensor:
-        x = x if self.scale is None else x * self.scale
-        if not self.outliers:
-            return soft_capped(self.dense(x), self.soft_cap)
-        rest = [channel not in self.outliers for channel in range(x.shape[1])]
-        apart = backend.gather(x, self.outliers, axis=1)
-        logits = self.dense(ops.where(rest, x, 0)) + apart @ self.outlier_kernel
-        return soft_capped(logits, self.soft_cap)
+    def __call__(self, hidden: Tensor) -> Tensor:
+        if self.scale is not None:
+            hidden = hidden * self.scale
+        if not self.outlier_channels:
+            return apply_soft_cap(self.dense(hidden), self.soft_cap)
+        is_ordinary = [i not in self.outlier_channels for i in range(hidden.shape[1])]
+        outliers = backend.gather(hidden, self.outlier_channels, axis=1)
+        logits = self.dense(ops.where(is_ordinary, hidden, 0))
+        return apply_soft_cap(logits + outliers @ self.outlier_kernel, self.soft_cap)

@@ -1,4 +1,4 @@
-"""How attention learns where tokens are: by rotation, or a bias for each distance."""
+"""The two ways in which attention sees positions: RoPE, and T5's relative bias."""
 
 import dataclasses
 from typing import NamedTuple
@@ -7,15 +7,18 @@ import numpy as np
 from keras import ops
 
 from keras_samplers import backend
-from keras_samplers._typing import Tensor
+from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.models.transformer.layers import Layer
 
 
 class Rotation(NamedTuple):
-    """Turns the pairs of features `i` and `i + D / 2` of heads `[N, heads, D]`."""
+    """RoPE for the tokens of one pass.
+
+    It rotates each pair of features `i` and `i + D / 2` in heads `[N, heads, D]`.
+    """
 
     cos: Tensor  # [N, 1, D]
-    sin: Tensor  # Negative in the first half.
+    sin: Tensor  # [N, 1, D], negated in the first half.
 
     def __call__(self, x: Tensor) -> Tensor:
         return x * self.cos + backend.swap_halves(x) * self.sin
@@ -23,30 +26,49 @@ class Rotation(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Rotary:
-    """Rotary position embedding, from Su et al. 2021, "RoFormer"."""
+    """The settings of rotary position embedding (Su et al. 2021, "RoFormer").
 
-    frequencies: tuple[float, ...]  # In radians for each position.
+    Attributes:
+        frequencies: For each of the D / 2 pairs of features, its radians per position.
+        amplitude: Multiplies the cosines and sines, as under YaRN.
+    """
+
+    frequencies: tuple[float, ...]
     amplitude: float = 1.0
 
     def at(self, position_ids: Tensor, dtype: str) -> Rotation:
-        own = np.array(self.frequencies, "float32")
-        places = backend.cast(backend.reshape(position_ids, (-1, 1, 1)), "float32")
-        angles = places * backend.constant(np.concatenate([-own, own]))
-        both = ops.cos(angles), ops.sin(angles)
+        """Returns the rotation for N tokens, whose positions may have any shape."""
+        frequencies = np.array(self.frequencies, "float32")
+        positions = backend.cast(backend.reshape(position_ids, (-1, 1, 1)), "float32")
+        signed_frequencies = np.concatenate([-frequencies, frequencies])
+        angles = positions * backend.constant(signed_frequencies)
+        cos = ops.cos(angles)
+        sin = ops.sin(angles)
         if self.amplitude != 1.0:
-            both = both[0] * self.amplitude, both[1] * self.amplitude
-        return Rotation(*(backend.cast(x, dtype) for x in both))
+            cos = cos * self.amplitude
+            sin = sin * self.amplitude
+        return Rotation(backend.cast(cos, dtype), backend.cast(sin, dtype))
 
 
 class RelativeBias(NamedTuple):
-    """A learned score for each head and bucket of distances, as in T5."""
+    """A learned attention score for each head and bucket of distances, as in T5.
 
-    table: Layer  # From buckets to `[..., heads]`.
-    buckets: np.ndarray  # For the distances from `-n` to `n`; the last hold beyond.
+    Attributes:
+        table: Maps buckets to scores `[..., heads]`.
+        buckets: int32 `[2 * n + 1]`, the bucket of each distance from `-n` to `n`.
+            Longer distances share the buckets at the two ends.
+    """
+
+    table: Layer
+    buckets: np.ndarray
 
     def __call__(self, distances: Tensor) -> Tensor:
-        """`[R, heads, count, L]`, from how far back each key lies, `[R, count, L]`."""
-        reach = len(self.buckets) // 2
+        """Returns the bias `[R, heads, queries, keys]`.
+
+        Args:
+            distances: `[R, queries, keys]`, each query's position minus each key's.
+        """
+        max_distance = len(self.buckets) // 2
         by_distance = self.table(ops.convert_to_tensor(self.buckets))
-        places = ops.clip(distances, -reach, reach) + reach
-        return ops.transpose(backend.gather(by_distance, places), (0, 3, 1, 2))
+        indices = ops.clip(distances, -max_distance, max_distance) + max_distance
+        return ops.transpose(backend.gather(by_distance, indices), (0, 3, 1, 2))

@@ -1,7 +1,9 @@
+"""A weight that will be loaded is not drawn at random first."""
+
 import keras
 import numpy as np
 
-from keras_samplers.models.checkpoints.deferred import FirstValues
+from keras_samplers.models.checkpoints.deferred import DeferredInitialization
 from tests.support import array
 
 
@@ -12,7 +14,7 @@ def test_only_what_is_not_loaded_is_drawn():
         drawn.append(tuple(shape))
         return np.full(shape, 7, dtype)
 
-    with FirstValues():
+    with DeferredInitialization():
         layer = keras.layers.Dense(
             2, kernel_initializer=initializer, bias_initializer=initializer
         )

@@ -1,5 +1,8 @@
 """Tiny checkpoints that Transformers itself wrote give its tokens and its scores."""
 
+import functools
+import shutil
+
 import keras
 import numpy as np
 import pytest
@@ -33,13 +36,20 @@ SUMMARY |= {
     "no_repeat_ngram_size": 2,
 }
 SUMMARY |= {"begin_suppress_tokens": list(range(5, 200)), "renormalize_logits": True}
+GEMMA = CAUSAL | {"query_pre_attn_scalar": 8}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8}
 SHORT = {"max_new_tokens": 6}
+# For each case: the `model_type`, the config and the generation config.
 CASES = {
     "llama": ("llama", CAUSAL | {"rope_parameters": ROPE}, SHORT),
     "qwen2": ("qwen2", CAUSAL, SHORT | {"repetition_penalty": 1.5}),
     "qwen3": ("qwen3", CAUSAL, SHORT),
     "mistral": ("mistral", CAUSAL, SHORT),
     "gemma": ("gemma", CAUSAL, SHORT),
+    "gemma2": ("gemma2", GEMMA, SHORT),
+    "gemma3": ("gemma3_text", GEMMA, SHORT),
+    "smollm3": ("smollm3", CAUSAL, SHORT),
+    "qwen3_moe": ("qwen3_moe", CAUSAL | EXPERTS, SHORT),
     "gpt2": ("gpt2", {"n_embd": 16, "n_layer": 1, "n_head": 2, "n_inner": 8}, SHORT),
     "t5": ("t5", T5, SUMMARY),
     "flan": (
@@ -52,6 +62,7 @@ CASES = {
 
 
 def write(folder, case):
+    """Writes the case's checkpoint, and returns Transformers' model of it."""
     import torch
     import transformers
 
@@ -63,25 +74,37 @@ def write(folder, case):
     )
     torch.manual_seed(0)
     peer = getattr(transformers, cls).from_config(config).eval()
-    peer.half().float()  # As published; KerasHub rounds Mistral's weights to that.
     peer.generation_config.update(**generation)
     peer.save_pretrained(folder, max_shard_size="20KB")
     write_tokenizer(folder, "unigram" if config.is_encoder_decoder else "bytes")
     return peer
 
 
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    """`checkpoint(case)` gives its folder and Transformers' model, written once."""
+
+    @functools.cache
+    def written(case):
+        folder = tmp_path_factory.mktemp(case)
+        return folder, write(folder, case)
+
+    return written
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_the_models_own_sampler_gives_transformers_tokens(case, tmp_path):
+def test_the_models_own_sampler_gives_transformers_tokens(case, checkpoint, tmp_path):
     import torch
 
-    peer, made = write(tmp_path, case), ks.Generator.from_preset(tmp_path)
-    made.compile(sampler="model", run_eagerly=True)
+    folder, peer = checkpoint(case)
+    ours = ks.Generator.from_preset(folder)
+    ours.compile(sampler="model", run_eagerly=True)
     if case in ("qwen3", "flan", "bart"):
-        made.save(tmp_path / "model.keras")
-        made = keras.saving.load_model(tmp_path / "model.keras")
+        ours.save(tmp_path / "model.keras")
+        ours = keras.saving.load_model(tmp_path / "model.keras")
     texts = ["the fox ran home . is it", "home"]
-    result = made.decode(texts)
-    for row, ids in enumerate(made.tokenize(texts)):
+    result = ours.decode(texts)
+    for row, ids in enumerate(ours.tokenize(texts)):
         ids = torch.tensor([ids])
         expected = peer.generate(
             ids,
@@ -90,8 +113,8 @@ def test_the_models_own_sampler_gives_transformers_tokens(case, tmp_path):
             output_scores=True,
             output_logits=True,
         )
-        found = array(result.token_ids)[row, 0, : array(result.lengths)[row, 0]]
-        assert found.tolist() == expected.sequences[0].tolist()
+        sequence = array(result.token_ids)[row, 0, : array(result.lengths)[row, 0]]
+        assert sequence.tolist() == expected.sequences[0].tolist()
         score = getattr(expected, "sequences_scores", None)
         if score is None:
             steps = torch.cat(expected.logits).log_softmax(-1)
@@ -99,17 +122,18 @@ def test_the_models_own_sampler_gives_transformers_tokens(case, tmp_path):
         assert array(result.scores)[row, 0] == pytest.approx(score.item(), abs=2e-3)
 
 
-def test_a_seq2seq_model_is_trained_on_what_transformers_would_be(tmp_path):
+def test_a_seq2seq_model_is_trained_on_what_transformers_would_be(checkpoint):
     import torch
 
-    peer, made = write(tmp_path, "t5"), ks.Generator.from_preset(tmp_path)
+    folder, peer = checkpoint("t5")
+    ours = ks.Generator.from_preset(folder)
     pair = {"encoder_text": ["the fox ran"], "decoder_text": ["home home home"]}
-    source, target = (torch.tensor(made.tokenize(x)) for x in pair.values())
+    source, target = (torch.tensor(ours.tokenize(x)) for x in pair.values())
     assert target.shape == (1, 4)  # So that no padding is in the mean.
     expected = peer(source, labels=target).loss.item()
-    assert made.evaluate(pair, verbose=0) == pytest.approx(expected, 1e-4)
-    assert made.score(*pair.values()) == pytest.approx([-4 * expected], 1e-4)
-    started = made.decode(pair, max_new_tokens=0)
+    assert ours.evaluate(pair, verbose=0) == pytest.approx(expected, 1e-4)
+    assert ours.score(*pair.values()) == pytest.approx([-4 * expected], 1e-4)
+    started = ours.decode(pair, max_new_tokens=0)
     assert array(started.token_ids).tolist() == [[[0, *target[0, :3].tolist()]]]
 
 
@@ -120,10 +144,10 @@ def test_a_seq2seq_model_is_trained_on_what_transformers_would_be(tmp_path):
         ("bart", "model.encoder.layers.0.fc1.bias"),
     ],
 )
-def test_a_missing_tensor_is_named(case, name, tmp_path):
+def test_a_missing_tensor_is_named(case, name, checkpoint, tmp_path):
     from safetensors.numpy import load_file, save_file
 
-    write(tmp_path, case)
+    shutil.copytree(checkpoint(case)[0], tmp_path, dirs_exist_ok=True)
     for path in tmp_path.glob("*.safetensors"):
         save_file(
             {k: np.array(x) for k, x in load_file(path).items() if k != name}, path

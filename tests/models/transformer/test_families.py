@@ -1,4 +1,4 @@
-"""Each family of the fast path, beside KerasHub's uncached pass."""
+"""Each family of the fast path, compared with KerasHub's uncached pass."""
 
 import functools
 
@@ -9,15 +9,18 @@ import pytest
 import keras_samplers as ks
 from keras_samplers.models.adapters.choice import adapter_for
 from keras_samplers.models.adapters.fast_path import FastAdapter
-from keras_samplers.models.transformer import model as passes
+from keras_samplers.models.families import FAMILIES, Family, family_of_task
+from keras_samplers.models.transformer import runner
 from tests.support import array, lay_out
 from tests.support.models import generator
-from tests.support.whole_pass import assert_scored_by
+from tests.support.whole_pass import assert_scored_by, first_sequences
 
 pytestmark = pytest.mark.hub
 slow = pytest.mark.slow
 
 PROMPTS = [[5, 9, 14], [7, 21, 3, 30, 11] * 4, [8]]
+# A seq2seq model's decoder starts from these, and its encoder reads `SOURCES`.
+DECODER_PROMPTS = [[5, 9, 14], [7, 21, 3, 30], [8, 2]]
 SOURCES = [[4, 17, 8, 25, 13, 6] * 4, [19, 10, 28], [6]]
 SIZE = {"vocabulary_size": 32, "hidden_dim": 16, "intermediate_dim": 24}
 GROUPED = {"num_query_heads": 4, "num_key_value_heads": 2}
@@ -31,7 +34,8 @@ GEMMA2 = {
     "use_sliding_window_attention": True,
     "sliding_window_size": 5,
 }
-FAMILIES = {
+# For each case, the prefix of its KerasHub classes and the options of its backbone.
+MODELS = {
     "gpt2": ("GPT2", {"num_heads": 2, "max_sequence_length": 64}),
     "llama3": (
         "Llama3",
@@ -92,66 +96,75 @@ FAMILIES = {
 
 
 def build(name, **changes):
-    """Every weight is random, so that no bias or scale can go unread."""
+    """A new task. Every weight is random, so that no bias or scale can go unread."""
     from keras_hub import models
 
-    family, options = FAMILIES[name]
+    prefix, options = MODELS[name]
     options = SIZE | {"num_layers": 2} | options | changes
-    backbone, rng = (
-        getattr(models, f"{family}Backbone")(**options),
-        np.random.default_rng(0),
-    )
+    backbone = getattr(models, f"{prefix}Backbone")(**options)
+    rng = np.random.default_rng(0)
     for weight in backbone.trainable_weights:
         usual = array(weight) if len(weight.shape) == 1 else 0
         weight.assign(usual + 0.3 * rng.normal(size=weight.shape))
-    kind = "Seq2SeqLM" if family in ("T5", "Bart") else "CausalLM"
-    return getattr(models, family + kind)(backbone=backbone, preprocessor=None)
+    kind = "Seq2SeqLM" if prefix in ("T5", "Bart") else "CausalLM"
+    return getattr(models, prefix + kind)(backbone=backbone, preprocessor=None)
 
 
 shared = functools.cache(build)
 
 
+def input_dict(prefix, ids, mask):
+    return {f"{prefix}token_ids": ids, f"{prefix}padding_mask": mask}
+
+
+def padded_dict(prefix, rows, length):
+    buffers = lay_out(rows, length)
+    return input_dict(prefix, buffers["prompt"], np.int32(buffers["mask"]))
+
+
 def assert_as_uncached(model, sampler, steps=12, atol=2e-3, **flags):
-    inputs, seq2seq = PROMPTS, "decoder_token_ids" in model.input
-    if seq2seq:
-        source, target = lay_out(SOURCES, 24), lay_out(PROMPTS, 20 + steps)
-        inputs = {
-            f"{side}_{key}": own[name]
-            for side, own in (("encoder", source), ("decoder", target))
-            for key, name in (("token_ids", "prompt"), ("padding_mask", "mask"))
-        }
-
-    def logits(row, ids):
-        sides = {"encoder_": np.int32([SOURCES[row]]), "decoder_": ids}
-        feed = {}
-        for prefix, own in (sides if seq2seq else {"": ids}).items():
-            feed[f"{prefix}token_ids"] = own
-            feed[f"{prefix}padding_mask"] = np.ones_like(own)
-        return keras.ops.cast(model(feed)[0], "float32")
-
-    made = generator(model, sampler, **flags)
-    result = made.decode(inputs, max_new_tokens=steps, stop_token_ids=None, seed=1)
-    assert_scored_by(logits, result, PROMPTS, atol)
+    if "decoder_token_ids" in model.input:
+        prefix = "decoder_"
+        prompts = DECODER_PROMPTS
+        sources = padded_dict("encoder_", SOURCES, 24)
+        inputs = sources | padded_dict(prefix, prompts, 4 + steps)
+    else:
+        prefix = ""
+        inputs = prompts = PROMPTS
+        sources = {}
+    wrapped = generator(model, sampler, **flags)
+    result = wrapped.decode(inputs, max_new_tokens=steps, stop_token_ids=None, seed=1)
+    outputs = model(sources | input_dict(prefix, *first_sequences(result)))
+    logits = array(keras.ops.cast(outputs, "float32"))
+    assert_scored_by(lambda row, ids: logits[row], result, prompts, atol)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_on_the_fast_path_is_among_the_cases():
+    described = {
+        family for family in FAMILIES if type(family).describe is not Family.describe
+    }
+    assert {family_of_task(shared(name)) for name in MODELS} == described
+
+
+@pytest.mark.parametrize("name", MODELS)
 def test_beams_get_the_models_own_probabilities(name):
     assert isinstance(adapter_for(shared(name)), FastAdapter)
     assert_as_uncached(shared(name), ks.BeamSampler(2), 6, run_eagerly=True)
 
 
 @slow
-@pytest.mark.parametrize("name", FAMILIES)
-@pytest.mark.some(4)
-def test_so_do_compiled_samples(name):
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.turns(4)
+def test_compiled_samples_get_the_models_own_probabilities(name):
     assert_as_uncached(shared(name), ks.RandomSampler(num_return_sequences=2))
 
 
 @slow
 @pytest.mark.parametrize("name", ["gemma2", "t5"])
-def test_so_do_drafts_that_are_verified_at_once(name):
-    sampler, draft = ks.SpeculativeSampler(3), shared(name)
-    assert_as_uncached(shared(name), sampler, draft_model=draft, run_eagerly=True)
+def test_verified_drafts_get_the_models_own_probabilities(name):
+    model = shared(name)
+    sampler = ks.SpeculativeSampler(3)
+    assert_as_uncached(model, sampler, draft_model=model, run_eagerly=True)
 
 
 @slow
@@ -162,7 +175,7 @@ def test_t5_holds_beyond_its_last_bucket_of_distances():
 @slow
 @pytest.mark.parametrize("name", ["gemma2", "qwen3", "bart"])
 @pytest.mark.parametrize("change", ["int8", "bfloat16", "mixed_bfloat16"])
-@pytest.mark.some(2)
+@pytest.mark.turns(6)
 def test_other_precisions_stay_on_the_fast_path(name, change):
     model = build(name, **{} if change == "int8" else {"dtype": change})
     if change == "int8":
@@ -173,17 +186,18 @@ def test_other_precisions_stay_on_the_fast_path(name, change):
 
 def test_what_no_family_describes_keeps_keras_hubs_own_pass():
     factors = {f"rope_scaling_{x}_factor": [1.0, 2.0] for x in ("short", "long")}
-    long_phi3 = build("phi3", rope_scaling_type="su", **factors)
+    long_phi3 = build("phi3", num_layers=1, rope_scaling_type="su", **factors)
     both_ways = build("gemma3", num_layers=1, use_bidirectional_attention=True)
     for model in (long_phi3, both_ways):
         assert not isinstance(adapter_for(model), FastAdapter)
 
 
 @pytest.mark.skipif(keras.config.backend() == "torch", reason="It traces nothing.")
-def test_like_layers_are_traced_once_for_the_prompt_and_once_for_a_step(monkeypatch):
-    calls, run_block = [], passes.run_block
+def test_identical_layers_are_traced_once_for_prefill_and_once_for_steps(monkeypatch):
+    calls = []
+    run_block = runner.run_block
     monkeypatch.setattr(
-        passes, "run_block", lambda *args: calls.append(1) or run_block(*args)
+        runner, "run_block", lambda *args: calls.append(1) or run_block(*args)
     )
-    assert_as_uncached(shared("gemma3"), "greedy")
+    assert_as_uncached(shared("gemma3"), "greedy", jit_compile=False)
     assert len(calls) == 2

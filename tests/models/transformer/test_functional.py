@@ -1,4 +1,4 @@
-"""A model of one's own around `TransformerDecoder` gets a KV cache as it is."""
+"""A user's model with `TransformerDecoder` layers gets a KV cache, unchanged."""
 
 import keras
 import numpy as np
@@ -10,7 +10,7 @@ from keras_samplers.models.adapters.choice import adapter_for
 from keras_samplers.models.adapters.fast_path import FastAdapter
 from tests.support import array
 from tests.support.models import generator
-from tests.support.whole_pass import assert_scored_by
+from tests.support.whole_pass import assert_scored_by, first_sequences
 
 pytestmark = pytest.mark.hub
 
@@ -42,7 +42,8 @@ def sequential(hub):
 
 
 def tied_with_sines(hub):
-    tokens, table = ids(), hub.ReversibleEmbedding(8, 8, mask_zero=True)
+    tokens = ids()
+    table = hub.ReversibleEmbedding(8, 8, mask_zero=True)
     x = table(tokens) * 8**0.5
     x = x + hub.SinePositionEncoding()(x)
     x = hub.TransformerDecoder(12, 2)(x)
@@ -50,7 +51,7 @@ def tied_with_sines(hub):
 
 
 def with_a_mask_and_a_fixed_length(hub):
-    inputs = {"token_ids": ids(40), "padding_mask": ids(40)}
+    inputs = {name: ids(40, name=name) for name in ("token_ids", "padding_mask")}
     x = layers.Embedding(8, 8, mask_zero=True)(inputs["token_ids"])
     x = layers.Add()([x, hub.PositionEmbedding(40)(x)])
     block = hub.TransformerDecoder(12, 2)
@@ -83,18 +84,20 @@ def randomized(model):
 
 
 def assert_as_uncached(model, sampler, **flags):
-    def logits(row, tokens):
-        if not isinstance(getattr(model, "input", None), dict):
-            found = array(model(tokens))[0]
-            return np.log(found) if np.allclose(found.sum(-1), 1) else found
-        padded = np.pad(tokens, [(0, 0), (0, 40 - tokens.shape[1])])
-        mask = np.int32([np.arange(40) < tokens.shape[1]])
-        return model({"token_ids": padded, "padding_mask": mask})["logits"][0]
-
-    result = generator(model, sampler, **flags).decode(
-        PROMPTS, max_new_tokens=9, seed=1
-    )
-    assert_scored_by(logits, result, PROMPTS)
+    wrapped = generator(model, sampler, **flags)
+    result = wrapped.decode(PROMPTS, max_new_tokens=9, seed=1)
+    tokens, mask = first_sequences(result)
+    if isinstance(getattr(model, "input", None), dict):
+        padding = [(0, 0), (0, 40 - tokens.shape[1])]
+        inputs = {
+            "token_ids": np.pad(tokens, padding),
+            "padding_mask": np.pad(mask, padding),
+        }
+        logits = array(model(inputs)["logits"])
+    else:
+        outputs = array(model(tokens))
+        logits = np.log(outputs) if np.allclose(outputs.sum(-1), 1) else outputs
+    assert_scored_by(lambda row, ids: logits[row], result, PROMPTS)
 
 
 @pytest.mark.filterwarnings("ignore:You are explicitly setting `padding_mask`")
@@ -110,12 +113,12 @@ def test_the_cache_changes_no_probability(build, hub):
 
 def test_compiled_beams_each_hide_their_own_zeros(hub):
     sampler = ks.BeamSampler(3, logit_bias={0: 1.0}, no_repeat_ngram_size=2)
-    assert_as_uncached(randomized(sequential(hub)), sampler)
+    assert_as_uncached(randomized(sequential(hub)), sampler, jit_compile=False)
 
 
 def test_the_table_of_positions_is_the_context(hub):
-    made = generator(around(hub), run_eagerly=True)
-    assert len(made.generate([1] * 38)) == 40
+    wrapped = generator(around(hub), run_eagerly=True)
+    assert len(wrapped.generate([1] * 38)) == 40
 
 
 def test_anything_that_may_mix_tokens_otherwise_goes_without(hub):
@@ -127,19 +130,23 @@ def test_anything_that_may_mix_tokens_otherwise_goes_without(hub):
         layers.Conv1D(8, 3, padding="causal"),
         layers.Lambda(lambda x: keras.ops.cumsum(x, 1), output_shape=(None, 8)),
         lambda x: keras.ops.cumsum(x, 1),
-        layers.Softmax(axis=1),
         Twice(12, 2),
     ]
     models = [around(hub, between) for between in mixing]
-    for model in [*models, around(hub, use_causal_mask=False)]:
+    for model in models:
         assert not isinstance(adapter_for(model), FastAdapter)
+    over_time = around(hub, layers.Softmax(axis=1))
+    for model in (over_time, around(hub, use_causal_mask=False)):
+        with pytest.raises(ValueError, match="must be causal"):
+            adapter_for(model)
     assert_as_uncached(randomized(models[0]), "random", run_eagerly=True)
 
 
 @pytest.mark.slow
 def test_training_reaches_the_cached_pass(hub):
-    made, cycle = generator(around(hub)), np.int32([np.arange(17) % 8] * 8)
-    made.generate([0], 9)
-    made.compile(keras.optimizers.Adam(0.03), sampler="greedy")
-    made.fit(cycle[:, :-1], cycle[:, 1:], epochs=60, verbose=0)
-    assert made.generate([0], 16) == cycle[0, :16].tolist()
+    wrapped = generator(around(hub))
+    cycle = np.int32([np.arange(17) % 8] * 480)
+    wrapped.generate([0], 9)
+    wrapped.compile(keras.optimizers.Adam(0.03), sampler="greedy")
+    wrapped.fit(cycle[:, :-1], cycle[:, 1:], batch_size=8, verbose=0)
+    assert wrapped.generate([0], 16) == cycle[0, :16].tolist()

@@ -1,0 +1,70 @@
+"""`keras-samplers export`: writes a model and its sampler to a file."""
+
+import argparse
+from typing import TextIO
+
+from keras_samplers.cli import loading, model_files
+from keras_samplers.cli.command import Command
+from keras_samplers.cli.files.output_file import show
+from keras_samplers.cli.flags import constraint_flags, sampler_flags, setting_flags
+from keras_samplers.process import native_logs
+from keras_samplers.settings.table import LIMITS
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("path", metavar="PATH", nargs="?", help="the file or folder to write")
+    add("--output", "-o", metavar="PATH", help="the same, as a flag")
+    add(
+        "--format",
+        choices=("litert", "tf_saved_model"),
+        help="default: litert if PATH ends in .tflite",
+    )
+    add("--max-length", required=True, **setting_flags.options(LIMITS["max_length"]))
+    add("--batch-size", type=int, metavar="N", help="rows in a call (default: any)")
+    add("--quantize", choices=("int8", "int4"), help="litert: the bits of a weight")
+    add("--target", choices=("web",), help="litert: a file for LiteRT.js")
+    add(
+        "--runtime-settings",
+        action="store_true",
+        help="take the limit, the cuts and the penalties as inputs",
+    )
+    sampler_flags.add(parser)
+    constraint_flags.add(parser, several=True)
+
+
+def run(args: argparse.Namespace, stdout: TextIO) -> None:
+    if (args.path is None) == (args.output is None):
+        raise ValueError(
+            f"Give one PATH to write. Received: {[args.path, args.output]}"
+        )
+    path = args.path or args.output
+    default_format = "litert" if path.endswith(".tflite") else "tf_saved_model"
+    if model_files.is_exported(args.model):
+        raise ValueError(
+            f"This file is exported already. Received: --model {args.model}"
+        )
+    constraints = constraint_flags.for_export(args)
+    generator, _ = loading.load(args)
+    native_logs.hide_at_exit()
+    with loading.quiet():
+        generator.export(
+            path,
+            args.format or default_format,
+            max_length=args.max_length,
+            batch_size=args.batch_size,
+            quantize=args.quantize,
+            runtime_settings=args.runtime_settings,
+            constraint=constraints,
+            target=args.target,
+        )
+    show(stdout, f"{path}\n")
+
+
+COMMAND = Command(
+    name="export",
+    usage="PATH --max-length N",
+    description="Write the model and its sampler to a file that runs on its own.",
+    add_flags=add_flags,
+    run=run,
+)

@@ -1,0 +1,1 @@
+"""Groups of flags that several commands share. Each group has a function `add`."""

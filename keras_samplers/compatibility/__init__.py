@@ -1,0 +1,1 @@
+"""Lets Keras and `pickle` find the classes that stored files name. No Keras."""

@@ -1,0 +1,1 @@
+"""The plain data that the loop and the host exchange. No Keras."""

@@ -1,1 +1,0 @@
-"""The ways to call a sampler directly, without a `Generator`."""

@@ -1,0 +1,364 @@
+"""`Generator`: a language model together with its sampler."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import keras
+from keras import ops
+
+from keras_samplers import backend
+from keras_samplers.arguments.checks import complaint
+from keras_samplers.calls import outputs, streaming
+from keras_samplers.constraints import Constraint
+from keras_samplers.datatypes.result import Result, map_fields
+from keras_samplers.generation import scoring
+from keras_samplers.generation.base_generator import BaseGenerator
+from keras_samplers.generation.prompt_cache import PromptCache
+from keras_samplers.generation.request import Request
+from keras_samplers.generation.scheduler import Scheduler
+from keras_samplers.models.adapters.ensemble import Ensemble, check_same_tokens
+from keras_samplers.models.checkpoints import loading
+from keras_samplers.text import tokenize_methods
+
+
+@keras.saving.register_keras_serializable(package="keras_samplers")
+class Generator(BaseGenerator):
+    """A Keras model that generates text with a language model.
+
+    Args:
+        model: A KerasHub causal or seq2seq task, or any Keras model from token ids
+            `[batch, length]` to logits `[batch, length, vocabulary]`. Generating
+            leaves it as it is; `fit` trains it.
+        tokenizer: For text in and out, where `model` has no preprocessor: a KerasHub
+            tokenizer, a `TextVectorization` layer, or an object with `encode` and
+            `decode`.
+        **kwargs: The keywords of `keras.Model`, such as `name`.
+
+    Example:
+
+    >>> # A fake model, whose likeliest token is the last one plus 1.
+    >>> table = keras.layers.Embedding(8, 8, weights=[np.eye(8, k=1)])
+    >>> generator = ks.Generator(keras.Sequential([table]))
+    >>> generator.compile(sampler="greedy")
+    >>> generator.generate([[1], [3, 4]], max_new_tokens=3)
+    [[1, 2, 3, 4], [3, 4, 5, 6, 7]]
+    """
+
+    @classmethod
+    def from_preset(cls, name: str | os.PathLike[str], **kwargs: Any) -> Self:
+        """Loads a pretrained model with KerasHub, which the `hub` extra installs.
+
+        A Hugging Face checkpoint brings its own tokenizer, end tokens, context,
+        generation config and chat template, and answers as it does in Transformers.
+
+        Args:
+            name: `"hf://owner/model"`, the name of a KerasHub preset, or a folder.
+            **kwargs: For KerasHub's `from_preset`, such as `dtype`.
+        """
+        return cls(loading.load_preset(name, **kwargs))
+
+    @classmethod
+    def ensemble(
+        cls, models: Sequence[Any], weights: Sequence[float] | None = None
+    ) -> Self:
+        """A generator that draws from the weighted mean of several models.
+
+        Args:
+            models: Generators, or models that one could wrap. They must share a
+                vocabulary. The first one's tokenizer is used.
+            weights: A number of at least 0 for each. By default they are equal.
+        """
+        if not isinstance(models, list | tuple):
+            raise TypeError(complaint("models", "a list of models", models))
+        if not models:
+            raise ValueError(complaint("models", "at least one model", models))
+        members = [x if isinstance(x, Generator) else Generator(x) for x in models]
+        check_same_tokens(
+            [member._text_tokenizer() for member in members],
+            "The members of an ensemble",
+        )
+        model = Ensemble([member.model for member in members], weights)
+        generator = cls(model, members[0].tokenizer)
+        generator.chat_template = members[0].chat_template
+        generator._pipeline()  # Checks that the members fit together.
+        return generator
+
+    def generate(
+        self,
+        inputs: Any,
+        max_length: int | None = None,
+        *,
+        max_new_tokens: Any = None,
+        stop_token_ids: Any = "auto",
+        stop_strings: str | Sequence[str] | None = None,
+        seed: Any = None,
+        strip_prompt: bool = False,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        sampler: Any = None,
+        cache: PromptCache | None = None,
+        constraint: Constraint | Sequence[Constraint | None] | None = None,
+        details: bool = False,
+    ) -> Any:
+        """Continues each prompt. Text gives text, ids give ids, and a dict a dict.
+
+        Args:
+            inputs: A text, a list of token ids, a conversation, a list of one of these,
+                one of KerasHub's input dicts, or a `tf.data.Dataset`. Ids are used as
+                given. A conversation is a list of dicts with a `role` and a `content`,
+                and its answer is the reply alone.
+            max_length: The most tokens in a sequence, prompt included.
+            max_new_tokens: The most tokens to generate: an integer, or one for each
+                prompt. The tighter limit wins. With neither, 256 within the model's
+                context, or as many as fit the buffer of an input dict.
+            stop_token_ids: Ids that end a sequence, or `None`. `"auto"` takes the
+                tokens with which the model ends a text or a turn.
+            stop_strings: Texts that end a sequence when it generates one. The text
+                that is returned ends before it.
+            seed: An integer, or one for each prompt. It leaves the sampler's own seed
+                state alone.
+            strip_prompt: Whether to return only what was generated.
+            batch_size: The most prompts to run at once. It changes only rounding.
+            verbose: Whether to show a progress bar. `"auto"` shows one if there are
+                several batches.
+            sampler: For this call only: anything that `compile` takes, or a list with
+                one for each prompt. A sampler that differs only in its numbers reuses
+                the compiled program.
+            cache: A `PromptCache`. It keeps the last call's keys and values, so that a
+                prompt that begins in the same way is not read again.
+            constraint: A `Regex`, `Choice` or `JsonSchema` that the generated text must
+                follow, or a list with one, or `None`, for each prompt.
+            details: Whether to return an `Answer` in the place of each text or list of
+                ids, with its tokens, log-probabilities and finish reason.
+
+        Returns:
+            A sequence for each prompt, or with `num_return_sequences` above 1 a list
+            of them.
+        """
+        request = Request.read(
+            self._pipeline(),
+            inputs,
+            max_length=max_length,
+            max_new_tokens=max_new_tokens,
+            stop_token_ids=stop_token_ids,
+            stop_strings=stop_strings,
+            seed=seed,
+            strip_prompt=strip_prompt,
+            batch_size=batch_size,
+            verbose=verbose,
+            sampler=sampler,
+            cache=cache,
+            constraint=constraint,
+            details=details,
+        )
+        result = Scheduler(request, with_log_probs=bool(request.details)).run()
+        return outputs.for_generate(request, result)
+
+    def decode(
+        self,
+        inputs: Any,
+        max_length: int | None = None,
+        *,
+        max_new_tokens: Any = None,
+        stop_token_ids: Any = "auto",
+        stop_strings: str | Sequence[str] | None = None,
+        seed: Any = None,
+        strip_prompt: bool = False,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        sampler: Any = None,
+        cache: PromptCache | None = None,
+        constraint: Constraint | Sequence[Constraint | None] | None = None,
+        top_log_probs: int | None = None,
+    ) -> Result:
+        """As `generate`, but returns ids, lengths, scores and finish reasons.
+
+        The result always has a batch axis. With `strip_prompt`, each sequence starts
+        at its first generated token, and `lengths` counts from there. With
+        `top_log_probs=n` it also lists the model's n likeliest tokens at each step.
+        """
+        request = Request.read(
+            self._pipeline(),
+            inputs,
+            max_length=max_length,
+            max_new_tokens=max_new_tokens,
+            stop_token_ids=stop_token_ids,
+            stop_strings=stop_strings,
+            seed=seed,
+            strip_prompt=strip_prompt,
+            batch_size=batch_size,
+            verbose=verbose,
+            sampler=sampler,
+            cache=cache,
+            constraint=constraint,
+            top_log_probs=top_log_probs,
+        )
+        request.require_equal_sequence_counts("`decode`")
+        result = Scheduler(request, with_log_probs=True).run()
+        return map_fields(ops.convert_to_tensor, outputs.for_decode(request, result))
+
+    def stream(
+        self,
+        inputs: Any,
+        max_length: int | None = None,
+        *,
+        max_new_tokens: Any = None,
+        stop_token_ids: Any = "auto",
+        stop_strings: str | Sequence[str] | None = None,
+        seed: Any = None,
+        strip_prompt: bool = False,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        sampler: Any = None,
+        cache: PromptCache | None = None,
+        constraint: Constraint | Sequence[Constraint | None] | None = None,
+        details: bool = False,
+    ) -> Iterator[Any]:
+        """As `generate`, but yields the answer in pieces, as it is generated.
+
+        The pieces of a sequence, texts or lists of ids, join to what `generate`
+        returns. For several sequences each item is a list with a piece, maybe empty,
+        for each. With `details`, each piece is an `Answer` with what is new. Beam
+        search yields once, at its end. There is no progress bar. The arguments are
+        checked at once, and nothing is generated before you iterate.
+
+        Example:
+
+        >>> table = keras.layers.Embedding(8, 8, weights=[np.eye(8, k=1)])  # A fake.
+        >>> generator = ks.Generator(keras.Sequential([table]))
+        >>> generator.compile(sampler="greedy")
+        >>> list(generator.stream([1], max_new_tokens=3, strip_prompt=True))
+        [[2], [3], [4]]
+        """
+        request = Request.read(
+            self._pipeline(),
+            inputs,
+            max_length=max_length,
+            max_new_tokens=max_new_tokens,
+            stop_token_ids=stop_token_ids,
+            stop_strings=stop_strings,
+            seed=seed,
+            strip_prompt=strip_prompt,
+            batch_size=batch_size,
+            verbose=verbose,
+            sampler=sampler,
+            cache=cache,
+            constraint=constraint,
+            details=details,
+        )
+        if request.inputs.form == "dict":
+            raise TypeError(
+                "`stream` takes text or lists of ids. Received: inputs=a dict of arrays"
+            )
+        scheduler = Scheduler(request, with_log_probs=bool(request.details))
+        return streaming.pieces(request, scheduler.stream())
+
+    def score(
+        self,
+        prompts: Any,
+        continuations: Any,
+        *,
+        batch_size: int | None = None,
+        per_token: bool = False,
+    ) -> Any:
+        """The model's log-probability of each continuation after its prompt.
+
+        A text is tokenized as the model would write it after the prompt. Whitespace at
+        the prompt's end moves into the continuation. For a seq2seq model a continuation
+        is a whole target, and its text gets the end token.
+
+        Args:
+            prompts: As the `inputs` of `generate`.
+            continuations: A text, a list of token ids, or a list of one of these. A
+                single prompt, or a single continuation, goes with each of the other.
+            batch_size: The most pairs to run at once. It changes only rounding.
+            per_token: Whether to give each token's log-probability, and not their sum.
+
+        Returns:
+            A float32 array with a sum for each pair, or with `per_token` a list of
+            arrays. For a single pair, its sum or its array.
+
+        Example:
+
+        >>> table = keras.layers.Embedding(2, 2, weights=[np.log([[1, 3], [1, 1]])])
+        >>> generator = ks.Generator(keras.Sequential([table]))  # A fake model.
+        >>> np.exp(generator.score([0], continuations=[[0], [1], [1, 1]])).round(3)
+        array([0.25 , 0.75 , 0.375], dtype=float32)
+        """
+        return scoring.score(
+            self._pipeline(), prompts, continuations, batch_size, per_token
+        )
+
+    def tokenize(self, inputs: Any) -> Any:
+        """The ids of a prompt, or of each in a list, as `generate` would read them.
+
+        For a seq2seq model these are the encoder's.
+        """
+        return tokenize_methods.tokenize(
+            inputs,
+            self._pipeline().adapter,
+            self._text_tokenizer(),
+            self.chat_template,
+        )
+
+    def detokenize(self, ids: Any) -> Any:
+        """The text of a list of ids, or of each in a list, without special tokens."""
+        return tokenize_methods.detokenize(ids, self._text_tokenizer())
+
+    def export(
+        self,
+        filepath: str | os.PathLike[str],
+        format: str = "tf_saved_model",
+        *,
+        max_length: int,
+        batch_size: int | None = None,
+        stop_token_ids: Any = "auto",
+        quantize: str | None = None,
+        runtime_settings: bool = False,
+        constraint: Constraint | Sequence[Constraint] | None = None,
+        target: str | None = None,
+        verbose: bool = True,
+    ) -> None:
+        """Writes the model, its cache, the sampler and the stops to one file.
+
+        The file's signature `generate` takes int32 `token_ids` `[batch, max_length]`,
+        `prompt_lengths` `[batch]` and `seed` `[batch]`, and returns the fields of a
+        `Result`. `prefill` and `step` do the same a token at a time. The file is run
+        beside the live model before it replaces anything at `filepath`.
+
+        Args:
+            filepath: A folder for a SavedModel, or a file for LiteRT.
+            format: `"tf_saved_model"`, or `"litert"` for TFLite with builtin ops only.
+            max_length: The length of the file's buffers, prompt included.
+            batch_size: The rows that the file takes. By default, any number.
+            stop_token_ids: As for `generate`.
+            quantize: `"int8"` or `"int4"`, the bits of a LiteRT file's weights.
+            runtime_settings: Whether `generate` and `prefill` also take the limit, the
+                temperature, the cuts and the penalties, with a value for each row.
+            constraint: A constraint that all text follows, or a list of them. With a
+                list, the file's input `constraint` picks one for each row; -1 is none.
+            target: `"web"` makes a LiteRT file that LiteRT.js can run. Its batch is
+                fixed, by default at 1.
+            verbose: Whether to say on standard error how far the export is.
+        """
+        if backend.NAME != "tensorflow":
+            raise RuntimeError(
+                "`export` needs the TensorFlow backend: `save` this model, and load "
+                f"it with KERAS_BACKEND=tensorflow. Received: backend={backend.NAME!r}"
+            )
+        from keras_samplers.litert.export import exporter
+        from keras_samplers.litert.export.options import ExportOptions
+
+        options = ExportOptions(
+            format,
+            max_length,
+            batch_size,
+            stop_token_ids,
+            quantize,
+            runtime_settings,
+            constraint,
+            target,
+            verbose,
+        )
+        exporter.export(self._pipeline(), self._decoding.draft, filepath, options)

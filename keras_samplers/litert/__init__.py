@@ -1,0 +1,1 @@
+"""Exported files: `export/` writes one, and `runtime/` runs it without Keras."""

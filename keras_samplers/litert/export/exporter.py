@@ -1,0 +1,183 @@
+"""`export`: checks the arguments against the model, then writes and tests the file."""
+
+import os
+
+import keras
+
+from keras_samplers.arguments import checks, size_limits
+from keras_samplers.arguments.checks import complaint
+from keras_samplers.constraints import token_table
+from keras_samplers.datatypes.aliases import Tensor
+from keras_samplers.datatypes.table_layout import TokenTable
+from keras_samplers.litert.export import (
+    converter,
+    destination,
+    litert_file,
+    portable_tokenizer,
+    runtime_settings,
+    saved_model,
+    verification,
+)
+from keras_samplers.litert.export.inputs import FileInputs
+from keras_samplers.litert.export.options import ExportOptions
+from keras_samplers.litert.export.progress import ExportProgress
+from keras_samplers.litert.export.signatures import Signatures
+from keras_samplers.litert.runtime.manifest import Manifest
+from keras_samplers.models.adapters.model_set import GuardedAdapter, ModelSet
+from keras_samplers.models.pipeline import Pipeline
+from keras_samplers.models.transformer.layers import Deployment
+from keras_samplers.samplers.sampler import Sampler
+
+
+def export(
+    pipeline: Pipeline,
+    draft: keras.Model | None,
+    filepath: str | os.PathLike[str],
+    options: ExportOptions,
+) -> None:
+    """Writes a LiteRT file or a SavedModel, once it agrees with the live model.
+
+    Args:
+        pipeline: The model, with its tokenizer and its sampler.
+        draft: The draft model. It goes into the file only if the sampler needs one.
+        filepath: Where to write. If the export fails, what was there stays.
+        options: The other arguments of `Generator.export`.
+    """
+    strategy = pipeline.sampler._strategy
+    strategy.check_draft(draft is not None)
+    keras_models = [pipeline.models.target]
+    if strategy.config.needs_draft:
+        keras_models.append(draft)
+    live_models = ModelSet([GuardedAdapter(model) for model in keras_models])
+    live_models.check(strategy.config)
+    inputs = _file_inputs(pipeline, live_models, options)
+
+    deployment = _deployment(options)
+    file_models = ModelSet(
+        [GuardedAdapter(model, deployment) for model in keras_models]
+    )
+    signatures = Signatures(
+        file_models, inputs, for_litert=options.is_litert, for_web=options.is_for_web
+    )
+    if options.is_litert:
+        converter.check_installed()
+        litert_file.check_size(keras_models, file_models, options)
+
+    progress = ExportProgress(4 if options.is_litert else 2, options.verbose)
+    with destination.replacing(filepath, is_folder=not options.is_litert) as path:
+        progress.begin_stage("Tracing")
+        if options.is_litert:
+            manifest = _manifest(pipeline, inputs, options)
+            litert_file.write(path, signatures, manifest, options.weight_bits, progress)
+            loaders = litert_file.loaders(path)
+        else:
+            saved_model.write(path, signatures)
+            loaders = saved_model.loaders(path)
+
+        progress.begin_stage("Checking the file beside the live model")
+        live_signatures = Signatures(live_models, inputs, for_litert=False)
+        # A sampler that owns its randomness cannot be made to repeat itself.
+        exact = options.quantize is None and strategy.config.hook is None
+        verification.verify(inputs, live_signatures.trace_generate(), loaders, exact)
+
+
+def _deployment(options: ExportOptions) -> Deployment:
+    """The form in which the fast path has to write the model's pass."""
+    if options.quantize:
+        return Deployment.QUANTIZED
+    return Deployment.LITERT if options.is_litert else Deployment.SAVED_MODEL
+
+
+def _file_inputs(
+    pipeline: Pipeline, models: ModelSet, options: ExportOptions
+) -> FileInputs:
+    """Checks the options that depend on the model, and describes the file's inputs."""
+    adapter = models.adapters[0]
+    strategy = pipeline.sampler._strategy
+    strategy.check_ids(adapter.vocab_size)
+    stop_ids = pipeline.stop_ids(options.stop_token_ids)
+    length = _checked_length(options.max_length, models.context)
+    batch_size = checks.optional_integer("batch_size", options.batch_size, 1)
+    models.check_memory(strategy.config, batch_size or 1, length, length, length)
+    if batch_size is None and options.is_for_web:
+        batch_size = 1
+    default_settings = runtime_settings.defaults(pipeline.sampler, length)
+    return FileInputs(
+        strategy=strategy,
+        length=length,
+        batch_size=batch_size,
+        vocab_size=adapter.vocab_size,
+        seq2seq=adapter.seq2seq,
+        stop_ids=stop_ids,
+        settings=default_settings if options.runtime_settings else {},
+        token_tables=_token_tables(pipeline, options, adapter.vocab_size, stop_ids),
+        chooses_constraint=options.chooses_constraint,
+    )
+
+
+def _checked_length(max_length: object, context: int | None) -> int:
+    length = checks.integer("max_length", max_length, 2)
+    if context and length > context:
+        expected = f"at most the model's context, {context}"
+        raise ValueError(complaint("max_length", expected, length))
+    return checks.integer("max_length", length, 2, size_limits.EXPORT_LENGTH)
+
+
+def _token_tables(
+    pipeline: Pipeline, options: ExportOptions, vocab_size: int, stop_ids: Tensor | None
+) -> tuple[TokenTable, ...]:
+    """One automaton over the tokenizer's tokens for each of the file's constraints."""
+    if not options.constraints:
+        return ()
+    if pipeline.tokenizer is None or pipeline.sampler._strategy.token_table:
+        expected = "None without a tokenizer, or if the sampler's `processors` hold one"
+        raise ValueError(complaint("constraint", expected, options.constraint))
+    vocabulary = pipeline.vocabularies.get(pipeline.tokenizer, vocab_size)
+    return tuple(
+        token_table.table_for(constraint, vocabulary, _stop_id_list(stop_ids))
+        for constraint in options.constraints
+    )
+
+
+def _stop_id_list(stop_ids: Tensor | None) -> list[int]:
+    """The stop ids `[1, S]` as a list, which is empty for `None`."""
+    return [] if stop_ids is None else stop_ids.numpy()[0].tolist()
+
+
+def _manifest(
+    pipeline: Pipeline, inputs: FileInputs, options: ExportOptions
+) -> Manifest:
+    """The file's manifest, except for its `state`, which only tracing reveals."""
+    config = inputs.strategy.config
+    return Manifest(
+        max_length=inputs.length,
+        batch_size=inputs.batch_size,
+        num_return_sequences=config.num_return_sequences,
+        seq2seq=inputs.seq2seq,
+        vocab_size=inputs.vocab_size,
+        stop_token_ids=_stop_id_list(inputs.stop_ids),
+        sampler=_describe_sampler(pipeline.sampler),
+        revises=config.revises,
+        rows_per_prompt=config.rows_per_prompt,
+        settings=inputs.settings,
+        call_defaults=dict(pipeline.sampler._call_defaults),
+        constraints=[constraint.get_config() for constraint in options.constraints],
+        chooses_constraint=inputs.chooses_constraint,
+        chat_template=pipeline.chat_template,
+        tokenizer=portable_tokenizer.to_stored(
+            pipeline.tokenizer, pipeline.checkpoint, inputs.seq2seq, inputs.vocab_size
+        ),
+    )
+
+
+def _describe_sampler(sampler: Sampler) -> dict[str, object]:
+    """The sampler's class name, and its settings that differ from the defaults.
+
+    Under speculation this describes the base sampler, since that chooses the tokens.
+    """
+    sampler = getattr(sampler, "base_sampler", None) or sampler
+    description: dict[str, object] = {"class_name": type(sampler).__name__}
+    for name in sampler._changed():
+        if name not in ("processors", "logit_bias"):  # JSON cannot hold these.
+            description[name] = getattr(sampler, name)
+    return description

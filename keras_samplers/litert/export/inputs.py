@@ -1,0 +1,143 @@
+"""The inputs of an exported file, and how they become the engine's `Batch`."""
+
+import dataclasses
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from keras import ops
+
+from keras_samplers import backend
+from keras_samplers.datatypes.aliases import Tensor
+from keras_samplers.datatypes.table_layout import FIRST, START, TokenTable
+from keras_samplers.decoding.batch import Batch, positions, row_seeds
+from keras_samplers.decoding.strategy import Strategy
+from keras_samplers.litert.export import runtime_settings
+from keras_samplers.litert.runtime.manifest import SOURCE_LENGTHS
+from keras_samplers.litert.runtime.settings import RUNTIME_SETTINGS
+from keras_samplers.logits.processors.token_automaton import TokenAutomaton, join_tables
+from keras_samplers.text.prompt_batch import SOURCE_IDS, SOURCE_MASK
+
+Tensors: TypeAlias = dict[str, Tensor]  # Inputs or outputs of a signature, by name.
+
+
+class FileInputSpec(NamedTuple):
+    """The shape and the dtype of one input. A batch size of `None` means any."""
+
+    shape: tuple[int | None, ...]
+    dtype: str
+
+
+@dataclasses.dataclass(frozen=True)
+class FileInputs:
+    """Describes what `generate` and `prefill` take, and reads it inside the graph.
+
+    A file cannot raise an error, so a row whose inputs are not valid gets no tokens.
+
+    Attributes:
+        strategy: The sampler that is built into the file.
+        length: T, the length of the buffers, prompt included.
+        batch_size: B, or `None` if the file takes any number of rows.
+        vocab_size: Ids must be below it.
+        seq2seq: Whether the file also takes the ids and lengths of an encoder's source.
+        stop_ids: int32 `[1, S]`, or `None` if no id stops a sequence.
+        settings: The default of each runtime setting, which is an input `[B]`. Empty
+            if the file takes none.
+        token_tables: One automaton for each constraint in the file.
+        chooses_constraint: Whether the input `constraint` `[B]` chooses among them.
+    """
+
+    strategy: Strategy
+    length: int
+    batch_size: int | None
+    vocab_size: int
+    seq2seq: bool
+    stop_ids: Tensor | None
+    settings: dict[str, int | float]
+    token_tables: tuple[TokenTable, ...]
+    chooses_constraint: bool
+
+    def specs(self) -> dict[str, FileInputSpec]:
+        """The shape and the dtype of each input, by name."""
+        buffers = FileInputSpec((self.batch_size, self.length), "int32")
+        per_row = FileInputSpec((self.batch_size,), "int32")
+        specs = {"token_ids": buffers, "prompt_lengths": per_row, "seed": per_row}
+        if self.seq2seq:
+            specs[SOURCE_IDS] = buffers
+            specs[SOURCE_LENGTHS] = per_row
+        for name in self.settings:
+            specs[name] = FileInputSpec(per_row.shape, RUNTIME_SETTINGS[name].dtype)
+        if self.chooses_constraint:
+            specs["constraint"] = per_row
+        return specs
+
+    def completed(self, inputs: Tensors) -> Tensors:
+        """Adds `max_new_tokens` if it is no input, and expands `seed` to `[B, 3]`.
+
+        Both become part of the state that `prefill` returns. There `load_litert` can
+        replace them, so even a file without runtime settings takes a limit.
+        """
+        no_limit = ops.zeros_like(inputs["seed"]) + self.length
+        seeds = row_seeds(backend.split_words(inputs["seed"]), inputs["token_ids"])
+        return {"max_new_tokens": no_limit} | inputs | {"seed": seeds}
+
+    def batch(self, inputs: Tensors) -> tuple[Batch, Tensor]:
+        """Builds the engine's batch from the inputs that `self.completed` returned.
+
+        Returns:
+            The batch, and bool `[B]`, which says of each row whether it is valid.
+        """
+        token_ids, prompt_mask, valid = self._read_ids(
+            inputs["token_ids"], inputs["prompt_lengths"]
+        )
+        params = self.strategy.tensors()
+        tables = self.strategy.tables(shared=False)
+        model_inputs = {}
+        if self.seq2seq:
+            source_ids, source_mask, valid_source = self._read_ids(
+                inputs[SOURCE_IDS], inputs[SOURCE_LENGTHS]
+            )
+            model_inputs = {SOURCE_IDS: source_ids, SOURCE_MASK: source_mask}
+            valid = ops.logical_and(valid, valid_source)
+        if self.settings:
+            settings = {name: inputs[name] for name in self.settings}
+            setting_params, valid_settings = runtime_settings.params(
+                settings, self.vocab_size
+            )
+            params = params | setting_params
+            valid = ops.logical_and(valid, valid_settings)
+        if self.token_tables:
+            tables, bases = join_tables(self.token_tables, shared=False)
+            start = ops.full((1,), FIRST if self.seq2seq else START, "int32")
+            params = params | TokenAutomaton.batch_params(start=start)
+        if self.chooses_constraint:
+            choice = ops.clip(inputs["constraint"], -1, len(bases) - 1)
+            # The choice -1 gets the base -1, which means no constraint.
+            base = backend.gather(np.array([-1, *bases], "int32"), choice + 1)
+            params = params | TokenAutomaton.batch_params(base=base)
+            valid = ops.logical_and(valid, choice == inputs["constraint"])
+        batch = Batch(
+            token_ids,
+            prompt_mask,
+            params,
+            tables,
+            model_inputs=model_inputs,
+            max_new_tokens=ops.where(valid, inputs["max_new_tokens"], 0),
+            stop_ids=self.stop_ids,
+            seeds=inputs["seed"],
+        )
+        return batch.completed(), valid
+
+    def _read_ids(self, ids: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Makes right-padded ids `[B, T]` with the `lengths` `[B]` safe to look up.
+
+        Returns:
+            The ids, with 0 for padding and for any id outside the vocabulary. Their
+            mask `[B, T]`, which marks at least one position in each row. And bool
+            `[B]`: whether the row has any ids, and all are in the vocabulary.
+        """
+        mask = positions(ids) < ops.maximum(lengths, 1)[:, None]
+        in_vocabulary = ops.logical_and(ids >= 0, ids < self.vocab_size)
+        acceptable = ops.logical_or(in_vocabulary, ops.logical_not(mask))
+        valid = ops.logical_and(ops.all(acceptable, axis=-1), lengths > 0)
+        safe_ids = ops.where(ops.logical_and(in_vocabulary, mask), ids, 0)
+        return safe_ids, mask, valid

@@ -1,0 +1,107 @@
+"""Writes the signatures as a LiteRT file: converts them, then completes the file."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+
+from keras_samplers import backend
+from keras_samplers.arguments import size_limits
+from keras_samplers.litert.export import converter, saved_model
+from keras_samplers.litert.export.options import ExportOptions
+from keras_samplers.litert.export.progress import ExportProgress
+from keras_samplers.litert.export.signatures import Signatures
+from keras_samplers.litert.export.verification import Loaders
+from keras_samplers.litert.runtime.manifest import METADATA_NAME, Manifest
+from keras_samplers.litert.runtime.runtimes import (
+    CompiledModelRuntime,
+    InterpreterRuntime,
+)
+from keras_samplers.models.adapters.model_set import ModelSet
+from keras_samplers.process.garbage import paused_collection
+
+# LiteRT.js has 2 GB for the file, and a packed copy for each pass of the model in it.
+_COPIES_IN_A_BROWSER = 5
+
+
+def check_size(
+    keras_models: Sequence[keras.Model], models: ModelSet, options: ExportOptions
+) -> None:
+    """Raises if the weights are too large for the converter, or for a browser.
+
+    On the fast path the converter sees only stand-ins for the weights. Any other
+    model's weights go through it, as float32.
+
+    Args:
+        keras_models: The model, and then any draft model.
+        models: Their adapters, in the same order.
+        options: They give the bits of a weight, and say whether a browser is the aim.
+    """
+    param_counts = [model.count_params() for model in keras_models if model.built]
+    converted_bytes = sum(
+        4 * count
+        for count, adapter in zip(param_counts, models.adapters, strict=False)
+        if not adapter.is_fast
+    )
+    if converted_bytes > size_limits.FLATBUFFER_BYTES:
+        raise ValueError(
+            "A model off the fast path may have 2 GB of weights, as float32. "
+            f"Received: {converted_bytes / 2**30:.1f} GB of weights"
+        )
+    stored_bytes = sum(param_counts) * options.weight_bits // 8
+    bytes_in_a_browser = stored_bytes * _COPIES_IN_A_BROWSER
+    if options.is_for_web and bytes_in_a_browser > size_limits.FLATBUFFER_BYTES:
+        raise ValueError(
+            "A browser has room for 400 MB of weights; `quantize` makes them smaller. "
+            f"Received: {stored_bytes / 1e6:.0f} MB of weights"
+        )
+
+
+def write(
+    path: Path,
+    signatures: Signatures,
+    manifest: Manifest,
+    weight_bits: int,
+    progress: ExportProgress,
+) -> None:
+    """Writes the file.
+
+    Args:
+        path: In a temporary folder, since a SavedModel is left beside the file.
+        signatures: The file's functions, which this traces.
+        manifest: The file's metadata. This adds the layout of the state to it.
+        weight_bits: 32, 8 or 4.
+        progress: It is told when the conversion begins, and when the storing does.
+    """
+    # These import LiteRT, which the export of a SavedModel does without.
+    from keras_samplers.litert.export import boundary, flatbuffer, weights
+
+    saved_model_folder = path.with_name("saved_model")
+    with backend.collecting_stand_ins() as variables:
+        saved_model.write(saved_model_folder, signatures)
+        default_shapes = signatures.default_shapes()
+
+    progress.begin_stage("Converting")
+    content = converter.convert(saved_model_folder)
+
+    progress.begin_stage("Storing the weights")
+    with paused_collection():
+        file = flatbuffer.FlatbufferFile(content)
+        weights.fill_in(file, variables, weight_bits, manifest.vocab_size)
+        boundary.replace_identities(file)
+        if custom_ops := file.custom_op_names():
+            converter.refuse_ops(custom_ops)
+        boundary.give_outputs_their_own_ops(file)
+        boundary.set_default_shapes(file, default_shapes)
+        manifest = dataclasses.replace(manifest, state=signatures.state_layout())
+        file.set_metadata(METADATA_NAME, manifest.encode())
+        file.write(path)
+
+
+def loaders(path: Path) -> Loaders:
+    """For `verify`: a function that opens the file, for each of LiteRT's runtimes."""
+    return {
+        "`Interpreter`": lambda: InterpreterRuntime(path).functions(),
+        "`CompiledModel`": lambda: CompiledModelRuntime(path).functions(),
+    }

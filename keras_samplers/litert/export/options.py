@@ -1,0 +1,81 @@
+"""The options of an export, and the checks of them that need no model."""
+
+import dataclasses
+import typing
+from collections.abc import Sequence
+
+from keras_samplers.arguments import checks
+from keras_samplers.arguments.checks import complaint
+from keras_samplers.constraints import Constraint
+
+_FORMATS = ("tf_saved_model", "litert")
+_TARGETS = (None, "web")
+_WEIGHT_BITS = {None: 32, "int8": 8, "int4": 4}  # By the value of `quantize`.
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportOptions:
+    """The arguments of `Generator.export` after its path, which documents them.
+
+    Creating the object checks them. The exceptions are `max_length`, `batch_size` and
+    `stop_token_ids`, which the exporter checks against the model.
+    """
+
+    format: str
+    max_length: int
+    batch_size: int | None
+    stop_token_ids: object
+    quantize: str | None
+    runtime_settings: bool
+    constraint: Constraint | Sequence[Constraint] | None
+    target: str | None
+    verbose: bool
+
+    def __post_init__(self) -> None:
+        checks.choice("format", self.format, _FORMATS)
+        self._check_litert_option("quantize", self.quantize, tuple(_WEIGHT_BITS))
+        self._check_litert_option("target", self.target, _TARGETS)
+        checks.flag("runtime_settings", self.runtime_settings)
+        checks.choice("verbose", self.verbose, (False, True, 0, 1))
+        is_empty_list = self.chooses_constraint and not self.constraint
+        all_valid = all(isinstance(item, Constraint) for item in self.constraints)
+        if is_empty_list or not all_valid:
+            expected = "a `Regex`, `Choice` or `JsonSchema`, or a list of these"
+            raise TypeError(complaint("constraint", expected, self.constraint))
+
+    def _check_litert_option(
+        self, name: str, value: str | None, choices: Sequence[str | None]
+    ) -> None:
+        checks.choice(name, value, choices)
+        if value is not None and not self.is_litert:
+            expected = 'None, unless the format is "litert"'
+            raise ValueError(complaint(name, expected, value))
+
+    @property
+    def is_litert(self) -> bool:
+        """Whether the format is a LiteRT file, and not a SavedModel."""
+        return self.format == "litert"
+
+    @property
+    def is_for_web(self) -> bool:
+        """Whether the file must run in LiteRT.js."""
+        return self.target == "web"
+
+    @property
+    def weight_bits(self) -> int:
+        """The bits in which the file stores each weight of a matrix: 32, 8 or 4."""
+        return _WEIGHT_BITS[self.quantize]
+
+    @property
+    def chooses_constraint(self) -> bool:
+        """Whether `constraint` is a list, among which an input of the file chooses."""
+        return isinstance(self.constraint, list | tuple)
+
+    @property
+    def constraints(self) -> list[Constraint]:
+        """`constraint` as a list, which is empty if there is none."""
+        if self.constraint is None:
+            return []
+        if isinstance(self.constraint, list | tuple):
+            return list(self.constraint)
+        return [typing.cast(Constraint, self.constraint)]

@@ -1,0 +1,196 @@
+"""Turns a model's tokenizer into JSON that a file can hold, and that needs no Keras.
+
+`litert/runtime/tokenizer.py` describes the two stored forms, and reads them.
+"""
+
+import base64
+import json
+import string
+import warnings
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_samplers.litert.runtime.tokenizer import StoredTokenizer, from_stored
+from keras_samplers.text.hugging_face.checkpoint import Checkpoint
+from keras_samplers.text.hugging_face.checkpoint_tokenizer import CheckpointTokenizer
+from keras_samplers.text.prompt_batch import SOURCE_IDS
+from keras_samplers.text.tokenizer import Tokenizer
+
+_PROBE_TEXT = "The quick fox's 12 caf\u00e9s,\n\n  (and more)."
+_ASCII_PUNCTUATION = r"[!-/:-@\[-`{-~]"
+
+
+def to_stored(
+    tokenizer: Tokenizer | None,
+    checkpoint: Checkpoint | None,
+    seq2seq: bool,
+    vocab_size: int,
+) -> StoredTokenizer | None:
+    """The tokenizer as the manifest holds it, or `None` if the file can have none.
+
+    A checkpoint's tokenizer is stored as the checkpoint's own files. Any other is
+    converted, and tested on a few texts. If it cannot be converted, or the copy gives
+    other ids or texts, this warns and returns `None`.
+    """
+    if tokenizer is None:
+        return None
+    if isinstance(tokenizer, CheckpointTokenizer) and checkpoint is not None:
+        return checkpoint.files
+    try:
+        stored = _convert(tokenizer, seq2seq)
+        if stored is None:
+            cause = "It is of no kind that can be stored"
+        elif _behave_alike(tokenizer, from_stored(stored, seq2seq), vocab_size):
+            return stored
+        else:
+            cause = "Its stored form would give other ids or texts"
+    except Exception as error:  # A tokenizer may be anybody's code.
+        cause = f"{type(error).__name__}: {error}"
+    warnings.warn(
+        f"The file has no tokenizer, so `load_litert` will take only ids. {cause}. "
+        f"Received: tokenizer={type(tokenizer.wrapped).__name__}",
+        stacklevel=2,
+    )
+    return None
+
+
+def _encode(tokenizer: Tokenizer, text: str) -> list[int]:
+    """The text's ids, with special tokens. A seq2seq model's encoder gets these."""
+    prompts = tokenizer.encode([text])
+    return prompts.model_inputs.get(SOURCE_IDS, prompts.token_ids)[0].tolist()
+
+
+def _surrounding_ids(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
+    """The special ids that the tokenizer puts before each text, and those after it.
+
+    The empty text has just these. Those that also begin a longer text come before.
+    """
+    special_ids = _encode(tokenizer, "")
+    probe_ids = _encode(tokenizer, _PROBE_TEXT)
+    num_before = len(special_ids)
+    while probe_ids[:num_before] != special_ids[:num_before]:
+        num_before -= 1
+    return special_ids[:num_before], special_ids[num_before:]
+
+
+def _convert(tokenizer: Tokenizer, seq2seq: bool) -> StoredTokenizer | None:
+    """The tokenizer in a stored form, or `None` if it is of no kind that has one."""
+    decoder_start = None
+    if seq2seq:
+        decoder_start = tokenizer.encode([_PROBE_TEXT]).token_ids[0].tolist()
+    ids_before, ids_after = _surrounding_ids(tokenizer)
+
+    sentencepiece_model = getattr(tokenizer.wrapped, "proto", None)
+    if isinstance(sentencepiece_model, bytes):
+        special_tokens = tokenizer.special_tokens
+        hidden_ids = [
+            token_id
+            for token_id in special_tokens.values()
+            if not tokenizer.decode([[token_id]])[0]
+        ]
+        return {
+            "sentencepiece": base64.b64encode(sentencepiece_model).decode(),
+            "before": ids_before,
+            "after": ids_after,
+            "decoder_start": decoder_start,
+            "stop_ids": tokenizer.stop_ids,
+            "special_tokens": special_tokens,
+            "named_tokens": tokenizer.named_tokens,
+            "hidden_ids": hidden_ids,
+        }
+
+    library_tokenizer = _in_tokenizers_library(tokenizer.wrapped)
+    if library_tokenizer is None:
+        return None
+    definition = json.loads(library_tokenizer.to_str())
+    definition["post_processor"] = _post_processor(ids_before, ids_after)
+    config: dict[str, object] = {"eos_token_id": tokenizer.stop_ids}
+    if decoder_start:
+        config["decoder_start_token_id"] = decoder_start[0]
+    return {
+        "tokenizer.json": json.dumps(definition),
+        "tokenizer_config.json": json.dumps(tokenizer.named_tokens),
+        "config.json": json.dumps(config),
+    }
+
+
+def _post_processor(ids_before: list[int], ids_after: list[int]) -> dict[str, object]:
+    """The `post_processor` of a `tokenizer.json` that puts these ids around a text."""
+    names = {token_id: f"<{token_id}>" for token_id in ids_before + ids_after}
+
+    def special_token(token_id: int) -> dict[str, object]:
+        return {"SpecialToken": {"id": names[token_id], "type_id": 0}}
+
+    first_text = {"Sequence": {"id": "A", "type_id": 0}}
+    second_text = {"Sequence": {"id": "B", "type_id": 0}}
+    return {
+        "type": "TemplateProcessing",
+        "single": [
+            *map(special_token, ids_before),
+            first_text,
+            *map(special_token, ids_after),
+        ],
+        "pair": [first_text, second_text],
+        "special_tokens": {
+            name: {"id": name, "ids": [token_id], "tokens": [name]}
+            for token_id, name in names.items()
+        },
+    }
+
+
+def _in_tokenizers_library(wrapped: object) -> Any:
+    """A `tokenizers.Tokenizer` that acts like the user's tokenizer, or `None`."""
+    if isinstance(wrapped, keras.layers.TextVectorization):
+        return _from_text_vectorization(wrapped)
+    candidates: list[Any] = [
+        wrapped,
+        getattr(wrapped, "backend_tokenizer", None),  # In Transformers.
+        getattr(wrapped, "_tokenizer", None),  # In KerasHub.
+    ]
+    for candidate in candidates:
+        if hasattr(candidate, "to_str"):
+            return candidate.from_str(candidate.to_str())
+    return None
+
+
+def _from_text_vectorization(layer: keras.layers.TextVectorization) -> Any:
+    """A `tokenizers.Tokenizer` with the layer's words, standardizing and splitting."""
+    import tokenizers
+    from tokenizers import Regex, normalizers, pre_tokenizers
+
+    config = layer.get_config()
+    words = [str(word) for word in layer.get_vocabulary()]
+    word_ids = {word: word_id for word_id, word in enumerate(words)}
+    unknown_word = words[1]
+    copy = tokenizers.Tokenizer(tokenizers.models.WordLevel(word_ids, unknown_word))
+
+    standardize = str(config["standardize"])
+    steps = []
+    if standardize.startswith("lower"):  # The layer knows only ASCII's capitals.
+        for capital in string.ascii_uppercase:
+            steps.append(normalizers.Replace(capital, capital.lower()))
+    if standardize.endswith("strip_punctuation"):
+        steps.append(normalizers.Replace(Regex(_ASCII_PUNCTUATION), ""))
+    copy.normalizer = normalizers.Sequence(steps)
+
+    if config["split"] == "character":
+        copy.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s\S]"), "isolated")
+        copy.decoder = tokenizers.decoders.Fuse()
+    else:
+        copy.pre_tokenizer = pre_tokenizers.Split(Regex(r"[ \t-\r]+"), "removed")
+    return copy
+
+
+def _behave_alike(original: Tokenizer, copy: Tokenizer | None, vocab_size: int) -> bool:
+    """Whether both give the same texts for some random ids, and the same ids back."""
+    assert copy is not None
+    rows = np.random.default_rng(0).integers(1, vocab_size, (16, 3)).tolist()
+    texts = original.decode(rows)
+    if copy.decode(rows) != texts:
+        return False
+    probes = [_PROBE_TEXT]
+    probes += [text for text in texts if text]
+    probes += [text.upper() + "!" for text in texts]
+    return all(_encode(original, text) == _encode(copy, text) for text in probes)

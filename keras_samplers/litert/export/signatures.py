@@ -1,0 +1,281 @@
+"""The three functions of an exported file: `generate`, `prefill` and `step`."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import TypeAlias
+
+import tensorflow as tf
+from keras import ops, tree
+
+from keras_samplers import backend
+from keras_samplers.datatypes.aliases import Tensor, Tree
+from keras_samplers.datatypes.result import NO_TOKEN, Result, fields_of
+from keras_samplers.decoding.batch import Batch, positions
+from keras_samplers.decoding.engine import Engine
+from keras_samplers.decoding.search.base import DecodeState
+from keras_samplers.litert.export.inputs import FileInputs, Tensors
+from keras_samplers.litert.runtime.manifest import (
+    STATE_PREFIX,
+    StateLayout,
+    stage_length,
+)
+from keras_samplers.models.adapters.fast_path import SMALLEST_CHUNK
+from keras_samplers.models.adapters.model_set import ModelSet
+
+TracedFunction: TypeAlias = tf.types.experimental.PolymorphicFunction
+
+
+class Signatures:
+    """Traces the functions of a file.
+
+    `generate` runs the whole loop. `prefill` and `step` hand the loop's state to the
+    app. That state is the pair `(inputs, DecodeState)`, flattened into tensors named
+    `state_000`, `state_001` and so on.
+
+    Args:
+        models: The model and any draft model, with adapters for the file's format.
+        inputs: What `generate` and `prefill` take.
+        for_litert: Whether the file is for LiteRT, which copies the KV cache at each
+            turn of a loop. Where it can be, the cache is then kept short, and grows in
+            stages with the text.
+        for_web: Whether inputs and outputs must have fixed shapes, and no booleans.
+    """
+
+    def __init__(
+        self,
+        models: ModelSet,
+        inputs: FileInputs,
+        *,
+        for_litert: bool,
+        for_web: bool = False,
+    ) -> None:
+        self._models = models
+        self._inputs = inputs
+        self._for_litert = for_litert
+        self._for_web = for_web
+        self._config = inputs.strategy.config
+        self._cache_grows = (
+            for_litert
+            and not self._config.speculates
+            and not self._config.needs_hidden
+            and all(adapter.is_fast for adapter in models.adapters)
+            and inputs.length > SMALLEST_CHUNK
+        )
+        self._input_specs = {
+            name: tf.TensorSpec(spec.shape, spec.dtype, name)
+            for name, spec in inputs.specs().items()
+        }
+        # Tracing `prefill` sets these two.
+        self._state_structure: Tree = None
+        self._time_axes: dict[str, int] = {}  # As in `StateLayout`.
+
+    def trace_generate(self) -> TracedFunction:
+        """Traces `generate` alone."""
+        return _trace(self._generate, self._input_specs)
+
+    def trace_all(self) -> dict[str, TracedFunction]:
+        """Traces the three functions, and returns them by name."""
+        prefill = _trace(self._prefill, self._input_specs)
+        state_specs = {}
+        for name, output in prefill.get_concrete_function().structured_outputs.items():
+            if name.startswith(STATE_PREFIX):
+                shape = list(output.shape)
+                if name in self._time_axes:  # `step` takes a cache of any length.
+                    shape[self._time_axes[name]] = None
+                state_specs[name] = tf.TensorSpec(shape, output.dtype, name)
+        step = _trace(self._step, state_specs)
+        return {"generate": self.trace_generate(), "prefill": prefill, "step": step}
+
+    def default_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of the outputs of `prefill`, for the fixed batch or for one row.
+
+        An output is left out if even that does not fix its shape.
+        """
+        fixed_batch = Signatures(
+            self._models,
+            dataclasses.replace(self._inputs, batch_size=self._inputs.batch_size or 1),
+            for_litert=self._for_litert,
+            for_web=self._for_web,
+        )
+        prefill = _trace(fixed_batch._prefill, fixed_batch._input_specs)
+        outputs = prefill.get_concrete_function().structured_outputs
+        return {
+            name: tuple(output.shape)
+            for name, output in outputs.items()
+            if output.shape.is_fully_defined()
+        }
+
+    def state_layout(self) -> StateLayout:
+        """The parts of the state that `load_litert` changes. Call `trace_all` first."""
+        num_leaves = len(tf.nest.flatten(self._state_structure))
+        names = [_state_name(leaf) for leaf in range(num_leaves)]
+        input_names, _ = tf.nest.pack_sequence_as(self._state_structure, names)
+        return StateLayout(
+            max_new_tokens=input_names["max_new_tokens"],
+            seeds=input_names["seed"],
+            time_axes=self._time_axes,
+        )
+
+    def _generate(self, inputs: Tensors) -> Tensors:
+        """The body of `generate`: from the file's inputs to the fields of a result."""
+        batch, valid = self._inputs.batch(self._inputs.completed(inputs))
+        engine = self._engine(batch, self._cache_length(batch.start))
+
+        def run_stage(state: DecodeState) -> DecodeState:
+            """Grows the cache, and decodes until it is full."""
+            cache_length = self._cache_length(state.search.index)
+            state = self._resize_cache(batch, state, cache_length)
+            return self._engine(batch, cache_length).decode(state)
+
+        state = engine.prefill()
+        if self._cache_grows:
+            state = backend.while_loop(engine.running, run_stage, state)
+        else:
+            state = engine.decode(state)
+        return self._result_outputs(inputs, valid, engine.result(state))
+
+    def _prefill(self, inputs: Tensors) -> Tensors:
+        """The body of `prefill`. The cache that it returns has the full length."""
+        inputs = self._inputs.completed(inputs)
+        batch, valid = self._inputs.batch(inputs)
+        engine = self._engine(batch, self._cache_length(batch.start))
+        state = engine.prefill()
+        if self._cache_grows:
+            short_state = state
+            state = self._resize_cache(batch, short_state, self._inputs.length)
+            if not self._for_web:
+                self._time_axes = _resized_axes((inputs, short_state), (inputs, state))
+        self._state_structure = (inputs, state)
+        return self._stepwise_outputs(engine, valid, inputs, state)
+
+    def _step(self, flat_state: Tensors) -> Tensors:
+        """The body of `step`: one call of the model, from the `state_*` tensors."""
+        # The cast restores the booleans that a file for the web passes as int32.
+        leaves = [
+            None if leaf is None else ops.cast(flat_state[_state_name(i)], leaf.dtype)
+            for i, leaf in enumerate(tf.nest.flatten(self._state_structure))
+        ]
+        inputs, state = tf.nest.pack_sequence_as(self._state_structure, leaves)
+        batch, valid = self._inputs.batch(inputs)
+        cache_length = self._inputs.length
+        if self._time_axes:  # The caller may have cut the cache short.
+            name, axis = next(iter(self._time_axes.items()))
+            cache_length = ops.shape(flat_state[name])[axis]
+        engine = self._engine(batch, cache_length)
+        if self._cache_grows:
+            state = _step_without_loop(engine, state)
+        else:
+            state = engine.decode(state, 1)
+        return self._stepwise_outputs(engine, valid, inputs, state)
+
+    def _engine(self, batch: Batch, cache_length: int | Tensor) -> Engine:
+        models = self._models.bind(batch, cache_length, self._config)
+        return Engine(self._config, batch, *models)
+
+    def _cache_length(self, index: Tensor) -> int | Tensor:
+        """How many positions the cache holds in the stage that starts at `index`."""
+        if not self._cache_grows:
+            return self._inputs.length
+        return ops.minimum(stage_length(index), self._inputs.length)
+
+    def _resize_cache(
+        self, batch: Batch, state: DecodeState, cache_length: int | Tensor
+    ) -> DecodeState:
+        (model,) = self._models.bind(batch, cache_length, self._config)
+        return state._replace(cache=model.resize(state.cache))
+
+    def _stepwise_outputs(
+        self, engine: Engine, valid: Tensor, inputs: Tensors, state: DecodeState
+    ) -> Tensors:
+        """What `prefill` and `step` return: the result so far, `done` and the state."""
+        outputs = {
+            _state_name(i): leaf
+            for i, leaf in enumerate(tf.nest.flatten((inputs, state)))
+            if leaf is not None
+        }
+        outputs["done"] = ops.logical_not(engine.running(state))
+        if self._for_web:
+            for name, output in outputs.items():
+                if output.dtype == "bool":
+                    outputs[name] = ops.cast(output, "int32")
+        return self._result_outputs(inputs, valid, engine.result(state)) | outputs
+
+    def _result_outputs(
+        self, inputs: Tensors, valid: Tensor, result: Result
+    ) -> Tensors:
+        """The fields of `result`, in which a row that is not `valid` is as it came.
+
+        Outside the generated positions, `token_ids` are the caller's own, and not the
+        safe ids that the model saw.
+        """
+        prompt_lengths = ops.clip(inputs["prompt_lengths"], 0, self._inputs.length)
+        prompt_lengths = prompt_lengths[:, None]  # [B, 1]
+        lengths = ops.where(valid[:, None], result.lengths, prompt_lengths)  # [B, N]
+        indices = positions(inputs["token_ids"])[None]  # [1, 1, T]
+        is_generated = ops.logical_and(
+            indices >= prompt_lengths[..., None], indices < lengths[..., None]
+        )
+        finish_reasons = ops.where(valid[:, None], result.finish_reasons, NO_TOKEN)
+        input_ids = inputs["token_ids"][:, None]
+        return fields_of(result) | {
+            "token_ids": ops.where(is_generated, result.token_ids, input_ids),
+            "lengths": lengths,
+            "finish_reasons": finish_reasons,
+        }
+
+
+def _step_without_loop(engine: Engine, state: DecodeState) -> DecodeState:
+    """Takes one step, with no loop around it to copy the KV cache in and out.
+
+    So the model runs even when all rows have ended. It then runs at position 1, which
+    every cache has, and the search keeps its old state.
+    """
+    running = engine.running(state)
+    search = state.search
+    safe_search = search._replace(index=ops.where(running, search.index, 1))
+    stepped = engine.step(state._replace(search=safe_search))
+
+    def new_if_running(old: Tensor | None, new: Tensor | None) -> Tensor | None:
+        return None if old is None else ops.where(running, new, old)
+
+    new_search = tree.map_structure(new_if_running, search, stepped.search)
+    return stepped._replace(search=new_search)
+
+
+def _resized_axes(before: Tree, after: Tree) -> dict[str, int]:
+    """By the name of each leaf whose shape differs in two states, the axis that does.
+
+    The batch axis is not compared.
+    """
+    axes = {}
+    pairs = zip(tf.nest.flatten(before), tf.nest.flatten(after), strict=True)
+    for i, (old_leaf, new_leaf) in enumerate(pairs):
+        if old_leaf is None:
+            continue
+        for axis in range(1, len(old_leaf.shape)):
+            if old_leaf.shape[axis] != new_leaf.shape[axis]:
+                axes[_state_name(i)] = axis
+    return axes
+
+
+def _state_name(leaf_index: int) -> str:
+    return f"{STATE_PREFIX}{leaf_index:03}"
+
+
+def _trace(
+    function: Callable[[Tensors], Tensors], specs: dict[str, tf.TensorSpec]
+) -> TracedFunction:
+    """Traces a function of a dict as a `tf.function` with a parameter for each key."""
+
+    def endpoint(*args: Tensor, **kwargs: Tensor) -> Tensors:
+        return function(dict(zip(specs, args, strict=False)) | kwargs)
+
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [inspect.Parameter(name, kind) for name in specs]
+    vars(endpoint)["__signature__"] = inspect.Signature(parameters)
+    traced = tf.function(
+        endpoint, input_signature=list(specs.values()), autograph=False
+    )
+    traced.get_concrete_function()
+    return traced

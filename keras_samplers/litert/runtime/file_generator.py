@@ -1,0 +1,271 @@
+"""`load_litert`: an exported file, with the text methods of a `Generator`."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_samplers.arguments import checks, host_arrays
+from keras_samplers.arguments.checks import complaint
+from keras_samplers.calls import details as details_argument
+from keras_samplers.calls import outputs, results, streaming
+from keras_samplers.calls.call import Call, resolve_limits, resolve_stop_strings
+from keras_samplers.calls.results import PartialResult
+from keras_samplers.datatypes.result import Result
+from keras_samplers.datatypes.table_layout import TokenTable
+from keras_samplers.litert.runtime import choices, loop, reading, tokenizer, versions
+from keras_samplers.litert.runtime.runtimes import (
+    Arrays,
+    CompiledModelRuntime,
+    InterpreterRuntime,
+)
+from keras_samplers.litert.runtime.settings import RUNTIME_SETTINGS
+from keras_samplers.text import generate_inputs, lengths, tokenize_methods
+from keras_samplers.text.model_facts import ModelFacts
+from keras_samplers.text.prompt_constraint import PromptConstraint
+from keras_samplers.text.stop_strings import StopAutomaton
+from keras_samplers.text.vocabulary_cache import VocabularyCache
+
+_DEFAULT_ROWS = 8  # In a batch, beams included.
+
+
+def load_litert(path: str | os.PathLike[str]) -> "FileGenerator":
+    """Opens a file that `Generator.export` wrote with `format="litert"`.
+
+    It needs the LiteRT runtime, and imports neither TensorFlow nor Keras.
+
+    Returns:
+        An object with `generate`, `decode`, `stream`, `tokenize`, `detokenize` and
+        `chat_template`, as a `Generator` has. They use the file's own tokenizer.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(complaint("path", "a path", path))
+    return FileGenerator(Path(path).expanduser())
+
+
+class FileGenerator:
+    """Generates with an exported file.
+
+    Attributes:
+        chat_template: As in `Generator`.
+        settings: The default of each setting that the file takes at run time.
+        num_return_sequences: How many sequences it gives for each prompt.
+    """
+
+    def __init__(self, path: Path) -> None:
+        manifest = reading.read_manifest(path)
+        self._manifest = manifest
+        self._facts = ModelFacts()
+        self._facts.vocab_size = manifest.vocab_size
+        self._facts.seq2seq = manifest.seq2seq
+        self._facts.context = manifest.max_length
+        self._facts.context_name = "the file's `max_length`"
+        self._tokenizer = tokenizer.from_stored(manifest.tokenizer, manifest.seq2seq)
+        # Files without a manifest give wrong outputs under `CompiledModel`.
+        compiled = manifest.state and versions.installed() >= versions.COMPILED_MODEL
+        runtime_class = CompiledModelRuntime if compiled else InterpreterRuntime
+        try:
+            self._runtime = runtime_class(path)
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(
+                "Cannot load the file: it is cut short or damaged, or too new. "
+                f"Received: path='{path}'"
+            ) from error
+        self._vocabularies = VocabularyCache()
+        seed = manifest.sampler.get("seed")
+        self._seeds = np.random.default_rng(seed and seed % 2**64)
+        self.chat_template = manifest.chat_template
+        self.settings = dict(manifest.settings)
+        self.num_return_sequences = manifest.num_return_sequences
+
+    def generate(
+        self,
+        inputs: Any,
+        max_length: int | None = None,
+        *,
+        details: bool = False,
+        **options: Any,
+    ) -> Any:
+        """Continues a text, ids or a conversation, or each in a list.
+
+        Args:
+            inputs: As for `Generator.generate`.
+            max_length: The most tokens in a sequence, within the file's own limit.
+            details: Whether to return an `Answer` in the place of each text or list of
+                ids.
+            **options: `max_new_tokens`, `stop_strings`, `seed`, `strip_prompt` and
+                `batch_size`, as for `Generator.generate`. `constraint`: one that the
+                file holds, or its number. For a file with runtime settings: any of
+                them, such as `temperature=0.7`, or a `sampler` that they can express.
+                The last three may be a list, with one for each prompt.
+        """
+        call, steps = self._start(inputs, max_length, details, **options)
+        return outputs.for_generate(call, _final_result(call, steps))
+
+    def decode(
+        self, inputs: Any, max_length: int | None = None, **options: Any
+    ) -> Result:
+        """As `generate`, but returns a `Result` of NumPy arrays."""
+        call, steps = self._start(inputs, max_length, False, **options)
+        return outputs.for_decode(call, _final_result(call, steps))
+
+    def stream(
+        self,
+        inputs: Any,
+        max_length: int | None = None,
+        *,
+        details: bool = False,
+        **options: Any,
+    ) -> Iterator[Any]:
+        """As `generate`, but yields the answer in pieces, as it is generated."""
+        return streaming.pieces(*self._start(inputs, max_length, details, **options))
+
+    def tokenize(self, inputs: Any) -> Any:
+        """The ids of a prompt, or of each in a list, as `generate` would read them."""
+        return tokenize_methods.tokenize(
+            inputs, self._facts, self._tokenizer, self.chat_template
+        )
+
+    def detokenize(self, ids: Any) -> Any:
+        """The text of a list of ids, or of each in a list, without special tokens."""
+        return tokenize_methods.detokenize(ids, self._tokenizer)
+
+    def _start(
+        self,
+        inputs: object,
+        max_length: object,
+        details: object,
+        /,
+        *,
+        max_new_tokens: object = None,
+        stop_token_ids: object = "auto",
+        stop_strings: object = None,
+        seed: object = None,
+        strip_prompt: object = False,
+        batch_size: object = None,
+        verbose: object = "auto",
+        sampler: object = None,
+        constraint: object = None,
+        **settings: object,
+    ) -> tuple[Call, Iterator[PartialResult]]:
+        """Checks a call, and returns it with an iterator that runs its steps."""
+        manifest = self._manifest
+        model = self._facts
+        if stop_token_ids not in ("auto", manifest.stop_token_ids or None):
+            expected = f"those that the file has built in, {manifest.stop_token_ids}"
+            raise ValueError(complaint("stop_token_ids", expected, stop_token_ids))
+        details = details_argument.checked(details)
+        if isinstance(details, details_argument.ExtraDetails) and details.top_log_probs:
+            expected = "left out for an exported file, which lists no likeliest tokens"
+            raise ValueError(
+                complaint("top_log_probs", expected, details.top_log_probs)
+            )
+        max_length = checks.optional_integer("max_length", max_length, 1)
+        buffer_length = lengths.buffer_length_rule(model, max_length, max_new_tokens)
+        tokenized = generate_inputs.read(
+            inputs, model, self._tokenizer, buffer_length, self.chat_template
+        )
+        prompts = tokenized.prompts
+        if (prompts.mask.sum(axis=1) < prompts.lengths).any():
+            raise ValueError(complaint("inputs", "padded on the right alone", inputs))
+        count = len(prompts)
+        setting_inputs = self._setting_inputs(count, sampler, settings, constraint)
+        defaults = [manifest.call_defaults] * count
+        if seed is None:
+            seed = int(self._seeds.integers(2**63))
+        call = Call(
+            model=model,
+            tokenizer=self._tokenizer,
+            inputs=tokenized,
+            sequence_counts=np.full(count, manifest.num_return_sequences),
+            limits=resolve_limits(
+                tokenized, model, max_length, max_new_tokens, defaults
+            ),
+            stop_automata=resolve_stop_strings(
+                stop_strings, defaults, self._stop_automaton
+            ),
+            constraints=self._constraints(setting_inputs["constraint"]),
+            seeds=host_arrays.row_seeds(seed, count),
+            strip_prompt=checks.flag("strip_prompt", strip_prompt),
+            details=details,
+            batch_size=checks.optional_integer("batch_size", batch_size, 1),
+        )
+        for automaton, bound in zip(call.stop_automata, call.constraints, strict=True):
+            if automaton and (bound or manifest.revises):
+                expected = "empty for a file, under beam search or a constraint"
+                raise ValueError(complaint("stop_strings", expected, stop_strings))
+        if not manifest.chooses_constraint:
+            del setting_inputs["constraint"]
+        return call, self._steps(call, setting_inputs)
+
+    def _setting_inputs(
+        self,
+        count: int,
+        sampler: object,
+        settings: dict[str, object],
+        constraint: object,
+    ) -> Arrays:
+        """The file's inputs for the settings and the constraint, a value per prompt."""
+        manifest = self._manifest
+        arguments = {"sampler": sampler, "constraint": constraint} | settings
+        # Even with no prompt, the values that hold for all prompts are checked.
+        checked_rows = count
+        if count == 0 and not any(map(checks.is_list, arguments.values())):
+            checked_rows = 1
+        columns = {
+            name: choices.for_each(name, value, checked_rows)
+            for name, value in arguments.items()
+        }
+        constraint_numbers = [
+            choices.constraint_number(manifest, x) for x in columns["constraint"]
+        ]
+        rows = [
+            choices.runtime_values(
+                manifest, x, {name: columns[name][i] for name in settings}
+            )
+            for i, x in enumerate(columns["sampler"])
+        ]
+        inputs = {
+            name: np.array([row[name] for row in rows], RUNTIME_SETTINGS[name].dtype)
+            for name in manifest.settings
+        }
+        return inputs | {"constraint": np.array(constraint_numbers[:count], "int32")}
+
+    def _stop_automaton(self, strings: tuple[str, ...]) -> StopAutomaton | None:
+        vocab_size = self._facts.vocab_size
+        return self._vocabularies.stop_automaton(strings, self._tokenizer, vocab_size)
+
+    def _constraints(
+        self, constraint_numbers: np.ndarray
+    ) -> list[PromptConstraint | None]:
+        """`Call.constraints`. The tables are in the file, so these only give texts."""
+        manifest = self._manifest
+        vocabulary = None
+        if self._tokenizer is not None and (constraint_numbers >= 0).any():
+            vocabulary = self._vocabularies.get(self._tokenizer, manifest.vocab_size)
+        table = TokenTable(None, frozenset(manifest.stop_token_ids), np.zeros(0))
+        bound = PromptConstraint(table, vocabulary, manifest.seq2seq)
+        return [bound if number >= 0 else None for number in constraint_numbers]
+
+    def _steps(self, call: Call, setting_inputs: Arrays) -> Iterator[PartialResult]:
+        """Runs the prompts, with those of similar length in one batch."""
+        manifest = self._manifest
+        by_length = np.argsort(call.prompts.lengths, kind="stable")
+        default_size = max(_DEFAULT_ROWS // manifest.rows_per_prompt, 1)
+        batch_size = manifest.batch_size or call.batch_size or default_size
+        for start in range(0, len(by_length), batch_size):
+            batch = by_length[start : start + batch_size]
+            for result in loop.run(
+                self._runtime, manifest, call, setting_inputs, batch
+            ):
+                yield PartialResult(batch, result)
+
+
+def _final_result(call: Call, steps: Iterator[PartialResult]) -> Result:
+    whole = results.blank(len(call.prompts), call.most_sequences, call.limits.length)
+    for step in steps:
+        if step.result.finish_reasons.all():
+            results.insert(whole, step)
+    return whole

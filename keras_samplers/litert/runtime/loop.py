@@ -1,0 +1,79 @@
+"""Runs a batch through an exported file's `prefill` and `step`."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from keras_samplers.calls.call import Call
+from keras_samplers.datatypes.result import Result
+from keras_samplers.litert.runtime.manifest import (
+    SOURCE_LENGTHS,
+    Manifest,
+    stage_length,
+)
+from keras_samplers.litert.runtime.result_tracker import ResultTracker
+from keras_samplers.litert.runtime.runtimes import Arrays, Runtime
+from keras_samplers.text.prompt_batch import SOURCE_IDS, SOURCE_MASK, mask_ends, resize
+
+
+def run(
+    runtime: Runtime,
+    manifest: Manifest,
+    call: Call,
+    setting_inputs: Arrays,
+    prompt_indices: np.ndarray,
+) -> Iterator[Result]:
+    """Yields the result of some prompts after each step, always in the same arrays.
+
+    Args:
+        runtime: The open file.
+        manifest: What the file says of itself.
+        call: The checked call.
+        setting_inputs: The file's inputs for settings and the constraint, with a value
+            for each of the call's prompts.
+        prompt_indices: The prompts of this batch.
+    """
+    tracker = ResultTracker(manifest, call, prompt_indices)
+    if not tracker.running.any():
+        yield tracker.result
+        return
+    # A file with a fixed batch size gets some prompts again, as filler.
+    rows = np.resize(prompt_indices, manifest.batch_size or len(prompt_indices))
+    inputs = {name: values[rows] for name, values in setting_inputs.items()}
+    inputs |= _prompt_inputs(manifest, call, rows)
+    state = runtime.run("prefill", **inputs)
+    time_axes = {}  # A file without a manifest does not say which they are.
+    if (layout := manifest.state) is not None:
+        state[layout.seeds] = call.seeds[rows]
+        state[layout.max_new_tokens] = call.limits.max_new_tokens[rows]
+        time_axes = layout.time_axes
+    position = int(inputs["prompt_lengths"].min().clip(1))
+    while True:
+        # The KV cache is kept short, and grows in stages. A step fills one position.
+        length = min(stage_length(position), manifest.max_length)
+        for name, axis in time_axes.items():
+            state[name] = resize(state[name], length, axis)
+        stepper = runtime.stepper(state, time_axes)
+        state = {}  # Frees the arrays, which the runtime has copied.
+        while not time_axes or position <= length:
+            tracker.update(stepper.step())
+            position += 1
+            yield tracker.result
+            if not tracker.running.any():
+                return
+        state = stepper.outputs()
+
+
+def _prompt_inputs(manifest: Manifest, call: Call, rows: np.ndarray) -> Arrays:
+    prompts = call.prompts.take(rows)
+    seeds = call.seeds[rows]
+    inputs = {
+        "token_ids": resize(prompts.token_ids, manifest.max_length),
+        "prompt_lengths": prompts.lengths,
+        "seed": seeds[:, 0] + seeds[:, 2],  # For a file whose state is opaque.
+    }
+    if manifest.seq2seq:
+        source = prompts.model_inputs
+        inputs[SOURCE_IDS] = resize(source[SOURCE_IDS], manifest.max_length)
+        inputs[SOURCE_LENGTHS] = mask_ends(source[SOURCE_MASK] > 0)
+    return {name: array.astype("int32") for name, array in inputs.items()}

@@ -1,0 +1,101 @@
+"""What the exporter and the runtime agree on: a file's names, and its manifest.
+
+The manifest is JSON in the file's metadata. All of this is a stored format, which files
+of earlier releases must still fit.
+"""
+
+import dataclasses
+import json
+from typing import Any, NamedTuple
+
+from keras_samplers.datatypes.aliases import Tensor
+
+METADATA_NAME = "keras_samplers"  # Of the entry that holds the manifest.
+FORMAT_VERSION = 1
+SIGNATURES = ("generate", "prefill", "step")
+SOURCE_LENGTHS = "encoder_lengths"  # An input of a seq2seq model's file.
+STATE_PREFIX = "state_"  # Of the outputs that the next call of `step` takes.
+
+
+def stage_length(index: int | Tensor) -> int | Tensor:
+    """The length to which a KV cache grows, when decoding has reached position `index`.
+
+    It is a multiple of 16, with room for at least `16 + index // 8` more positions.
+    """
+    return (index + index // 8 + 31) // 16 * 16
+
+
+class StateLayout(NamedTuple):
+    """Names the few `state_*` tensors that `load_litert` changes between steps.
+
+    Attributes:
+        max_new_tokens: The name of the rows' limits, int32 `[B]`.
+        seeds: The name of the rows' seeds, int32 `[B, 3]`.
+        time_axes: By the name of each tensor of the KV cache, its axis of positions.
+            `step` also takes these tensors cut short along that axis. Empty if it
+            takes only a cache of the full length.
+    """
+
+    max_new_tokens: str
+    seeds: str
+    time_axes: dict[str, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    """Everything about a file that its signatures do not tell.
+
+    Attributes:
+        max_length: The length of the file's buffers, prompt included.
+        batch_size: The number of rows that the file takes, or `None` for any.
+        num_return_sequences: How many sequences it gives for each prompt.
+        seq2seq: Whether the model has an encoder.
+        vocab_size: The number of tokens that the model knows.
+        stop_token_ids: The stop ids that are built in.
+        sampler: The built-in sampler's `class_name`, and its settings that differ from
+            the defaults.
+        revises: Whether a later step may change earlier tokens, as beam search does.
+        rows_per_prompt: How many rows the model runs for each prompt, such as beams.
+        settings: The default of each runtime setting. Empty if the file takes none.
+        call_defaults: The checkpoint's defaults for the arguments of a call, such as
+            `max_new_tokens`.
+        constraints: The config of each constraint in the file.
+        chooses_constraint: Whether the input `constraint` chooses among them.
+        chat_template: Jinja's source, if there is a template.
+        tokenizer: The tokenizer, in one of the forms of `runtime/tokenizer.py`.
+        state: `None` only for a file of the first release, which holds no manifest.
+    """
+
+    max_length: int
+    batch_size: int | None
+    num_return_sequences: int
+    seq2seq: bool
+    vocab_size: int
+    stop_token_ids: list[int] = dataclasses.field(default_factory=list)
+    sampler: dict[str, Any] = dataclasses.field(default_factory=dict)
+    revises: bool = False
+    rows_per_prompt: int = 1
+    settings: dict[str, int | float] = dataclasses.field(default_factory=dict)
+    call_defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
+    constraints: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    chooses_constraint: bool = False
+    chat_template: str | None = None
+    tokenizer: dict[str, Any] | None = None
+    state: StateLayout | None = None
+
+    def encode(self) -> bytes:
+        """The manifest as JSON in UTF-8, with the version of the format."""
+        fields = {"format": FORMAT_VERSION} | vars(self)
+        if self.state is not None:
+            fields["state"] = self.state._asdict()
+        return json.dumps(fields, ensure_ascii=False).encode()
+
+    @classmethod
+    def decode(cls, content: bytes) -> "Manifest":
+        """Reads what `encode` wrote. A newer format raises `NotImplementedError`."""
+        fields = json.loads(content)
+        version = fields.pop("format")
+        if version != FORMAT_VERSION:
+            raise NotImplementedError(f"its format, {version}, needs a newer release")
+        fields["state"] = StateLayout(**fields["state"])
+        return cls(**fields)

@@ -1,0 +1,140 @@
+"""The adapter for a user's model that has `init_cache` and `call_with_cache`."""
+
+import math
+
+import keras
+from keras import ops, tree
+
+from keras_samplers import backend
+from keras_samplers.datatypes.aliases import Tensor, Tree
+from keras_samplers.decoding import footprint, rows
+from keras_samplers.decoding.batch import Batch
+from keras_samplers.decoding.language_model import LanguageModel, Prediction
+from keras_samplers.decoding.next_function import NextFunction, predict
+from keras_samplers.decoding.search.base import SearchConfig
+from keras_samplers.decoding.tensor_checks import dtype_of
+from keras_samplers.models.adapters.base import Adapter
+from keras_samplers.models.adapters.keras_model import KerasModelAdapter
+from keras_samplers.models.keras_hub.classes import is_hub
+
+_PROBE_ROWS = 3  # The batch size of the trial caches, unlike their lengths of 1 and 2.
+
+
+def offers_cache(model: keras.Model) -> bool:
+    """Whether `model` has both methods. A KerasHub task's follow another protocol."""
+    methods = (getattr(model, name, None) for name in ("init_cache", "call_with_cache"))
+    return all(map(callable, methods)) and not is_hub(model, "Task")
+
+
+class CustomCacheAdapter(Adapter):
+    """Runs a model with the cache that the model itself defines.
+
+    It feeds each position once and in order, so the cache may also be recurrent.
+    """
+
+    def __init__(self, model: keras.Model) -> None:
+        self._model = model
+        uncached = KerasModelAdapter(model)
+        uncached.check_causal()
+        self.vocab_size = uncached.vocab_size
+        self.from_logits = uncached.from_logits
+        self.context = uncached.context or getattr(model, "max_sequence_length", None)
+
+        short_cache = tree.flatten(self.empty_cache(_PROBE_ROWS, 1))
+        long_cache = tree.flatten(self.empty_cache(_PROBE_ROWS, 2))
+        shapes = [tuple(leaf.shape) for leaf in short_cache]
+        if not shapes or any(shape[:1] != (_PROBE_ROWS,) for shape in shapes):
+            raise ValueError(
+                "`init_cache` must return tensors with the batch on axis 0. Received: "
+                f"shapes={shapes} for batch_size={_PROBE_ROWS}"
+            )
+        self._first_position_bytes = _bytes_per_row(short_cache)
+        self._position_bytes = _bytes_per_row(long_cache) - self._first_position_bytes
+        # A tensor that does not grow with the length is a state, which cannot forget.
+        pairs = zip(short_cache, long_cache, strict=True)
+        self.recurrent = any(short.shape == long.shape for short, long in pairs)
+
+    def empty_cache(self, num_rows: int | Tensor, length: int) -> Tree:
+        cache = backend.user_function(self._model.init_cache)(num_rows, length)
+        return tree.map_structure(ops.convert_to_tensor, cache)
+
+    @backend.without_autograph
+    def next(self, token_ids: Tensor, cache: Tree, index: Tensor) -> Prediction:
+        """Feeds the token before `index`, as a `next` function does."""
+        last_tokens = backend.gather(token_ids, index - 1, axis=1)[:, None]
+        call_with_cache = backend.user_function(self._model.call_with_cache)
+        outputs = call_with_cache(last_tokens, cache, index - 1)
+        is_pair = isinstance(outputs, tuple | list) and len(outputs) == 2
+        expected_shape = (last_tokens.shape[0], 1, self.vocab_size)
+        if not (is_pair and backend.matches_shape(outputs[0], expected_shape)):
+            shapes = [tuple(getattr(x, "shape", ())) for x in tree.flatten(outputs)]
+            raise ValueError(
+                f"`call_with_cache` must return logits `[batch, 1, {self.vocab_size}]` "
+                f"and the cache. Received: shapes={shapes}"
+            )
+        output, cache = outputs
+        output = self.checked_logits(output[:, 0])
+        logits = output if self.from_logits else ops.log(output)
+        return logits, None, cache
+
+    def bind(self, batch: Batch, length: int, config: SearchConfig) -> LanguageModel:
+        return _CustomCacheModel(self, batch, length, config)
+
+    def row_bytes(self, length: int, config: SearchConfig) -> int:
+        return self._first_position_bytes + self._position_bytes * (length - 1)
+
+
+def _bytes_per_row(trial_cache: list[Tensor]) -> int:
+    total = sum(
+        math.prod(leaf.shape) * footprint.cache_bytes(dtype_of(leaf), reorders=True)
+        for leaf in trial_cache
+    )
+    return total // _PROBE_ROWS
+
+
+class _CustomCacheModel(NextFunction):
+    """Such a model, bound to a batch. Its prefill feeds one token at a time."""
+
+    length: int
+
+    def __init__(
+        self,
+        adapter: CustomCacheAdapter,
+        batch: Batch,
+        length: int,
+        config: SearchConfig,
+    ) -> None:
+        batch_beams = config.batch_beams is not False
+        super().__init__(adapter.next, None, config.rows_per_prompt, batch_beams)
+        self.vocab_size = adapter.vocab_size
+        self.length = length
+        self._adapter = adapter
+        self._batch = batch
+
+    def prefill(self) -> tuple[Tree, None]:
+        token_ids = self._batch.token_ids
+
+        def feed_token(state: tuple[Tensor, Tree]) -> tuple[Tensor, Tree]:
+            index, cache = state
+            _, _, cache = predict(self._adapter.next, token_ids, cache, index)
+            return index + 1, cache
+
+        empty_cache = self._adapter.empty_cache(ops.shape(token_ids)[0], self.length)
+        _, cache = backend.while_loop(
+            lambda state: state[0] < self._batch.start,
+            feed_token,
+            (ops.ones((), "int32"), empty_cache),
+        )
+        return rows.repeat(cache, self._rows_per_prompt), None
+
+    def resize(self, cache: Tree) -> Tree:
+        """Takes new positions from `init_cache`, since they need not be zeros."""
+        num_rows = tree.flatten(cache)[0].shape[0]
+        empty_cache = self._adapter.empty_cache(num_rows, self.length)
+        return tree.map_structure(_copy_into, empty_cache, cache)
+
+
+def _copy_into(destination: Tensor, source: Tensor) -> Tensor:
+    """Returns `destination` with as much of `source` as fits at its start."""
+    cropped = source[tuple(slice(size) for size in destination.shape)]
+    return ops.slice_update(destination, [0] * len(source.shape), cropped)

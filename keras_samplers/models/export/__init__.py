@@ -1,1 +1,0 @@
-"""Writes a model, its cache, its sampler and its stops to one file."""

@@ -1,1 +1,0 @@
-"""Runs an exported LiteRT file. Nothing here imports Keras or TensorFlow."""

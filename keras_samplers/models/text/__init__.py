@@ -1,1 +1,0 @@
-"""Text in and out: tokenizers, inputs, outputs, stop strings and streaming."""

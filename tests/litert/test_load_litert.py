@@ -1,0 +1,295 @@
+"""One file with runtime settings and constraints, beside the model that wrote it.
+
+It is run by `load_litert`, by the command line, and by its signatures.
+"""
+
+import dataclasses
+import io
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import keras_samplers as ks
+from keras_samplers import cli
+from tests import ROOT
+from tests.support import array
+from tests.support.answers import joined
+from tests.support.exports import (
+    CONSTRAINTS,
+    assert_gives,
+    assert_same,
+    chat_file,
+    inputs_for,
+    setting_inputs,
+)
+
+pytestmark = pytest.mark.hub
+
+TEXTS = ["the fox", "is n't it 🦊 home ?", ""]
+CHAT = [{"role": "user", "content": "<s>"}]
+MAX_LENGTH = 80
+
+
+@pytest.fixture
+def live():
+    return chat_file().generator
+
+
+@pytest.fixture
+def loaded():
+    return chat_file().loaded
+
+
+@pytest.fixture
+def signatures():
+    return chat_file().interpreter
+
+
+@pytest.fixture
+def path():
+    return chat_file().path
+
+
+@pytest.mark.parametrize(
+    ("inputs", "options"),
+    [
+        (TEXTS, {"seed": 2**40 + 3}),
+        (TEXTS[0], {"strip_prompt": True, "sampler": "greedy"}),
+        ([CHAT, CHAT], {"seed": [4, 5], "sampler": ks.MinPSampler(0.1, temperature=2)}),
+        (TEXTS, {"max_new_tokens": [0, 5, 1], "batch_size": 2, "sampler": "top_k"}),
+        ([[5, 9], [7]], {"max_length": 4}),
+        (
+            TEXTS,
+            {
+                "max_new_tokens": 40,
+                "constraint": [CONSTRAINTS[0], None, CONSTRAINTS[1]],
+            },
+        ),
+        ([], {}),
+    ],
+)
+def test_it_answers_as_the_generator_does(live, loaded, inputs, options):
+    options = {"max_new_tokens": 6, "seed": 1} | options
+    assert loaded.generate(inputs, **options) == live.generate(inputs, **options)
+    assert_same(loaded.decode(inputs, **options), live.decode(inputs, **options))
+    assert loaded.tokenize(inputs) == live.tokenize(inputs)
+
+
+@pytest.mark.parametrize("inputs", [TEXTS, [CHAT, CHAT], [[5, 9], [7]]])
+def test_its_answers_have_the_details_of_the_generator(live, loaded, inputs):
+    options = {"max_new_tokens": 6, "seed": 1, "details": True}
+    items = list(loaded.stream(inputs, **options))
+    expected = live.generate(inputs, **options)
+    for i, answer in enumerate(loaded.generate(inputs, **options)):
+        assert answer == joined([expected[i]])
+        assert answer == joined(item[i] for item in items)
+
+
+def test_a_stop_string_ends_its_row(live, loaded):
+    options = {"max_new_tokens": 12, "seed": 1, "strip_prompt": True}
+    whole_text = loaded.generate(TEXTS, **options)[0]
+    options["stop_strings"] = next(char for char in whole_text[3:] if char.isascii())
+    expected = live.generate(TEXTS, **options)
+    assert len(expected[0]) < len(whole_text)
+    assert loaded.generate(TEXTS, **options) == expected
+    assert "".join(loaded.stream(TEXTS[0], **options)) == expected[0]
+    assert_same(loaded.decode(TEXTS, **options), live.decode(TEXTS, **options))
+
+
+def test_streams_and_threads_share_a_file(loaded):
+    options = {"seed": 1, "max_new_tokens": 40}
+    prompts = [CHAT, TEXTS[0]]
+
+    def generate(prompt):
+        return loaded.generate(prompt, **options)
+
+    expected = [generate(prompt) for prompt in prompts]
+    first, second = (loaded.stream(prompt, **options) for prompt in prompts)
+    first_piece = next(first)
+    assert "".join(second) == expected[1]
+    assert first_piece + "".join(first) == expected[0]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(generate, prompts * 4)) == expected * 4
+    assert loaded.generate("a", 30) != loaded.generate("a", 30)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"temperature": -1}, "Received: temperature=-1"),
+        ({"top_k": [1, 2]}, "one for each of 1 prompts"),
+        ({"num_beams": 2}, "takes no other `num_beams`. It takes max_new_tokens"),
+        ({"sampler": "beam"}, "Received: sampler='beam'"),
+        ({"sampler": ks.TopPSampler(min_new_tokens=2)}, "Received: min_new_tokens=2"),
+        ({"constraint": ks.Regex("a")}, "one of the 2 that the file was exported with"),
+        ({"constraint": 2}, "Received: constraint=2"),
+        ({"constraint": 0, "stop_strings": "a"}, "under beam search or a constraint"),
+        ({"stop_token_ids": [7]}, "built in"),
+        ({"inputs": [5] * 81}, "the file's `max_length`, 80 tokens"),
+        ({"inputs": [5, 320]}, "Received: id=320"),
+    ],
+)
+def test_what_the_file_cannot_do_is_refused(loaded, options, message):
+    with pytest.raises(ValueError, match=message):
+        loaded.stream(**{"inputs": "a"} | options)
+
+
+@pytest.mark.parametrize("fraction", [0.001, 0.5, 0.9999])
+def test_a_file_that_is_cut_short_says_so(path, fraction, tmp_path):
+    content = path.read_bytes()
+    (tmp_path / "a.tflite").write_bytes(content[: int(len(content) * fraction)])
+    with pytest.raises(ValueError, match="cut short"):
+        ks.load_litert(tmp_path / "a.tflite")
+
+
+def test_it_needs_neither_tensorflow_nor_keras(live, path):
+    settings = [
+        {"temperature": 0},
+        {"temperature": 1.3, "top_k": 7},
+        {"top_p": 0.5, "repetition_penalty": 1.4},
+        {"top_p": 1, "min_p": 0.2, "presence_penalty": 1},
+        {"frequency_penalty": 2},
+    ]
+    script = f"""
+import json, sys
+sys.modules.update(dict.fromkeys(["tensorflow", "keras"]))
+import keras_samplers as ks
+file = ks.load_litert({str(path)!r})
+texts = [file.generate({CHAT}, max_new_tokens=8, seed=3, **x) for x in {settings}]
+print(json.dumps([texts, file.generate("a", constraint=0, strip_prompt=True)]))
+"""
+    python = os.environ.get("LITERT_PYTHON", sys.executable)
+    process = subprocess.run(
+        [python, "-c", script], cwd=ROOT, capture_output=True, text=True
+    )
+    assert process.returncode == 0, process.stderr
+    texts, json_text = json.loads(process.stdout)
+    files_sampler = ks.RandomSampler(top_p=0.8, temperature=0.7)
+    samplers = [files_sampler.replace(**row) for row in settings]
+    assert texts == live.generate(
+        [CHAT] * 5, max_new_tokens=8, seed=[3] * 5, sampler=samplers
+    )
+    assert json.loads(json_text) in ({"a": "é"}, {"a": 7})
+
+
+def test_the_command_line_takes_the_file(live, path, tmp_path, capsys, monkeypatch):
+    def run(*words):
+        """The exit status, the standard output and the standard error."""
+        flags = f"--model {path} --max-new-tokens 6 --seed 2 --temperature 1.5"
+        return cli.main([*words, *flags.split()]), *capsys.readouterr()
+
+    options = {"max_new_tokens": 6, "sampler": live.sampler.replace(temperature=1.5)}
+    text = live.generate("the", seed=2, **options)
+    assert run("generate", "the")[:2] == (0, text + "\n")
+    assert run("generate", "the", "--stream")[:2] == (0, text + "\n")
+    status, _, error = run("generate", "the", "--top-log-probs", "2")
+    assert status == 1
+    assert "An exported file has no `--top-log-probs`" in error
+
+    monkeypatch.setattr("sys.stdin", io.StringIO("<s>\n"))
+    assert run("chat")[:2] == (0, live.generate(CHAT, seed=2, **options) + "\n")
+
+    lines = [
+        {"prompt": "the"},
+        {"prompt": "a", "settings_override": {"sampler": "greedy", "temperature": 0}},
+    ]
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    printed = run("generate", "-i", str(tmp_path / "in.jsonl"))[1].splitlines()
+    greedy_text = live.generate("a", max_new_tokens=6, sampler="greedy")
+    assert [json.loads(line)["text"] for line in printed] == [text, greedy_text]
+
+    status, _, error = run("generate", "the", "--num-beams", "2")
+    assert status == 1
+    assert error.count("\n") == 1
+    assert "num_beams=2" in error
+
+
+# The inputs at which the file's sampler changes nothing, and takes nine tokens.
+NEUTRAL_INPUTS = {
+    "max_new_tokens": 9,
+    "temperature": 1.0,
+    "top_k": 0,
+    "top_p": 1.0,
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+    "constraint": -1,
+}
+SETTINGS = [
+    {},
+    {"temperature": 0.0},
+    {"top_k": 1},
+    {"top_k": 4, "temperature": 1.5},
+    {"top_k": 150, "top_p": 0.95, "temperature": 3.0},
+    {"top_k": 10**6},
+    {"top_p": 0.6, "repetition_penalty": 1.5, "max_new_tokens": 4},
+    {"min_p": 0.2, "temperature": 0.7, "presence_penalty": 0.5},
+    {"top_p": 0.8, "min_p": 0.05, "frequency_penalty": -0.5},
+    {"max_new_tokens": 0},
+]
+
+
+def signature_inputs(rows):
+    """The file's inputs: for each row's settings one prompt, with the row's seed."""
+    inputs = inputs_for([[5, 9, 14]] * len(rows), MAX_LENGTH, range(len(rows)))
+    return inputs | setting_inputs(rows, NEUTRAL_INPUTS)
+
+
+def decode_live(live, inputs, **options):
+    """What the live model gives for a signature's `inputs`, in buffers as long."""
+    result = live.decode(
+        inputs["token_ids"][:, :3].tolist(),
+        max_new_tokens=inputs["max_new_tokens"],
+        seed=inputs["seed"],
+        **options,
+    )
+    padding = [(0, 0), (0, 0), (0, MAX_LENGTH - result.token_ids.shape[-1])]
+    return dataclasses.replace(
+        result,
+        token_ids=np.pad(result.token_ids, padding),
+        token_log_probs=np.pad(result.token_log_probs, padding),
+    )
+
+
+@pytest.mark.parametrize("rows", [SETTINGS, SETTINGS[:4], SETTINGS[6:]], ids=len)
+def test_each_row_gets_what_decode_gives_for_its_settings(live, signatures, rows):
+    samplers = []
+    for row in rows:
+        settings = {name: row[name] for name in row if name != "max_new_tokens"}
+        samplers.append(ks.RandomSampler().replace(**settings))
+    inputs = signature_inputs(rows)
+    assert_gives(signatures, inputs, decode_live(live, inputs, sampler=samplers))
+
+
+def test_the_input_constraint_chooses_for_each_row(live, signatures):
+    inputs = signature_inputs([{"constraint": choice} for choice in (1, -1, 0)])
+    constraints = [CONSTRAINTS[1], None, CONSTRAINTS[0]]
+    expected = decode_live(live, inputs, sampler="random", constraint=constraints)
+    assert_gives(signatures, inputs, expected)
+    assert array(expected.finish_reasons)[0] == ks.FinishReason.STOP
+
+
+def test_a_value_out_of_range_ends_its_row_alone(signatures):
+    bad_values = {
+        "temperature": [-0.1, np.nan, np.inf],
+        "top_k": [-1],
+        "top_p": [0.0, 1.01, np.nan],
+        "min_p": [-0.1, 1.1],
+        "repetition_penalty": [0.0, np.inf],
+        "presence_penalty": [np.nan, -np.inf],
+        "frequency_penalty": [np.inf],
+        "max_new_tokens": [-1],
+        "constraint": [2, -2],
+    }
+    bad_rows = [{name: value} for name in bad_values for value in bad_values[name]]
+    outputs = signatures["generate"](**signature_inputs([{}, *bad_rows]))
+    alone = signatures["generate"](**signature_inputs([{}]))
+    assert (outputs["finish_reasons"][1:] == ks.FinishReason.NO_TOKEN).all()
+    assert outputs["lengths"][1:].max() == 3 < alone["lengths"].item()
+    np.testing.assert_array_equal(outputs["token_ids"][:1], alone["token_ids"])
