@@ -22,6 +22,7 @@ __all__ = [  # noqa: F405
     "Choice",
     "Constraint",
     "ContrastiveSampler",
+    "EncoderDecoder",
     "FinishReason",
     "Generator",
     "GreedySampler",
@@ -75,5 +76,5 @@ def __dir__() -> list[str]:
 _moved_modules.install()
 _keras_registry.register(
     [x for x in __all__ if x.endswith("Sampler")]
-    + ["Generator", "Ensemble", "BoundConstraint"]
+    + ["Generator", "EncoderDecoder", "Ensemble", "BoundConstraint"]
 )

@@ -9,6 +9,7 @@ from keras_samplers.generation.prompt_cache import PromptCache
 from keras_samplers.litert.runtime.file_generator import load_litert
 from keras_samplers.logits.bound_constraint import BoundConstraint
 from keras_samplers.logits.logits_processor import LogitsProcessor
+from keras_samplers.models.encoder_decoder.model import EncoderDecoder
 from keras_samplers.process.compilation_cache import enable_compilation_cache
 from keras_samplers.samplers.beam_sampler import BeamSampler
 from keras_samplers.samplers.contrastive_sampler import ContrastiveSampler

@@ -92,6 +92,11 @@ def on_device_of(x: object) -> contextlib.AbstractContextManager[object]:
     return contextlib.nullcontext()
 
 
+def checked_lookups() -> contextlib.AbstractContextManager[object]:
+    """A scope for eager code, in which an index beyond a table raises or gives NaN."""
+    return contextlib.nullcontext()
+
+
 def next_seed(generator: keras.random.SeedGenerator) -> Tensor:
     """Returns the generator's next seed `[2]`, and advances its state."""
     return generator.next()

@@ -17,6 +17,7 @@ from keras_samplers.backend.defaults import (  # noqa: F401
     arange,
     attend,
     cast,
+    checked_lookups,
     constant,
     dense,
     effective_mode,

@@ -56,6 +56,7 @@ from keras_samplers.backend.tf_stand_ins import (
 )
 from keras_samplers.backend.tf_tracing import (
     CompiledFunction,
+    checked_lookups,
     close_over,
     compiles,
     effective_mode,
@@ -75,6 +76,7 @@ __all__ = [
     "argmax",
     "attend",
     "cast",
+    "checked_lookups",
     "checksum_function",
     "close_over",
     "collecting_stand_ins",

@@ -43,6 +43,7 @@ from keras_samplers.backend.torch_control import (  # noqa: F401
     retry,
     step_mode,
 )
+from keras_samplers.backend.torch_lookups import checked_lookups  # noqa: F401
 from keras_samplers.datatypes.aliases import Tensor, Tree
 
 

@@ -181,6 +181,10 @@ def without_autograph(function: Function) -> Function:
     return tf.autograph.experimental.do_not_convert(function)
 
 
+def checked_lookups() -> contextlib.AbstractContextManager[object]:
+    return tf.device("CPU")  # On a GPU, a gather beyond the end gives zeros.
+
+
 def user_function(function: Callable[..., Tree]) -> Callable[..., Tree]:
     """Lets a user's `function` branch in Python on tensors, as in `tf.function`."""
     if not is_tracing():

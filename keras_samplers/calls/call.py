@@ -11,7 +11,12 @@ from keras_samplers.calls.details import ExtraDetails
 from keras_samplers.text import lengths, prompt_checks
 from keras_samplers.text.generate_inputs import Inputs
 from keras_samplers.text.model_facts import ModelFacts
-from keras_samplers.text.prompt_batch import SOURCE_IDS, SOURCE_MASK, PromptBatch
+from keras_samplers.text.prompt_batch import (
+    SOURCE_FLOATS,
+    SOURCE_IDS,
+    SOURCE_MASK,
+    PromptBatch,
+)
 from keras_samplers.text.prompt_constraint import PromptConstraint
 from keras_samplers.text.stop_strings import StopAutomaton
 from keras_samplers.text.tokenizer import Tokenizer
@@ -67,6 +72,8 @@ class Call:
 
     def prompt_length(self, prompt_index: int) -> int:
         """A prompt's number of tokens. For a seq2seq model, that of its source."""
+        if SOURCE_FLOATS in self.prompts.model_inputs:
+            return 0
         mask = self.prompts.mask
         if SOURCE_IDS in self.prompts.model_inputs:
             mask = self.prompts.model_inputs[SOURCE_MASK]

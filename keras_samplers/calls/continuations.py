@@ -15,7 +15,8 @@ class Continuation:
     """The generated tokens of one sequence, with all that their text depends on.
 
     Attributes:
-        prompt_ids: The tokens that they continue. Empty for a reply in a chat.
+        prompt_ids: The tokens that they continue. Empty for a reply in a chat, and for
+            the answer of an `EncoderDecoder`.
         generated_ids: The generated tokens.
         stopped: Whether the finish reason is `STOP`.
         stop_strings: The text ends before one of these, if it stopped the sequence.
@@ -43,7 +44,7 @@ class Continuation:
         # Under a constraint a stop string is part of the valid text, so it stays.
         stop_strings = automaton.visible if automaton and constraint is None else ()
         return cls(
-            prompt_ids=[] if inputs.chat else prompt_ids,
+            prompt_ids=prompt_ids if inputs.are_continued else [],
             generated_ids=generated_ids,
             stopped=stopped,
             stop_strings=stop_strings,

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras import ops
 
@@ -15,8 +15,48 @@ from keras_samplers.logits.history import without_padding
 
 # Takes the tokens and the mask of the filled ones, both `[B, T]`. Returns `[B, T, V]`.
 BufferFn = Callable[[Tensor, Tensor], Tensor]
-# The prompt mask and the generate mask `[R, T]`, and any left padding `[R]`.
-_RowMasks = tuple[Tensor, Tensor, Tensor | None]
+
+
+class BufferRows(NamedTuple):
+    """Where the tokens of R rows lie, for a model that reads them without left padding.
+
+    Attributes:
+        prompt_mask: bool `[R, T]`, as in `Batch`.
+        generate_mask: bool `[R, T]`, as in `Batch`.
+        padding: int32 `[R]`, how far each row was moved to the right, if any was.
+    """
+
+    prompt_mask: Tensor
+    generate_mask: Tensor
+    padding: Tensor | None
+
+    @classmethod
+    def of(cls, batch: Batch) -> "BufferRows":
+        return cls(batch.prompt_mask, batch.generate_mask, batch.params.get("padding"))
+
+    def filled(
+        self, tokens: Tensor, end: Tensor, max_length: int | None
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the model's tokens, and the mask of those that are there by `end`."""
+        length = tokens.shape[1]
+        generate_mask = self.generate_mask[:, :length]
+        generated = ops.logical_and(generate_mask, positions(generate_mask) < end)
+        filled = ops.logical_or(self.prompt_mask[:, :length], generated)
+        if self.padding is None:
+            return tokens, filled
+        length = min(length, max_length or length)
+        filled = without_padding(filled, self.padding, length)
+        return ops.where(
+            filled, without_padding(tokens, self.padding, length), 0
+        ), filled
+
+    def select(self, output: Tensor, indices: Tensor) -> Tensor:
+        """Returns the model's `output` at the buffer's `indices`, `[]` or `[n]`."""
+        if self.padding is None:
+            return backend.gather(output, indices, axis=1)
+        padding = self.padding[:, None] if len(indices.shape) else self.padding
+        unpadded = ops.clip(indices - padding, 0, ops.shape(output)[1] - 1)
+        return backend.gather_each(output, unpadded)
 
 
 class BufferModel(NextFunction):
@@ -44,7 +84,7 @@ class BufferModel(NextFunction):
         max_length: int | None = None,
         **kwargs: Any,
     ) -> None:
-        masks = batch.prompt_mask, batch.generate_mask, batch.params.get("padding")
+        masks = BufferRows.of(batch)
         steps = _BufferSteps(function, name, from_logits, max_length)
         super().__init__(steps.next, steps.verify, prefilled=(masks, None), **kwargs)
 
@@ -62,30 +102,21 @@ class _BufferSteps:
     max_length: int | None
 
     @backend.without_autograph
-    def next(self, tokens: Tensor, masks: _RowMasks, index: Tensor) -> Prediction:
+    def next(self, tokens: Tensor, masks: BufferRows, index: Tensor) -> Prediction:
         return self._logits(tokens, masks, index, index - 1), None, masks
 
     @backend.without_autograph
     def verify(
-        self, tokens: Tensor, masks: _RowMasks, index: Tensor, k: int
-    ) -> tuple[Tensor, _RowMasks]:
+        self, tokens: Tensor, masks: BufferRows, index: Tensor, k: int
+    ) -> tuple[Tensor, BufferRows]:
         indices = index + backend.arange(-1, k)
         return self._logits(tokens, masks, index + k, indices), masks
 
     def _logits(
-        self, tokens: Tensor, masks: _RowMasks, end: Tensor, indices: Tensor
+        self, tokens: Tensor, masks: BufferRows, end: Tensor, indices: Tensor
     ) -> Tensor:
         """Returns the output at `indices`, `[]` or `[n]`, given tokens up to `end`."""
-        prompt_mask, generate_mask, padding = masks
-        length = tokens.shape[1]
-        prompt_mask = prompt_mask[:, :length]
-        generate_mask = generate_mask[:, :length]
-        generated = ops.logical_and(generate_mask, positions(generate_mask) < end)
-        filled = ops.logical_or(prompt_mask, generated)
-        if padding is not None:
-            length = min(length, self.max_length or length)
-            filled = without_padding(filled, padding, length)
-            tokens = ops.where(filled, without_padding(tokens, padding, length), 0)
+        tokens, filled = masks.filled(tokens, end, self.max_length)
         output = backend.user_function(self.function)(tokens, filled)
         output = ops.convert_to_tensor(output)
         if (
@@ -97,10 +128,5 @@ class _BufferSteps:
                 f"tokens of shape {tuple(tokens.shape)}. "
                 f"Received: output.shape={backend.static_shape(output)}"
             )
-        if padding is None:
-            selected = backend.gather(output, indices, axis=1)
-        else:
-            unpadded = indices - (padding[:, None] if len(indices.shape) else padding)
-            selected = backend.gather_each(output, ops.clip(unpadded, 0, length - 1))
-        selected = ops.cast(selected, "float32")
+        selected = ops.cast(masks.select(output, indices), "float32")
         return selected if self.from_logits else ops.log(selected)

@@ -14,12 +14,15 @@ from keras_samplers.arguments.checks import complaint
 from keras_samplers.datatypes.aliases import Tree
 from keras_samplers.generation.checkpoint_sampler import sampler_of
 from keras_samplers.generation.training import Trainable
+from keras_samplers.generation.training_loss import token_cross_entropy
 from keras_samplers.models import model_io
 from keras_samplers.models.adapters import choice
 from keras_samplers.models.adapters.base import Adapter
 from keras_samplers.models.adapters.ensemble import check_same_tokens
 from keras_samplers.models.adapters.keras_model import KerasModelAdapter
 from keras_samplers.models.adapters.model_set import ModelCache
+from keras_samplers.models.encoder_decoder.inspection import build_on_first_source
+from keras_samplers.models.encoder_decoder.model import EncoderDecoder
 from keras_samplers.models.keras_hub import saving
 from keras_samplers.models.keras_hub.classes import is_hub
 from keras_samplers.models.pipeline import Pipeline
@@ -153,6 +156,11 @@ class BaseGenerator(Trainable):
             decoding.vocabularies,
         )
 
+    def _pipeline_for(self, inputs: object) -> Pipeline:
+        """As `_pipeline`, for a call whose `inputs` may have to build the model."""
+        build_on_first_source(self.model, inputs)
+        return self._pipeline()
+
     def get_config(self) -> dict[str, Any]:
         if not (self.tokenizer is None or hasattr(self.tokenizer, "get_config")):
             expected = (
@@ -224,6 +232,8 @@ def _pop_sampler(config: dict[str, Any]) -> Sampler:
 def _cross_entropy(model: keras.Model) -> Tree:
     """The default loss. Of several outputs, only the prediction gets one."""
     from_logits = not model_io.ends_in_softmax(model)
+    if from_logits and isinstance(model, EncoderDecoder):
+        return token_cross_entropy  # It may not run before it has seen a source.
     # TensorFlow's loss notices a softmax inside `call` by itself. On other backends the
     # adapter finds out, by calling the model on ids.
     if from_logits and backend.NAME != "tensorflow" and not is_hub(model, "Task"):

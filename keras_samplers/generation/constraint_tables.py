@@ -52,7 +52,7 @@ def bind(
                 f"another. Received: constraint={constraint}"
             )
         prompt_ids = inputs.prompts.token_ids[i][inputs.prompts.mask[i]].tolist()
-        follows_text = not inputs.chat and any(vocabulary.sizes[prompt_ids])
+        follows_text = inputs.are_continued and any(vocabulary.sizes[prompt_ids])
         bound[i] = PromptConstraint(tables[constraint], vocabulary, not follows_text)
     return bound
 

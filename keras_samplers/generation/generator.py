@@ -27,9 +27,9 @@ class Generator(BaseGenerator):
     """A Keras model that generates text with a language model.
 
     Args:
-        model: A KerasHub causal or seq2seq task, or any Keras model from token ids
-            `[batch, length]` to logits `[batch, length, vocabulary]`. Generating
-            leaves it as it is; `fit` trains it.
+        model: A KerasHub causal or seq2seq task, an `EncoderDecoder`, or any Keras
+            model from token ids `[batch, length]` to logits `[batch, length,
+            vocabulary]`. Generating leaves it as it is; `fit` trains it.
         tokenizer: For text in and out, where `model` has no preprocessor: a KerasHub
             tokenizer, a `TextVectorization` layer, or an object with `encode` and
             `decode`.
@@ -107,7 +107,8 @@ class Generator(BaseGenerator):
             inputs: A text, a list of token ids, a conversation, a list of one of these,
                 one of KerasHub's input dicts, or a `tf.data.Dataset`. Ids are used as
                 given. A conversation is a list of dicts with a `role` and a `content`,
-                and its answer is the reply alone.
+                and its answer is the reply alone. An `EncoderDecoder` takes its source,
+                which may also be an array of floats, or a batch of sources.
             max_length: The most tokens in a sequence, prompt included.
             max_new_tokens: The most tokens to generate: an integer, or one for each
                 prompt. The tighter limit wins. With neither, 256 within the model's
@@ -137,7 +138,7 @@ class Generator(BaseGenerator):
             of them.
         """
         request = Request.read(
-            self._pipeline(),
+            self._pipeline_for(inputs),
             inputs,
             max_length=max_length,
             max_new_tokens=max_new_tokens,
@@ -179,7 +180,7 @@ class Generator(BaseGenerator):
         `top_log_probs=n` it also lists the model's n likeliest tokens at each step.
         """
         request = Request.read(
-            self._pipeline(),
+            self._pipeline_for(inputs),
             inputs,
             max_length=max_length,
             max_new_tokens=max_new_tokens,
@@ -232,7 +233,7 @@ class Generator(BaseGenerator):
         [[2], [3], [4]]
         """
         request = Request.read(
-            self._pipeline(),
+            self._pipeline_for(inputs),
             inputs,
             max_length=max_length,
             max_new_tokens=max_new_tokens,
@@ -287,7 +288,7 @@ class Generator(BaseGenerator):
         array([0.25 , 0.75 , 0.375], dtype=float32)
         """
         return scoring.score(
-            self._pipeline(), prompts, continuations, batch_size, per_token
+            self._pipeline_for(prompts), prompts, continuations, batch_size, per_token
         )
 
     def tokenize(self, inputs: Any) -> Any:
@@ -297,7 +298,7 @@ class Generator(BaseGenerator):
         """
         return tokenize_methods.tokenize(
             inputs,
-            self._pipeline().adapter,
+            self._pipeline_for(inputs).adapter,
             self._text_tokenizer(),
             self.chat_template,
         )

@@ -16,7 +16,7 @@ from keras_samplers.decoding.buckets import bucket, fine_bucket
 from keras_samplers.decoding.programs import config_key
 from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.decoding.search.speculation import SpeculationConfig
-from keras_samplers.generation import constraint_tables
+from keras_samplers.generation import constraint_tables, source_layout
 from keras_samplers.generation.request import Request
 from keras_samplers.generation.scheduled_batch import ScheduledBatch
 from keras_samplers.logits.processors.stop_strings import StopStrings
@@ -28,12 +28,11 @@ from keras_samplers.text.prompt_constraint import PromptConstraint
 _DEFAULT_PROMPTS = 32
 _DEFAULT_ROWS = 64
 _SHORTEST_BUFFER = 1024  # The search's state is cheap, so one size serves most calls.
-_SHORTEST_SOURCE = 32
 
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """The prompts of a request that have one search config, mode and stop strings.
+    """The prompts that have one search config, mode, stop strings and source shape.
 
     Their batches come in few distinct shapes, since each shape is compiled.
 
@@ -133,7 +132,10 @@ class Group:
             size = self._buffer_length(end)
             token_ids = alignment.roll(resize(token_ids, size), left_padding)
             prompt_mask = alignment.roll(resize(prompt_mask, size), left_padding)
-            model_inputs = self._bucketed_source(model_inputs)
+            models = self.models
+            model_inputs = source_layout.lay_out(
+                prompts, models.encoder_decoder, models.context
+            )
 
         constraints = [request.constraints[i] for i in row_prompts]
         params, tables = constraint_tables.batch_inputs(constraints, self._a_constraint)
@@ -197,20 +199,18 @@ class Group:
         context = self.models.context
         return context if context and needed <= context < length else length
 
-    def _bucketed_source(self, source: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """An encoder's inputs, cut or padded to one of few lengths."""
-        if not source:
-            return source
-        longest = int(mask_ends(source[SOURCE_MASK]).max())
-        length = bucket(max(longest, _SHORTEST_SOURCE), self.models.context)
-        return {name: resize(array, length) for name, array in source.items()}
-
 
 def group_prompts(request: Request) -> list[Group]:
     """Splits the prompts of a request into those that can share a batch."""
     outgrows_draft = _outgrows_draft(request)
     members: dict[Hashable, list[int]] = collections.defaultdict(list)
     searches: dict[Hashable, tuple[SearchConfig, Mode | None]] = {}
+
+    @functools.cache
+    def source_shapes(with_draft: bool) -> list[tuple[int, ...]]:
+        models = (with_draft and request.models_with_draft) or request.pipeline.models
+        return source_layout.batch_shapes(request.prompts, models.encoder_decoder)
+
     for i, strategy in enumerate(request.strategies):
         config = strategy.config
         if request.top_log_probs:
@@ -219,7 +219,8 @@ def group_prompts(request: Request) -> list[Group]:
             assert isinstance(config, SpeculationConfig)
             config = config.without_speculation()
         mode = request.pipeline.mode or strategy.mode
-        key = config_key(config), mode, request.stop_automata[i]
+        source_shape = source_shapes(config.needs_draft)[i]
+        key = config_key(config), mode, request.stop_automata[i], source_shape
         members[key].append(i)
         searches[key] = config, mode
     if len(members) > 1 and not request.prompts.divisible:
@@ -237,20 +238,24 @@ def _outgrows_draft(request: Request) -> np.ndarray:
     """
     prompts = request.prompts
     models = request.models_with_draft
-    context = models.adapters[1].context if models else None
-    if not context:
+    if models is None:
         return np.zeros(len(prompts), bool)
+    context = source_limit = models.adapters[1].context
+    if (spec := models.encoder_decoder) is not None:
+        source_limit = spec.max_source_length
     ends = prompts.lengths + request.limits.max_new_tokens
     if prompts.fixed:
         ends = np.maximum(ends, request.limits.length)
+    outgrows = ends > (context or math.inf)
     if SOURCE_MASK in prompts.model_inputs:
-        ends = np.maximum(ends, mask_ends(prompts.model_inputs[SOURCE_MASK] > 0))
-    uses_draft = np.array([x.config.needs_draft for x in request.strategies], bool)
-    outgrows = uses_draft & (ends > context)
+        source_lengths = mask_ends(prompts.model_inputs[SOURCE_MASK] > 0)
+        outgrows |= source_lengths > (source_limit or math.inf)
+    outgrows &= np.array([x.config.needs_draft for x in request.strategies], bool)
     if outgrows.any():
         warnings.warn(
             f"The prompts {np.flatnonzero(outgrows)[:10].tolist()} may outgrow the "
-            f"draft model's context, {context} tokens, so they go without it.",
+            f"draft model's context, {context or source_limit} tokens, "
+            "so they go without it.",
             stacklevel=5,
         )
     return outgrows

@@ -166,7 +166,7 @@ class Runner:
             plan=plan,
             program=program,
             layout=layout,
-            batch=batch,
+            batch=self._for_decoding(batch),
             state=program.run(form, mode, prefill, batch, length, prefix),
             length=length,
             stage_end=0,
@@ -225,7 +225,7 @@ class Runner:
             index: Its next position. Both sides move along their buffers to meet there.
         """
         execution = running._execution
-        batch = self._tensors(scheduled, execution.layout)
+        batch = self._for_decoding(self._tensors(scheduled, execution.layout))
         length = self.stage_length(scheduled, index)
         self._check_stage(2 * scheduled.rows, scheduled.buffer_length, length)
 
@@ -279,6 +279,15 @@ class Runner:
         by_row = batch._replace(stop_ids=None, tables={})
         placed = rows.map_rows(self._replicas.shard, by_row)
         return placed._replace(stop_ids=batch.stop_ids, tables=batch.tables)
+
+    def _for_decoding(self, batch: Batch) -> Batch:
+        """The batch without an `EncoderDecoder`'s sources, which only prefill reads.
+
+        So the decode loop is not compiled again for each shape of source.
+        """
+        if self._models.encoder_decoder is None:
+            return batch
+        return batch._replace(model_inputs={})
 
     # The methods below are the functions that are compiled.
 

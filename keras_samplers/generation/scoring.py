@@ -3,6 +3,7 @@
 Pairs of similar length run together, with a bounded number of logits at a time.
 """
 
+import collections
 import math
 import warnings
 from collections.abc import Callable, Iterator
@@ -19,18 +20,26 @@ from keras_samplers.decoding.batch import Batch, to_tensors
 from keras_samplers.decoding.buckets import fine_bucket
 from keras_samplers.decoding.log_probs import LogProbs
 from keras_samplers.decoding.search.sampling import SamplingConfig
+from keras_samplers.generation import source_layout
 from keras_samplers.models.adapters.base import Adapter
 from keras_samplers.models.adapters.ensemble import EnsembleAdapter
 from keras_samplers.models.adapters.fast_path import FastAdapter, FastModel
-from keras_samplers.models.adapters.keras_model import KerasModelAdapter
 from keras_samplers.models.pipeline import Pipeline
 from keras_samplers.text import score_inputs
-from keras_samplers.text.prompt_batch import SOURCE_MASK, PromptBatch, mask_ends, resize
+from keras_samplers.text.encoder_decoder_spec import EncoderDecoderSpec, Shape
+from keras_samplers.text.prompt_batch import (
+    SOURCE_FLOATS,
+    SOURCE_MASK,
+    PromptBatch,
+    mask_ends,
+    resize,
+)
 
 _ONE_ROW = SamplingConfig(rows_per_prompt=1, num_return_sequences=1)
 # How many tokens a batch holds, unless the user gives a `batch_size`.
 _CPU_BATCH_TOKENS = 512
 _ACCELERATOR_BATCH_TOKENS = 8192
+_FLOAT_SOURCE_TOKENS = 256  # The most that a source of floats counts for.
 # The most logits to compute at once, if the model can give a part of them.
 _MAX_LOGITS = 2**24
 # How many positions attend at once, which bounds the size of the attention scores.
@@ -53,7 +62,8 @@ def score(
     )
     ends = sequences.lengths
     token_log_probs = [np.zeros(0, "float32")] * len(sequences)
-    for indices in _batches(sequences, starts, max_pairs):
+    shapes = source_layout.batch_shapes(sequences, adapter.encoder_decoder)
+    for indices in _batches(sequences, starts, shapes, max_pairs):
         batch = sequences.take(indices) if sequences.divisible else sequences
         log_probs = _BatchScorer(pipeline, batch, starts[indices]).log_probs(adapter)
         for i, row in zip(indices, log_probs, strict=False):  # It may have filler rows.
@@ -76,26 +86,36 @@ def _warn_of_overflow(token_log_probs: list[np.ndarray]) -> None:
 
 
 def _batches(
-    sequences: PromptBatch, starts: np.ndarray, batch_size: int | None
+    sequences: PromptBatch,
+    starts: np.ndarray,
+    source_shapes: list[Shape],
+    batch_size: int | None,
 ) -> Iterator[np.ndarray]:
     """Yields the indices of each batch's pairs, the longest pairs first.
 
-    It leaves out the pairs whose continuation is empty.
+    It leaves out the pairs whose continuation is empty. The pairs of a batch have the
+    same one of `source_shapes`.
     """
     if not sequences.divisible:
         yield np.arange(len(sequences))
         return
     sizes = sequences.lengths
+    ends = sequences.lengths
     if SOURCE_MASK in sequences.model_inputs:
         sizes = sizes + mask_ends(sequences.model_inputs[SOURCE_MASK] > 0)
-    waiting = np.flatnonzero(sequences.lengths > starts)
-    waiting = waiting[np.argsort(-sizes[waiting], kind="stable")]
+    elif SOURCE_FLOATS in sequences.model_inputs:
+        sizes = sizes + [min(shape[0], _FLOAT_SOURCE_TOKENS) for shape in source_shapes]
+    by_shape = collections.defaultdict(list)
+    for i in np.argsort(-sizes, kind="stable"):
+        if ends[i] > starts[i]:
+            by_shape[source_shapes[i]].append(i)
     on_accelerator = backend.has_accelerator()
     max_tokens = _ACCELERATOR_BATCH_TOKENS if on_accelerator else _CPU_BATCH_TOKENS
-    while len(waiting):
-        count = batch_size or max(max_tokens // sizes[waiting[0]], 1)
-        yield waiting[:count]
-        waiting = waiting[count:]
+    for waiting in map(np.array, by_shape.values()):
+        while len(waiting):
+            count = batch_size or max(max_tokens // sizes[waiting[0]], 1)
+            yield waiting[:count]
+            waiting = waiting[count:]
 
 
 class _BatchScorer:
@@ -176,7 +196,12 @@ class _BatchScorer:
         sequences = self._sequences
         if not sequences.fixed:
             round_up = fine_bucket if use_buckets else int
-            sequences = _fit_shapes(sequences, round_up, adapter.context)
+            sequences = _fit_shapes(
+                sequences,
+                round_up,
+                adapter.context,
+                self._pipeline.models.encoder_decoder,
+            )
         positions = np.arange(sequences.mask.shape[1])
         return Batch(
             token_ids=sequences.token_ids,
@@ -203,7 +228,10 @@ class _BatchScorer:
 
 
 def _fit_shapes(
-    sequences: PromptBatch, round_up: Callable[[int], int], context: int | None
+    sequences: PromptBatch,
+    round_up: Callable[[int], int],
+    context: int | None,
+    spec: EncoderDecoderSpec | None,
 ) -> PromptBatch:
     """Gives each axis the size that its real tokens need, rounded by `round_up`.
 
@@ -217,7 +245,9 @@ def _fit_shapes(
         return min(length, context or length)
 
     source = sequences.model_inputs
-    if source:
+    if spec is not None:
+        source = source_layout.lay_out(sequences, spec, context)
+    elif source:
         source_length = length_for(source[SOURCE_MASK])
         source = {name: resize(array, source_length) for name, array in source.items()}
     length = length_for(sequences.mask)
@@ -229,7 +259,7 @@ def _window_size(adapter: Adapter, rows: int, length: int) -> int:
     """How many positions a model that is not on the fast path scores in one call."""
     if adapter.recurrent:
         return 1
-    if isinstance(adapter, KerasModelAdapter):  # It gives all its logits anyway.
+    if adapter.reads_whole_buffer:  # It gives all its logits anyway.
         window = length
     else:
         window = _MAX_LOGITS // (rows * adapter.vocab_size)

@@ -15,6 +15,8 @@ from keras_samplers.models.adapters import choice
 from keras_samplers.models.adapters.base import Adapter
 from keras_samplers.models.adapters.ensemble import Ensemble
 from keras_samplers.models.checkpoints.attached import checkpoint_of
+from keras_samplers.models.encoder_decoder.inspection import build_on_first_source
+from keras_samplers.models.encoder_decoder.model import EncoderDecoder
 from keras_samplers.models.keras_hub.overflow import refuse_hidden_overflow
 from keras_samplers.text.chat_template import compile_template
 from keras_samplers.text.generate_inputs import require_tokenizer
@@ -100,7 +102,8 @@ class Trainable(TokenMeanModel):
                 `{"messages": ...}`, or a `tf.data.Dataset` of texts: then the targets
                 are the next tokens.
             y: With texts or conversations as `x`, their completions. Only those and
-                the end token are trained on.
+                the end token are trained on. For an `EncoderDecoder`, the target texts
+                of the sources in `x`, which may also be ids or floats.
             *args: As in Keras.
             assistant_only_loss: Whether to train only on the replies in conversations,
                 each with its end of turn.
@@ -118,7 +121,7 @@ class Trainable(TokenMeanModel):
         """
         refuse_hidden_overflow(self.model)
         options = by_name(keras.Model.fit, x, y, *args, **kwargs)
-        converter = TextConverter(self._sample_maker, assistant_only_loss)
+        converter = self._converter(assistant_only_loss)
         self._compile_for_training()
         self._follow_weights()
         return super().fit(**converter.for_fit(options))
@@ -135,7 +138,7 @@ class Trainable(TokenMeanModel):
         refuse_hidden_overflow(self.model)
         options = by_name(keras.Model.evaluate, x, y, *args, **kwargs)
         if not options.get("_use_cached_eval_dataset"):  # Else `fit` is the caller.
-            converter = TextConverter(self._sample_maker, assistant_only_loss)
+            converter = self._converter(assistant_only_loss)
             self._compile_for_training()
             self._follow_weights()
             options = converter.for_evaluate(options)
@@ -145,7 +148,7 @@ class Trainable(TokenMeanModel):
         """Like `keras.Model.predict`. It also takes text."""
         refuse_hidden_overflow(self.model)
         self._follow_weights()
-        inputs = TextConverter(self._sample_maker).for_predict(x)
+        inputs = self._converter().for_predict(x)
         return super().predict(inputs, *args, **kwargs)
 
     def _compile_for_training(self) -> None:
@@ -189,7 +192,12 @@ class Trainable(TokenMeanModel):
         if self.compiled and self.optimizer is not None and self.optimizer.built:
             self.optimizer = self.optimizer.from_config(self.optimizer.get_config())
 
+    def _converter(self, assistant_only_loss: bool = False) -> TextConverter:
+        takes_sources = isinstance(choice.primary_model(self.model), EncoderDecoder)
+        return TextConverter(self._sample_maker, assistant_only_loss, takes_sources)
+
     def _sample_maker(self, x: object) -> SampleMaker:
+        build_on_first_source(self.model, x)
         tokenizer = require_tokenizer(self._text_tokenizer(), x, "x")
         model = choice.primary_model(self.model)
         return SampleMaker(model, self._adapter(), tokenizer, self.chat_template)

@@ -37,16 +37,18 @@ class TextConverter:
     Attributes:
         maker_for: Gives the `SampleMaker` for `x`, or raises without a tokenizer.
         assistant_only_loss: Whether only the replies of conversations are targets.
+        takes_sources: Whether texts as `y` may go with ids or floats as `x`.
     """
 
     maker_for: Callable[[object], SampleMaker]
     assistant_only_loss: bool = False
+    takes_sources: bool = False
 
     def __post_init__(self) -> None:
         checks.flag("assistant_only_loss", self.assistant_only_loss)
 
     def for_fit(self, options: Options) -> Options:
-        if _holds_text(options["x"]):
+        if self._is_text(options):
             if (class_weight := options.get("class_weight")) is not None:
                 expected = "left out with text; use `sample_weight`"
                 raise ValueError(complaint("class_weight", expected, class_weight))
@@ -57,14 +59,14 @@ class TextConverter:
 
     def for_evaluate(self, options: Options) -> Options:
         x, y, weights = map(options.get, _DATA_NAMES)
-        if not _holds_text(x):
+        if not self._is_text(options):
             if has_text(y):
                 raise ValueError(complaint("y", "token ids, since `x` is no text", y))
             self._check_flag(None)
             return options
         maker = self.maker_for(x)
         if not backend.is_dataset(x):
-            data = training_data.read(x, y, weights, maker.facts.seq2seq)
+            data = training_data.read(x, y, weights, maker.facts)
             samples = self._samples(maker, data)
             return options | dict(zip(_DATA_NAMES, samples, strict=True))
         for name in ("y", "sample_weight"):
@@ -81,7 +83,11 @@ class TextConverter:
         maker = self.maker_for(x)
         if backend.is_dataset(x):
             return _map_dataset(x, maker, lambda data: (maker.inputs(data),))
-        return maker.inputs(training_data.read(x, None, None, maker.facts.seq2seq))
+        return maker.inputs(training_data.read(x, None, None, maker.facts))
+
+    def _is_text(self, options: Options) -> bool:
+        has_text_targets = self.takes_sources and has_text(options.get("y"))
+        return has_text_targets or _holds_text(options.get("x"))
 
     def _check_flag(self, data: TextData | None) -> None:
         """Raises if `assistant_only_loss` is set, and `data` has no use for it."""
@@ -106,7 +112,7 @@ class TextConverter:
             expected = "left out if there is `validation_data`, or if `x` is a dataset"
             raise ValueError(complaint("validation_split", expected, fraction))
         maker = self.maker_for(x)
-        data = training_data.read(x, y, weights, maker.facts.seq2seq)
+        data = training_data.read(x, y, weights, maker.facts)
         training, validation = data.split(fraction)
         return options | {
             **dict(zip(_DATA_NAMES, self._samples(maker, training), strict=True)),
@@ -160,6 +166,6 @@ def _map_dataset(
 
     def convert_element(element: Tree) -> Tree:
         x, y, weights = keras.utils.unpack_x_y_sample_weight(element)
-        return tuple(convert(training_data.read(x, y, weights, maker.facts.seq2seq)))
+        return tuple(convert(training_data.read(x, y, weights, maker.facts)))
 
     return backend.map_dataset_in_python(dataset, convert_element)

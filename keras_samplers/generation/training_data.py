@@ -10,7 +10,14 @@ import numpy as np
 from keras_samplers.arguments import checks
 from keras_samplers.arguments.checks import complaint
 from keras_samplers.arguments.host_arrays import to_python
-from keras_samplers.text.generate_inputs import as_conversations, has_text, is_list_of
+from keras_samplers.text.generate_inputs import (
+    as_conversations,
+    has_text,
+    is_list_of,
+    read_sources,
+)
+from keras_samplers.text.model_facts import ModelFacts
+from keras_samplers.text.prompt_batch import PromptBatch
 from keras_samplers.text.prompt_checks import check_unicode
 
 # The columns that a table of examples may have: its inputs, and any completions.
@@ -27,7 +34,8 @@ class TextData:
     """Checked examples, which are not yet tokenized.
 
     Attributes:
-        inputs: A list of texts or of conversations, or a preprocessor's dict.
+        inputs: A list of texts or of conversations, a preprocessor's dict, or the
+            `PromptBatch` of an `EncoderDecoder`'s sources that are no texts.
         completions: What is to follow each input: a text after a text, and a list of
             messages after a conversation. `None` if the inputs are all there is.
         weights: float32, one for each example, or `None`.
@@ -59,6 +67,8 @@ class TextData:
         def take(column: Any) -> Any:
             if isinstance(column, dict):
                 return {key: take(value) for key, value in column.items()}
+            if isinstance(column, PromptBatch):
+                return column.take(np.arange(len(column))[rows])
             return None if column is None else column[rows]
 
         return type(self)(take(self.inputs), take(self.completions), take(self.weights))
@@ -79,9 +89,13 @@ def is_multimodal(x: object) -> bool:
     return isinstance(x, Mapping) and bool(_PREPROCESSOR_KEYS & x.keys())
 
 
-def read(x: Any, y: Any, sample_weight: Any, seq2seq: bool) -> TextData:
-    """Checks the three arguments of `fit`, of which `x` holds text."""
-    if is_multimodal(x):
+def read(x: Any, y: Any, sample_weight: Any, model: ModelFacts) -> TextData:
+    """Checks the three arguments of `fit`, of which `x` or `y` holds text."""
+    seq2seq = model.seq2seq
+    if model.encoder_decoder is not None and not holds_text(x):
+        sources = read_sources(x, model.encoder_decoder, None).prompts
+        data = TextData(sources, _completions(y, len(sources), after_texts=True))
+    elif is_multimodal(x):
         _refuse_y(y, list(x))
         data = TextData(dict(x))
     else:
@@ -93,7 +107,9 @@ def read(x: Any, y: Any, sample_weight: Any, seq2seq: bool) -> TextData:
                 _refuse_y(y, form)
                 y = columns[form[1]]
         inputs = _examples("x", x)
-        data = TextData(inputs, None if y is None else _completions(y, inputs))
+        after_texts = isinstance(inputs[0], str)
+        completions = None if y is None else _completions(y, len(inputs), after_texts)
+        data = TextData(inputs, completions)
     if seq2seq and isinstance(data.inputs, list):
         if data.are_conversations:
             raise ValueError(complaint("x", "texts, for a seq2seq model", x))
@@ -177,15 +193,15 @@ def _without_blanks(message: object) -> object:
     }
 
 
-def _completions(y: object, inputs: list[Any]) -> list[Any]:
+def _completions(y: object, count: int, after_texts: bool) -> list[Any]:
     completions = _examples("y", y)
-    if len(completions) != len(inputs):
+    if len(completions) != count:
         raise ValueError(
             "`y` must have a completion for each example of `x`. "
-            f"Received: {len(completions)} completions for {len(inputs)} examples"
+            f"Received: {len(completions)} completions for {count} examples"
         )
     are_texts = isinstance(completions[0], str)
-    if isinstance(inputs[0], str):
+    if after_texts:
         if not are_texts:
             raise ValueError(complaint("y", "texts, since `x` is texts", y))
         return completions

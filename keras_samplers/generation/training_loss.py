@@ -129,6 +129,17 @@ class TokenMeanModel(keras.Model):
         return backend.Replicas(self).count if backend.NAME == "tensorflow" else 1
 
 
+@keras.saving.register_keras_serializable(package="keras_samplers")
+def token_cross_entropy(targets: Tensor, output: Tensor) -> Tensor:
+    """The loss of each token, for logits or for a softmax that no layer shows."""
+    output = ops.cast(output, "float32")
+    log_output = ops.log(ops.maximum(output, 1e-30))
+    logits = ops.where(model_io.is_distribution(output), log_output, output)
+    return keras.losses.sparse_categorical_crossentropy(
+        targets, logits, from_logits=True
+    )
+
+
 def _is_matrix(weights: Tree) -> bool:
     return len(getattr(weights, "shape", ())) == 2
 

@@ -12,14 +12,15 @@ from keras import ops, tree
 from keras_samplers.arguments.checks import complaint
 from keras_samplers.datatypes.aliases import Tree
 from keras_samplers.decoding.buckets import bucket
+from keras_samplers.generation import source_layout
 from keras_samplers.generation.training_data import TextData
 from keras_samplers.models import model_io
 from keras_samplers.models.keras_hub.classes import is_hub
 from keras_samplers.models.keras_hub.preprocessors import CausalPreprocessor
-from keras_samplers.text.generate_inputs import encode_chat
+from keras_samplers.text.generate_inputs import encode_chat, read_sources
 from keras_samplers.text.model_facts import ModelFacts
 from keras_samplers.text.pair_encoding import after_texts
-from keras_samplers.text.prompt_batch import SOURCE_IDS, PromptBatch, resize
+from keras_samplers.text.prompt_batch import PromptBatch, resize
 from keras_samplers.text.prompt_checks import check_prompts
 from keras_samplers.text.replies import encode_with_replies
 from keras_samplers.text.tokenizer import Tokenizer
@@ -115,11 +116,11 @@ class SampleMaker:
             ]
             batch = PromptBatch.from_rows(rows)
             return batch, batch.mask
-        prompts = self.tokenizer.encode(data.inputs)
+        prompts = self._prompts(data.inputs)
         if data.completions is None:
             return prompts, prompts.mask
         if self.facts.seq2seq:
-            if SOURCE_IDS not in prompts.model_inputs:
+            if not prompts.model_inputs:
                 expected = "None, to train a seq2seq model on text with its own"
                 raise ValueError(
                     complaint("tokenizer", expected, self.tokenizer.wrapped)
@@ -136,6 +137,13 @@ class SampleMaker:
         is_completion = np.arange(batch.mask.shape[1]) >= starts[:, None]
         batch = dataclasses.replace(batch, model_inputs=prompts.model_inputs)
         return batch, batch.mask & is_completion
+
+    def _prompts(self, inputs: list[str] | PromptBatch) -> PromptBatch:
+        if isinstance(inputs, PromptBatch):
+            return inputs
+        if (spec := self.facts.encoder_decoder) is not None:
+            return read_sources(inputs, spec, self.tokenizer).prompts
+        return self.tokenizer.encode(inputs)
 
     def _ended(self, ids: list[int]) -> list[int]:
         """`ids` with the end token, unless they have one or the tokenizer has none."""
@@ -173,7 +181,10 @@ class SampleMaker:
         """Shifts the sequences by one, and cuts or pads them to rows of one length."""
         from_hub = is_hub(self.model, "CausalLM")
         num_positions = max(batch.mask.shape[1] - 1, 1)
-        if from_hub:  # Use few lengths, since each may need a compilation.
+        spec = self.facts.encoder_decoder
+        if spec is not None and spec.target_length:
+            row_length = spec.target_length
+        elif from_hub or spec:  # Use few lengths, since each may need a compilation.
             row_length = bucket(num_positions, self.facts.context)
         else:  # A user's own model may take no length other than its context.
             row_length = self.facts.context or num_positions
@@ -187,8 +198,11 @@ class SampleMaker:
         used_rows = has_target if rows_per_text > 1 else slice(None)
         ids = as_rows(batch.token_ids[:, :-1])[used_rows]
         mask = as_rows(batch.mask[:, :-1])[used_rows]
-        if from_hub:
-            ids_key, mask_key = self.facts.buffer_keys
+        ids_key, mask_key = self.facts.buffer_keys
+        if spec is not None:
+            sources = source_layout.lay_out_for_training(batch, spec)
+            inputs = sources | {ids_key: ids, mask_key: mask}
+        elif from_hub:
             features = batch.model_inputs | {ids_key: ids, mask_key: mask}
             inputs = {name: array.astype("int32") for name, array in features.items()}
         else:

@@ -138,13 +138,17 @@ def are_probabilities(model: keras.Model, output: Tensor) -> Tensor:
 
     It goes by the values, which show a softmax wherever it is in the model's code.
     """
-    sums_to_one = ops.max(ops.abs(ops.sum(output, axis=-1) - 1.0)) <= 0.02
-    is_distribution = ops.logical_and(ops.min(output) >= 0.0, sums_to_one)
     if ends_in_softmax(model):
-        return is_distribution
+        return is_distribution(output)
     # Without a softmax that could have saturated, one-hot vectors are a toy's logits.
     is_not_one_hot = ops.max(output * (1.0 - output)) > 0.0
-    return ops.logical_and(is_distribution, is_not_one_hot)
+    return ops.logical_and(is_distribution(output), is_not_one_hot)
+
+
+def is_distribution(output: Tensor) -> Tensor:
+    """Returns bool `[]`: whether each vector of `output` is positive and sums to 1."""
+    sums_to_one = ops.max(ops.abs(ops.sum(output, axis=-1) - 1.0)) <= 0.02
+    return ops.logical_and(ops.min(output) >= 0.0, sums_to_one)
 
 
 def _leaf_layers(model: keras.Layer) -> list[keras.Layer]:
@@ -153,6 +157,12 @@ def _leaf_layers(model: keras.Layer) -> list[keras.Layer]:
     if not layers:
         return [model]
     return [leaf for layer in layers for leaf in _leaf_layers(layer)]
+
+
+def table_sizes(model: keras.Layer) -> set[int]:
+    """Returns the number of rows of each embedding anywhere in the model."""
+    layers = private.all_layers(model)
+    return {x.input_dim for x in layers if isinstance(x, keras.layers.Embedding)}
 
 
 def embedding_size(model: keras.Model) -> int | None:

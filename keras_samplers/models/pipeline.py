@@ -55,6 +55,9 @@ class Pipeline(NamedTuple):
         if isinstance(stop_token_ids, str):
             checks.choice("stop_token_ids", stop_token_ids, ("auto",))
             model_stop_ids = self.tokenizer.stop_ids if self.tokenizer else None
+            spec = self.adapter.encoder_decoder
+            if spec is not None and spec.end_token_id is not None:
+                model_stop_ids = [spec.end_token_id]
             return call_arguments.stop_ids(model_stop_ids)
         ids = call_arguments.stop_ids(stop_token_ids)
         if ids is not None and int(ops.max(ids)) >= self.adapter.vocab_size:

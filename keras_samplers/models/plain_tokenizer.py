@@ -1,5 +1,6 @@
 """Presents the tokenizer that a user gives to `Generator` as a `Tokenizer`."""
 
+import functools
 import itertools
 from typing import Any
 
@@ -11,7 +12,7 @@ from keras_samplers.arguments.host_arrays import to_python
 from keras_samplers.text.common_prefix import common_prefix_length
 from keras_samplers.text.incremental import SPACED_PUNCTUATION, Unsettled
 from keras_samplers.text.prompt_batch import PromptBatch
-from keras_samplers.text.tokenizer import Tokenizer, has_methods
+from keras_samplers.text.tokenizer import Padding, Tokenizer, has_methods
 
 # How many random sequences `unsettled` decodes, and how long they are.
 _NUM_TRIALS = 128
@@ -24,16 +25,23 @@ class PlainTokenizer(Tokenizer):
     Args:
         tokenizer: A `TextVectorization` layer, or an object with the methods `tokenize`
             and `detokenize`, or with `encode` and `decode`.
+        name: What an error calls that argument.
     """
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, name: str = "tokenizer") -> None:
         super().__init__(tokenizer)
         if has_methods(tokenizer, "tokenize", "detokenize"):
             self._encode = self._tokenize
             self._decode = tokenizer.detokenize
+            if (length := getattr(tokenizer, "sequence_length", None)) is not None:
+                self.padding = Padding(
+                    length, getattr(tokenizer, "pad_token_id", None) or 0
+                )
         elif isinstance(tokenizer, keras.layers.TextVectorization):
             self._encode = self._vectorize
             self._decode = self._join_words
+            if length := tokenizer.get_config()["output_sequence_length"]:
+                self.padding = Padding(length, 0)
         elif has_methods(tokenizer, "encode", "decode"):
             self._encode = tokenizer.encode
             self._decode = tokenizer.decode
@@ -42,7 +50,7 @@ class PlainTokenizer(Tokenizer):
                 "a `TextVectorization` layer, or have the methods `tokenize` and "
                 "`detokenize`, or `encode` and `decode`"
             )
-            raise TypeError(complaint("tokenizer", expected, tokenizer))
+            raise TypeError(complaint(name, expected, tokenizer))
 
     def encode(self, texts: list[str]) -> PromptBatch:
         return PromptBatch.from_rows([self._encode_one(text) for text in texts])
@@ -90,15 +98,26 @@ class PlainTokenizer(Tokenizer):
 
     def _tokenize(self, text: str) -> list[int]:
         ids = to_python(self.wrapped.tokenize(text))
-        fixed_length = getattr(self.wrapped, "sequence_length", None)
-        if fixed_length is None:
+        if self.padding is None:
             return ids
-        pad_id = getattr(self.wrapped, "pad_token_id", 0)
-        return _strip_padding(ids, fixed_length, pad_id)
+        ids = _strip_padding(ids, self.padding.token_id)
+        if len(ids) == self.padding.length:
+            raise _cut_text("shorter than", len(ids))
+        return ids
 
     def _vectorize(self, text: str) -> list[int]:
-        fixed_length = self.wrapped.get_config()["output_sequence_length"]
-        return _strip_padding(to_python(self.wrapped([text]))[0], fixed_length, 0)
+        ids = _strip_padding(to_python(self.wrapped([text]))[0], 0)
+        is_full = self.padding is not None and len(ids) == self.padding.length
+        if is_full and (count := self._counter([text]).shape[1]) > len(ids):
+            raise _cut_text("no longer than", count)
+        return ids
+
+    @functools.cached_property
+    def _counter(self) -> keras.Layer:
+        """A `TextVectorization` that splits texts as the user's, and cuts none."""
+        config = self.wrapped.get_config()
+        splitting = {key: config[key] for key in ("standardize", "split", "ngrams")}
+        return keras.layers.TextVectorization(vocabulary=["a"], **splitting)
 
     def _join_words(self, ids: list[int]) -> str:
         """Undoes a `TextVectorization` layer, in which id 0 is padding."""
@@ -107,13 +126,48 @@ class PlainTokenizer(Tokenizer):
         return separator.join(words[i] for i in ids if 0 < i < len(words))
 
 
-def _strip_padding(ids: list[int], fixed_length: int | None, pad_id: int) -> list[int]:
-    """Removes a tokenizer's padding. Raises if it may have cut the text instead."""
+class TargetTokenizer(PlainTokenizer):
+    """The tokenizer of an `EncoderDecoder`'s answers, whose start and end have no text.
+
+    Args:
+        tokenizer: As for `PlainTokenizer`.
+        start_token_id: The decoder's first input.
+        end_token_id: Replaces the tokenizer's own end tokens, unless it is `None`.
+    """
+
+    def __init__(
+        self, tokenizer: Any, start_token_id: int, end_token_id: int | None
+    ) -> None:
+        super().__init__(tokenizer)
+        self._start_token_id = start_token_id
+        if end_token_id is not None:
+            self.stop_ids = [end_token_id]
+
+    def has_text(self, token: int) -> bool:
+        return token != self._start_token_id and super().has_text(token)
+
+    def encode_targets(
+        self, texts: list[str], decoder_prompts: list[list[int]]
+    ) -> list[list[int]]:
+        """A text may spell the start and the end itself, as in "[start] hi [end]"."""
+        targets = []
+        for text in texts:
+            ids = self._ids(text)
+            if ids[:1] == [self._start_token_id]:
+                ids = ids[1:]
+            has_end = bool(ids) and ids[-1] in self.stop_ids
+            targets.append(ids if has_end else ids + self.stop_ids[:1])
+        return targets
+
+
+def _strip_padding(ids: list[int], pad_id: int) -> list[int]:
     while ids and ids[-1] == pad_id:
         ids.pop()
-    if len(ids) == fixed_length:
-        raise ValueError(
-            "A prompt must be shorter than the tokenizer's fixed length, to which it "
-            f"would be cut. Received: a prompt of at least {fixed_length} tokens"
-        )
     return ids
+
+
+def _cut_text(relation: str, num_tokens: int) -> ValueError:
+    return ValueError(
+        f"A prompt must be {relation} the tokenizer's fixed length, to which it would "
+        f"be cut. Received: a prompt of at least {num_tokens} tokens"
+    )

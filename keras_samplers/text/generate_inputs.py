@@ -3,7 +3,7 @@
 import dataclasses
 import reprlib
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -11,11 +11,15 @@ from keras_samplers.arguments import containers
 from keras_samplers.arguments.checks import complaint, is_integer
 from keras_samplers.arguments.host_arrays import to_numpy, to_python
 from keras_samplers.datatypes.aliases import Tree
+from keras_samplers.text import sources
 from keras_samplers.text.chat_template import is_conversation, render
+from keras_samplers.text.encoder_decoder_spec import EncoderDecoderSpec
 from keras_samplers.text.model_facts import ModelFacts
 from keras_samplers.text.prompt_batch import PromptBatch
 from keras_samplers.text.prompt_checks import check_not_huge, check_unicode
 from keras_samplers.text.tokenizer import BufferLengthRule, Tokenizer
+
+Form: TypeAlias = Literal["text", "ids", "dict"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,13 +33,21 @@ class Inputs:
         texts: The user's texts, if the answers continue them. A returned text begins
             with these, and not with their decoded ids, which may differ.
         chat: Whether the prompts are conversations. A reply continues no text.
+        has_start_token: Whether the prompts are only a decoder's start, which is no
+            part of an answer.
     """
 
     prompts: PromptBatch
-    form: Literal["text", "ids", "dict"]
+    form: Form
     single: bool = False
     texts: list[str] | None = None
     chat: bool = False
+    has_start_token: bool = False
+
+    @property
+    def are_continued(self) -> bool:
+        """Whether an answer begins with its prompt, unless that is stripped."""
+        return not (self.chat or self.has_start_token)
 
 
 def read(
@@ -54,6 +66,8 @@ def read(
         length_for: Chooses the buffer length, if a preprocessor has to read a dict.
         chat_template: The Jinja source that renders conversations.
     """
+    if model.encoder_decoder is not None:
+        return read_sources(value, model.encoder_decoder, tokenizer)
     value = without_dataset(value)
     if isinstance(value, Mapping):
         return _read_dict(dict(value), model, tokenizer, length_for)
@@ -177,6 +191,28 @@ def require_tokenizer(
         expected = "token ids, not text, since this model has no tokenizer"
         raise TypeError(complaint(name, expected, value))
     return tokenizer
+
+
+def read_sources(
+    value: object, spec: EncoderDecoderSpec, tokenizer: Tokenizer | None
+) -> Inputs:
+    """Reads the sources of an `EncoderDecoder`. Ids give ids, and all else a text."""
+    form: Form = "ids" if tokenizer is None else "text"
+    if not spec.takes_ids:
+        prompts, single = sources.from_floats(value, spec)
+        return Inputs(prompts, form, single, has_start_token=True)
+    value = without_dataset(value)
+    items = to_python(list(value) if isinstance(value, range) else value)
+    single = is_single(items)
+    rows = [items] if single else items
+    if is_list_of(list, rows):
+        return Inputs(sources.from_ids(rows, spec), "ids", single, has_start_token=True)
+    if is_list_of(str, rows):
+        source_tokenizer = require_tokenizer(spec.source_tokenizer or tokenizer, value)
+        prompts = sources.from_texts(rows, spec, source_tokenizer)
+        return Inputs(prompts, form, single, has_start_token=True)
+    expected = "a text, token ids, a list of one of these, or a dataset"
+    raise TypeError(complaint("inputs", expected, value))
 
 
 def _read_dict(

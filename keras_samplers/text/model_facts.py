@@ -3,6 +3,7 @@
 import numpy as np
 
 from keras_samplers.arguments.checks import complaint
+from keras_samplers.text.encoder_decoder_spec import EncoderDecoderSpec
 from keras_samplers.text.prompt_batch import PromptBatch
 
 
@@ -16,12 +17,14 @@ class ModelFacts:
         context: The longest sequence that the model can take, or `None` for any.
         context_name: What an error calls that limit.
         seq2seq: Whether the model is an encoder-decoder.
+        encoder_decoder: The sources that it takes, if it is an `EncoderDecoder`.
     """
 
     vocab_size: int
     context: int | None = None
     context_name = "the model's context"
     seq2seq: bool = False
+    encoder_decoder: EncoderDecoderSpec | None = None
 
     @property
     def longest_context(self) -> int | None:

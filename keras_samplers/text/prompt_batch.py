@@ -11,6 +11,8 @@ from keras_samplers.arguments.host_arrays import pad_rows
 # The keys of a seq2seq model's source, which its encoder reads, in `model_inputs`.
 SOURCE_IDS = "encoder_token_ids"
 SOURCE_MASK = "encoder_padding_mask"
+SOURCE_FLOATS = "encoder_inputs"
+SOURCE_KEYS = frozenset({SOURCE_IDS, SOURCE_MASK, SOURCE_FLOATS})
 
 IdRows: TypeAlias = Sequence[Sequence[int] | np.ndarray]  # Rows of any lengths.
 
@@ -26,6 +28,19 @@ def resize(array: np.ndarray, length: int, axis: int = -1) -> np.ndarray:
     return resized
 
 
+def ragged(arrays: Sequence[object]) -> np.ndarray:
+    """An object array `[B]` that holds `arrays` of any shapes, without copying them."""
+    return np.fromiter(arrays, object, len(arrays))
+
+
+def stack(arrays: np.ndarray, length: int) -> np.ndarray:
+    """float32 `[B, length, ...]`: `ragged` arrays, padded along their first axis."""
+    stacked = np.zeros((len(arrays), length, *arrays[0].shape[1:]), "float32")
+    for row, array in zip(stacked, arrays, strict=True):
+        row[: len(array)] = array
+    return stacked
+
+
 def mask_ends(mask: np.ndarray) -> np.ndarray:
     """The last true position of each row plus one, or 0 for a row with none."""
     return (mask * np.arange(1, mask.shape[-1] + 1)).max(axis=-1, initial=0)
@@ -39,6 +54,7 @@ class PromptBatch:
         token_ids: int32 `[B, W]`. For a seq2seq model these are the decoder's.
         mask: bool `[B, W]`, true at real tokens and false at padding.
         model_inputs: The model's other inputs by name, such as an encoder's tokens.
+            Sources of floats are `ragged`.
         fixed: Whether the arrays came laid out in an input dict. Then no axis may be
             resized, and the answers must fit in the W positions.
     """
@@ -76,6 +92,12 @@ class PromptBatch:
         """Each prompt's ids, without the padding after its last token."""
         pairs = zip(self.token_ids, self.lengths, strict=True)
         return [ids[:length].tolist() for ids, length in pairs]
+
+    def source_shapes(self) -> list[tuple[int, ...]]:
+        """The shape of each prompt's source, without any padding after it."""
+        if SOURCE_FLOATS in self.model_inputs:
+            return [source.shape for source in self.model_inputs[SOURCE_FLOATS]]
+        return [(int(end),) for end in mask_ends(self.model_inputs[SOURCE_MASK] > 0)]
 
     def take(self, rows: np.ndarray) -> "PromptBatch":
         """The prompts at the indices `rows`, with their other inputs."""

@@ -52,29 +52,39 @@ def check_prompts(
         max_length: The call's own limit, if it has one.
         noun: What an error calls a prompt, such as "conversation".
     """
-    _check_tokens(noun, prompts.token_ids, prompts.mask, model)
-    if {SOURCE_IDS, SOURCE_MASK} <= set(prompts.model_inputs):
+    limits = model.vocab_size, model.context, model.context_name
+    check_tokens(noun, prompts.token_ids, prompts.mask, *limits)
+    has_source = {SOURCE_IDS, SOURCE_MASK} <= set(prompts.model_inputs)
+    if has_source and model.encoder_decoder is None:  # That has limits of its own.
         source_mask = prompts.model_inputs[SOURCE_MASK].astype(bool)
-        _check_tokens("source", prompts.model_inputs[SOURCE_IDS], source_mask, model)
+        check_tokens("source", prompts.model_inputs[SOURCE_IDS], source_mask, *limits)
     if max_length is not None:
         _check_lengths(noun, prompts.lengths, max_length, "`max_length`")
 
 
-def _check_tokens(
-    noun: str, ids: np.ndarray, mask: np.ndarray, model: ModelFacts
+def check_tokens(
+    noun: str,
+    ids: np.ndarray,
+    mask: np.ndarray,
+    vocab_size: int | None,
+    limit: int | None,
+    limit_name: str,
 ) -> None:
+    """Raises if a row of `ids` is empty, longer than `limit` or holds an unknown id."""
     lengths = mask_ends(mask)
     if not lengths.all():
         raise ValueError(
             f"Each {noun} must hold at least one token. "
             f"Received: {noun} {lengths.argmin()} is empty"
         )
-    if model.context is not None:
-        _check_lengths(noun, lengths, model.context, model.context_name)
-    unknown = mask & ((ids < 0) | (ids >= model.vocab_size))
+    if limit is not None:
+        _check_lengths(noun, lengths, limit, limit_name)
+    if vocab_size is None:
+        return
+    unknown = mask & ((ids < 0) | (ids >= vocab_size))
     if unknown.any():
         raise ValueError(
-            f"Token ids must be from 0 to {model.vocab_size - 1}, the model's "
+            f"Token ids must be from 0 to {vocab_size - 1}, the model's "
             f"vocabulary. Received: id={ids[unknown][0]} in {noun} "
             f"{unknown.any(axis=1).argmax()}"
         )

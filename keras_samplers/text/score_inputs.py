@@ -14,8 +14,7 @@ from keras_samplers.text import generate_inputs, lengths, pair_encoding, prompt_
 from keras_samplers.text.model_facts import ModelFacts
 from keras_samplers.text.pair_encoding import Pair
 from keras_samplers.text.prompt_batch import (
-    SOURCE_IDS,
-    SOURCE_MASK,
+    SOURCE_KEYS,
     PromptBatch,
     resize,
 )
@@ -49,7 +48,8 @@ def read(
     """Checks, pairs up and tokenizes the first two arguments of `Generator.score`."""
     endings, single_ending = _read_continuations(continuations)
     has_texts = bool(endings) and isinstance(endings[0], str)
-    prompts = generate_inputs.without_dataset(prompts)
+    if model.encoder_decoder is None:
+        prompts = generate_inputs.without_dataset(prompts)
     moved_spaces: list[str] = []
     if has_texts and isinstance(prompts, Mapping):
         prompts, moved_spaces = _trim_dict(prompts)
@@ -186,7 +186,7 @@ def _concatenate(
     joined = PromptBatch.from_rows([prompt + ending for prompt, ending in pairs])
     length = joined.token_ids.shape[1]
     # Other inputs, such as an image's mask, may have the length of the buffer.
-    fixed = bool(prompts.model_inputs.keys() - {SOURCE_IDS, SOURCE_MASK})
+    fixed = bool(prompts.model_inputs.keys() - SOURCE_KEYS)
     if fixed:
         buffer_length = prompts.token_ids.shape[1]
         if length > buffer_length:

@@ -15,6 +15,11 @@ def tokenize(
     chat_template: str | None,
 ) -> list[int] | list[list[int]]:
     """The ids that `generate` would read; for a seq2seq model, the encoder's ids."""
+    if model.encoder_decoder is not None and not model.encoder_decoder.takes_ids:
+        raise TypeError(
+            "`tokenize` gives the ids of a source, and this model's source is floats. "
+            f"Received: inputs of type {type(value).__name__}"
+        )
     length_for = lengths.buffer_length_rule(model, None, None)
     inputs = generate_inputs.read(value, model, tokenizer, length_for, chat_template)
     prompts = inputs.prompts

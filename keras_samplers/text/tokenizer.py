@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from keras_samplers.arguments.checks import complaint, is_integer
 from keras_samplers.arguments.host_arrays import to_python
@@ -32,6 +32,13 @@ _NAMED_TOKEN_ATTRIBUTES = {
 }
 
 
+class Padding(NamedTuple):
+    """The length to which a tokenizer pads each text, and the id that it pads with."""
+
+    length: int
+    token_id: int
+
+
 class Tokenizer(abc.ABC):
     """Wraps another library's tokenizer, and builds the prompts that a model expects.
 
@@ -42,7 +49,10 @@ class Tokenizer(abc.ABC):
 
     Attributes:
         wrapped: The other library's tokenizer.
+        padding: What it pads its texts to, if anything. `encode` takes that off again.
     """
+
+    padding: Padding | None = None
 
     def __init__(self, tokenizer: Any) -> None:
         self.wrapped = tokenizer

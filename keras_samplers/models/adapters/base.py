@@ -35,6 +35,8 @@ class Adapter(ModelFacts, abc.ABC):
     """Whether `LanguageModel.prepare` runs a prefill, which only a graph can prune."""
     is_fast: bool = False
     """Whether the model is on the fast path, where a whole step is our own code."""
+    reads_whole_buffer: bool = False
+    """Whether each call gives the logits of all positions, as without a cache."""
     recurrent: bool = False
     """Whether the cache is a running state: a position fed twice counts twice."""
     compute_dtype: str = "float32"

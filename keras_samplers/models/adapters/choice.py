@@ -6,11 +6,17 @@ import keras
 
 from keras_samplers.arguments.checks import complaint
 from keras_samplers.models.adapters.base import Adapter
-from keras_samplers.models.adapters.custom_cache import CustomCacheAdapter, offers_cache
+from keras_samplers.models.adapters.custom_cache import (
+    CacheMethods,
+    CustomCacheAdapter,
+    offers_cache,
+)
 from keras_samplers.models.adapters.ensemble import Ensemble, EnsembleAdapter
 from keras_samplers.models.adapters.fast_path import FastAdapter
 from keras_samplers.models.adapters.keras_model import KerasModelAdapter
 from keras_samplers.models.checkpoints.attached import checkpoint_of
+from keras_samplers.models.encoder_decoder.choice import encoder_decoder_adapter
+from keras_samplers.models.encoder_decoder.model import EncoderDecoder
 from keras_samplers.models.families import family_of_task
 from keras_samplers.models.keras_hub import stock
 from keras_samplers.models.keras_hub.choice import hub_adapter
@@ -21,7 +27,7 @@ from keras_samplers.models.keras_hub.preprocessors import (
     RwkvPreprocessor,
     Seq2SeqPreprocessor,
 )
-from keras_samplers.models.plain_tokenizer import PlainTokenizer
+from keras_samplers.models.plain_tokenizer import PlainTokenizer, TargetTokenizer
 from keras_samplers.models.transformer.layers import Deployment
 from keras_samplers.models.transformer.model import Transformer
 from keras_samplers.models.transformer.outliers import keep_outliers_in_float
@@ -62,8 +68,12 @@ def _new_adapter(model: keras.Model, deployment: Deployment) -> Adapter:
     if isinstance(model, Ensemble):
         members = [adapter_for(member, deployment) for member in model.members]
         return EnsembleAdapter(members, model.proportions)
+    if isinstance(model, EncoderDecoder):
+        return encoder_decoder_adapter(model, deployment)
     if offers_cache(model):
-        return CustomCacheAdapter(model)
+        uncached = KerasModelAdapter(model)
+        uncached.check_causal()
+        return CustomCacheAdapter(CacheMethods(model), uncached)
     make_fallback = hub_adapter if is_hub(model, "CausalLM") else KerasModelAdapter
     fallback = make_fallback(model)
     try:
@@ -101,9 +111,11 @@ def _describe(model: keras.Model) -> Transformer:
 
 def tokenizer_for(model: keras.Model, tokenizer: object) -> Tokenizer | None:
     """Returns the user's tokenizer, else the checkpoint's, else KerasHub's, if any."""
+    model = primary_model(model)
+    if tokenizer is not None and isinstance(model, EncoderDecoder):
+        return TargetTokenizer(tokenizer, model.start_token_id, model.end_token_id)
     if tokenizer is not None:
         return PlainTokenizer(tokenizer)
-    model = primary_model(model)
     checkpoint = checkpoint_of(model)
     if checkpoint is None or checkpoint.tokenizer is None:
         return _hub_preprocessor(model)

@@ -14,10 +14,11 @@ from keras_samplers.decoding.next_function import NextFunction, predict
 from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.decoding.tensor_checks import dtype_of
 from keras_samplers.models.adapters.base import Adapter
-from keras_samplers.models.adapters.keras_model import KerasModelAdapter
 from keras_samplers.models.keras_hub.classes import is_hub
 
 _PROBE_ROWS = 3  # The batch size of the trial caches, unlike their lengths of 1 and 2.
+
+_State = tuple[Tree, Tree]  # The model's cache, and the memory of `CacheMethods`.
 
 
 def offers_cache(model: keras.Model) -> bool:
@@ -26,22 +27,54 @@ def offers_cache(model: keras.Model) -> bool:
     return all(map(callable, methods)) and not is_hub(model, "Task")
 
 
-class CustomCacheAdapter(Adapter):
-    """Runs a model with the cache that the model itself defines.
+class CacheMethods:
+    """Calls the two methods of a causal model.
 
-    It feeds each position once and in order, so the cache may also be recurrent.
+    A subclass for an encoder-decoder also gives them its *memory*, which is a tree of
+    tensors with a row for each sequence. Here that is empty.
     """
 
     def __init__(self, model: keras.Model) -> None:
         self._model = model
-        uncached = KerasModelAdapter(model)
-        uncached.check_causal()
+        self.context: int | None = getattr(model, "max_sequence_length", None)
+
+    def memory(self, batch: Batch) -> Tree:
+        return ()
+
+    def trial_memory(self, num_rows: int) -> Tree:
+        return ()
+
+    def init_cache(self, num_rows: int | Tensor, length: int, memory: Tree) -> Tree:
+        return backend.user_function(self._model.init_cache)(num_rows, length)
+
+    def call_with_cache(
+        self, token_ids: Tensor, cache: Tree, index: Tensor, memory: Tree
+    ) -> Tree:
+        call_with_cache = backend.user_function(self._model.call_with_cache)
+        return call_with_cache(token_ids, cache, index)
+
+
+class CustomCacheAdapter(Adapter):
+    """Runs a model with the cache that the model itself defines.
+
+    It feeds each position once and in order, so the cache may also be recurrent.
+
+    Args:
+        methods: The model's `init_cache` and `call_with_cache`.
+        uncached: The adapter that it would have without them.
+    """
+
+    def __init__(self, methods: CacheMethods, uncached: Adapter) -> None:
+        self.methods = methods
         self.vocab_size = uncached.vocab_size
         self.from_logits = uncached.from_logits
-        self.context = uncached.context or getattr(model, "max_sequence_length", None)
+        self.seq2seq = uncached.seq2seq
+        self.encoder_decoder = uncached.encoder_decoder
+        self.context = uncached.context or methods.context
 
-        short_cache = tree.flatten(self.empty_cache(_PROBE_ROWS, 1))
-        long_cache = tree.flatten(self.empty_cache(_PROBE_ROWS, 2))
+        memory = methods.trial_memory(_PROBE_ROWS)
+        short_cache = tree.flatten(self.empty_cache(_PROBE_ROWS, 1, memory))
+        long_cache = tree.flatten(self.empty_cache(_PROBE_ROWS, 2, memory))
         shapes = [tuple(leaf.shape) for leaf in short_cache]
         if not shapes or any(shape[:1] != (_PROBE_ROWS,) for shape in shapes):
             raise ValueError(
@@ -54,16 +87,16 @@ class CustomCacheAdapter(Adapter):
         pairs = zip(short_cache, long_cache, strict=True)
         self.recurrent = any(short.shape == long.shape for short, long in pairs)
 
-    def empty_cache(self, num_rows: int | Tensor, length: int) -> Tree:
-        cache = backend.user_function(self._model.init_cache)(num_rows, length)
+    def empty_cache(self, num_rows: int | Tensor, length: int, memory: Tree) -> Tree:
+        cache = self.methods.init_cache(num_rows, length, memory)
         return tree.map_structure(ops.convert_to_tensor, cache)
 
     @backend.without_autograph
-    def next(self, token_ids: Tensor, cache: Tree, index: Tensor) -> Prediction:
+    def next(self, token_ids: Tensor, state: _State, index: Tensor) -> Prediction:
         """Feeds the token before `index`, as a `next` function does."""
         last_tokens = backend.gather(token_ids, index - 1, axis=1)[:, None]
-        call_with_cache = backend.user_function(self._model.call_with_cache)
-        outputs = call_with_cache(last_tokens, cache, index - 1)
+        cache, memory = state
+        outputs = self.methods.call_with_cache(last_tokens, cache, index - 1, memory)
         is_pair = isinstance(outputs, tuple | list) and len(outputs) == 2
         expected_shape = (last_tokens.shape[0], 1, self.vocab_size)
         if not (is_pair and backend.matches_shape(outputs[0], expected_shape)):
@@ -75,7 +108,7 @@ class CustomCacheAdapter(Adapter):
         output, cache = outputs
         output = self.checked_logits(output[:, 0])
         logits = output if self.from_logits else ops.log(output)
-        return logits, None, cache
+        return logits, None, (cache, memory)
 
     def bind(self, batch: Batch, length: int, config: SearchConfig) -> LanguageModel:
         return _CustomCacheModel(self, batch, length, config)
@@ -119,19 +152,26 @@ class _CustomCacheModel(NextFunction):
             _, _, cache = predict(self._adapter.next, token_ids, cache, index)
             return index + 1, cache
 
-        empty_cache = self._adapter.empty_cache(ops.shape(token_ids)[0], self.length)
-        _, cache = backend.while_loop(
-            lambda state: state[0] < self._batch.start,
+        memory = self._adapter.methods.memory(self._batch)
+        cache = self._adapter.empty_cache(ops.shape(token_ids)[0], self.length, memory)
+        _, state = backend.while_loop(
+            lambda loop: loop[0] < self._batch.start,
             feed_token,
-            (ops.ones((), "int32"), empty_cache),
+            (ops.ones((), "int32"), (cache, memory)),
         )
-        return rows.repeat(cache, self._rows_per_prompt), None
+        return rows.repeat(state, self._rows_per_prompt), None
 
-    def resize(self, cache: Tree) -> Tree:
+    def reorder(self, cache: _State, parents: Tensor) -> _State:
+        """The rows of one prompt have the same memory, so that need not move."""
+        model_cache, memory = cache
+        return rows.take(model_cache, parents), memory
+
+    def resize(self, cache: _State) -> _State:
         """Takes new positions from `init_cache`, since they need not be zeros."""
-        num_rows = tree.flatten(cache)[0].shape[0]
-        empty_cache = self._adapter.empty_cache(num_rows, self.length)
-        return tree.map_structure(_copy_into, empty_cache, cache)
+        model_cache, memory = cache
+        num_rows = tree.flatten(model_cache)[0].shape[0]
+        empty_cache = self._adapter.empty_cache(num_rows, self.length, memory)
+        return tree.map_structure(_copy_into, empty_cache, model_cache), memory
 
 
 def _copy_into(destination: Tensor, source: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.models.adapters.base import Adapter, shortest_context
 from keras_samplers.models.keras_hub.saving import deserialize_model, serialize_model
 from keras_samplers.models.model_io import logits_of
+from keras_samplers.text.encoder_decoder_spec import joint_spec
 from keras_samplers.text.prompt_batch import PromptBatch
 from keras_samplers.text.tokenizer import Tokenizer
 
@@ -97,6 +98,8 @@ class EnsembleAdapter(Adapter):
         self._proportions = proportions
         self.vocab_size = members[0].vocab_size
         self.seq2seq = members[0].seq2seq
+        specs = [member.encoder_decoder for member in members]
+        self.encoder_decoder = joint_spec(specs, "The members of an ensemble")
         self.context = shortest_context(members)
         self.min_buffer_length = max(member.min_buffer_length for member in members)
         self.min_rows_for_xla = max(member.min_rows_for_xla for member in members)

@@ -10,6 +10,7 @@ from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.decoding import footprint, rows
 from keras_samplers.decoding.alignment import shift_axis
 from keras_samplers.decoding.batch import Batch
+from keras_samplers.decoding.buckets import bucket
 from keras_samplers.decoding.language_model import LanguageModel, Prediction, Prefix
 from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.models.adapters.base import Adapter
@@ -18,12 +19,13 @@ from keras_samplers.models.transformer.kv_cache import KVCache, LayerCaches
 from keras_samplers.models.transformer.layers import Deployment, read_variables
 from keras_samplers.models.transformer.model import Transformer
 from keras_samplers.models.transformer.runner import DecoderRows, TransformerRunner
-from keras_samplers.text.prompt_batch import SOURCE_IDS, SOURCE_MASK, PromptBatch
+from keras_samplers.text.prompt_batch import SOURCE_MASK, PromptBatch
 
 # In a shared cache, each beam computes scores for the slots of all beams. With more
 # beams than this, it is faster to give each its own copy of the cache.
 _MAX_SLOTS = 16
 SMALLEST_CHUNK = 16
+_SHORTEST_MEMORY = 32
 
 # The state of a chunked prefill: the next position, the cache and any hidden states.
 _PrefillState = tuple[Tensor, LayerCaches, Tensor | None]
@@ -59,6 +61,7 @@ class FastAdapter(Adapter):
         self.deployment = deployment
         self.vocab_size = fallback.vocab_size
         self.seq2seq = fallback.seq2seq
+        self.encoder_decoder = fallback.encoder_decoder
         self.from_logits = fallback.from_logits
         self.compute_dtype = transformer.dtype
         contexts = filter(None, (fallback.context, transformer.context))
@@ -167,7 +170,8 @@ class FastModel(LanguageModel):
         return cache.resize(self.length)
 
     def shift(self, cache: KVCache, by: int) -> KVCache:
-        if cache.source is not None:
+        # Only a KerasHub task has sources of several lengths in one group.
+        if cache.source is not None and self._adapter.encoder_decoder is None:
             source_length = self._batch.model_inputs[SOURCE_MASK].shape[1]
             cache = cache._replace(source=cache.source.resize(source_length))
         return cache.map_time_axis(lambda x, axis: shift_axis(x, by, self.length, axis))
@@ -176,10 +180,13 @@ class FastModel(LanguageModel):
         """Returns a cache with a row for each prompt. It runs the encoder, if any."""
         num_prompts = ops.shape(self._batch.token_ids)[0]
         cache = self._transformer.empty_cache(num_prompts, self.length)
-        if self._transformer.encoder is None:
+        if not self._adapter.seq2seq:
             return cache
-        inputs = self._batch.model_inputs
-        source = self._runner.encode(inputs[SOURCE_IDS], inputs[SOURCE_MASK])
+        source = self._runner.encode(self._batch.model_inputs)
+        spec = self._adapter.encoder_decoder
+        if spec is not None and None in spec.source_shape and not spec.paddable:
+            # Such sources come in many shapes, which can all share one decode loop.
+            source = source.resize(bucket(max(source.mask.shape[1], _SHORTEST_MEMORY)))
         return cache._replace(source=source)
 
     def _prefill_from(

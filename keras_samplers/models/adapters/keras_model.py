@@ -27,6 +27,7 @@ class KerasModelAdapter(Adapter):
     """Runs a model that has no KV cache, on the whole buffer at every step."""
 
     allows_left_padding = True
+    reads_whole_buffer = True
 
     def __init__(self, model: keras.Model) -> None:
         self._model = model

@@ -70,10 +70,32 @@ def check_causal(
     vocab_size: int,
     from_logits: bool,
 ) -> None:
-    """Raises if other tokens, or padding, change the outputs before their position.
+    """Raises unless a causal model is so. The arguments are those of `first_leak`.
 
-    That also shows a second input that is attended to, and so is no padding mask. For a
-    model that passes and draws no random numbers, it costs three forward passes.
+    That also shows a second input that is attended to, and so is no padding mask.
+    """
+    position = first_leak(model, forward, length, vocab_size, from_logits)
+    if position is None:
+        return
+    requirement = "`model` must be causal, as attention is with `use_causal_mask=True`"
+    if len(model_io.declared_inputs(model)) == 2:
+        requirement += ", and its second input must be a padding mask"
+    raise refusal(
+        requirement,
+        f"a model whose output before position {position} depends on its later inputs",
+    )
+
+
+def first_leak(
+    model: keras.Model,
+    forward: ForwardPass,
+    length: int,
+    vocab_size: int,
+    from_logits: bool,
+) -> int | None:
+    """Finds a position whose token, or padding, changes the outputs before it.
+
+    If there is none, and the model draws no random numbers, it costs three passes.
 
     Args:
         model: The user's model.
@@ -84,8 +106,8 @@ def check_causal(
     """
     num_ids = min(vocab_size, model_io.embedding_size(model) or vocab_size)
     if min(length, num_ids) < 2:
-        return
-    epsilon = _coarsest_epsilon(model)
+        return None
+    epsilon = coarsest_epsilon(model)
 
     def logits(token_ids: np.ndarray, mask: np.ndarray) -> np.ndarray:
         output = forward(token_ids, mask)[0]
@@ -106,36 +128,27 @@ def check_causal(
 
     for start, changed_ids, mask in changes:
         changed = logits(changed_ids, mask)
-        effect = _distance(original[start:], changed[start:])
+        effect = distance(original[start:], changed[start:])
         rounding = epsilon * (effect + abs(original[:start]))
         tolerance = _TOLERATED_SHARE * effect + _TOLERATED_ROUNDINGS * rounding
         originals = [original[:start]]
         changed_outputs = [changed[:start].copy()]
         while _differ_beyond_noise(originals, changed_outputs, tolerance):
             if len(originals) == _NUM_TRIALS:
-                raise _not_causal(model, start)
+                return start
             originals.append(logits(token_ids, all_real)[:start].copy())
             changed_outputs.append(logits(changed_ids, mask)[:start].copy())
+    return None
 
 
-def _not_causal(model: keras.Model, start: int) -> ValueError:
-    requirement = "`model` must be causal, as attention is with `use_causal_mask=True`"
-    if len(model_io.declared_inputs(model)) == 2:
-        requirement += ", and its second input must be a padding mask"
-    return refusal(
-        requirement,
-        f"a model whose output before position {start} depends on its later inputs",
-    )
-
-
-def _coarsest_epsilon(model: keras.Model) -> float:
+def coarsest_epsilon(model: keras.Model) -> float:
     """The relative rounding error of the layers' least precise dtype."""
     dtypes = {layer.compute_dtype for layer in private.all_layers(model)}
     half_dtypes = dtypes & {"float16", "bfloat16"}
     return max(float(ml_dtypes.finfo(x).eps) for x in {"float32", *half_dtypes})
 
 
-def _distance(a: np.ndarray, b: np.ndarray, tolerance: np.ndarray | float = 0) -> float:
+def distance(a: np.ndarray, b: np.ndarray, tolerance: np.ndarray | float = 0) -> float:
     """The largest difference, less its tolerance, among the values that are finite."""
     with np.errstate(invalid="ignore"):
         excess = abs(a - b) - tolerance
@@ -147,6 +160,6 @@ def _differ_beyond_noise(
 ) -> bool:
     """Whether the outputs for two inputs lie further apart than those for either do."""
     repeats = [*itertools.combinations(first, 2), *itertools.combinations(second, 2)]
-    noise = max(itertools.starmap(_distance, repeats), default=0)
+    noise = max(itertools.starmap(distance, repeats), default=0)
     pairs = itertools.product(first, second)
-    return min(_distance(a, b, tolerance) for a, b in pairs) > 2 * noise
+    return min(distance(a, b, tolerance) for a, b in pairs) > 2 * noise

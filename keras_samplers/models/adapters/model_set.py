@@ -16,6 +16,7 @@ from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.models.adapters import choice
 from keras_samplers.models.adapters.base import Adapter, shortest_context
 from keras_samplers.models.transformer.layers import Deployment
+from keras_samplers.text.encoder_decoder_spec import joint_spec
 
 
 class GuardedAdapter:
@@ -51,6 +52,7 @@ class ModelSet:
         adapters: The adapter of each model.
         target: The first Keras model.
         context: The longest sequence that all of them can take.
+        encoder_decoder: The sources that all of them take, if they are such models.
         programs: The programs that have been compiled for them.
     """
 
@@ -59,6 +61,8 @@ class ModelSet:
         self.adapters: list[Adapter] = [guarded.adapter for guarded in guarded_adapters]
         self.target = guarded_adapters[0].model
         self.context = shortest_context(self.adapters)
+        specs = [adapter.encoder_decoder for adapter in self.adapters]
+        self.encoder_decoder = joint_spec(specs, "A model and its draft")
         self.programs = Programs()
 
     def bind(

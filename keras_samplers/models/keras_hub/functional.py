@@ -2,11 +2,12 @@
 
 It follows the model's Keras graph from the logits back to the token ids. Apart from the
 `TransformerDecoder` layers and the position embeddings, the model may have only layers
-that act on each token alone.
+that act on each token alone. An encoder may be anything, since Keras runs it.
 """
 
 import dataclasses
 import functools
+import inspect
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,9 +18,12 @@ from keras import ops, tree
 
 from keras_samplers import backend
 from keras_samplers.datatypes.aliases import Tensor, Tree
+from keras_samplers.models import keras_graph, keras_masks
+from keras_samplers.models.keras_graph import ModelInput, Symbol, Values
 from keras_samplers.models.keras_hub import describe, private
 from keras_samplers.models.keras_hub.blocks import standard_block
 from keras_samplers.models.keras_hub.stock import (
+    has_class,
     is_from_keras,
     require,
     require_class,
@@ -85,17 +89,56 @@ class LayerGraph(NamedTuple):
         return values[-1]
 
 
+class AttendedSource(NamedTuple):
+    """The tensors of an encoder that cross-attention reads.
+
+    Attributes:
+        sequence: `[batch, source length, width]`.
+        mask: Its padding mask, if the layers are given one. Else they use Keras's.
+    """
+
+    sequence: Symbol
+    mask: Symbol | None
+
+
 def describe_functional(model: keras.Model) -> Transformer:
-    """Returns the description of `model`, or raises `Unsupported`."""
+    """Returns the description of a causal `model`, or raises `Unsupported`."""
     class_names = {type(layer).__name__ for layer in private.all_layers(model)}
-    require("TransformerDecoder" in class_names)
-    probe_ids = ops.convert_to_tensor(_PROBE_IDS)
-    inputs = pack_inputs(
-        model, _GraphValue(probe_ids, _TOKEN_IDS), _GraphValue(probe_ids >= 0)
-    )
+    require("TransformerDecoder" in class_names and keras_graph.is_functional(model))
+    token_ids = Symbol(None, 0, needs_target=True)
+    padding_mask = Symbol(None, 1, needs_target=True)
+    inputs = tree.flatten(pack_inputs(model, token_ids, padding_mask))
+    require(len(inputs) == len(model.inputs))
     outputs = model.outputs if isinstance(model, keras.Sequential) else model.output
+    prediction = main_output(model, outputs)
+    index = [output is prediction for output in model.outputs].index(True)
+    output = keras_graph.inline(model, inputs)[index]
+    return describe_graph(output, token_ids, padding_mask, {})[0]
+
+
+def describe_graph(
+    output: Symbol, token_ids: Symbol, padding_mask: Symbol, memory: Values
+) -> tuple[Transformer, AttendedSource | None]:
+    """Describes the decoder that leads to `output`, or raises `Unsupported`.
+
+    Args:
+        output: The logits or the probabilities.
+        token_ids: The decoder's input.
+        padding_mask: The mask of those ids.
+        memory: Each tensor that comes from an encoder, with its value for one source.
+
+    Returns:
+        The description, and what its layers attend to, if anything.
+    """
+    probe_ids = ops.convert_to_tensor(_PROBE_IDS)
+    inputs = {x: _GraphValue(probe, source=x) for x, probe in memory.items()}
+    inputs[token_ids] = _GraphValue(probe_ids, _TOKEN_IDS)
+    inputs[padding_mask] = _GraphValue(probe_ids >= 0)
+    operations = (x.operation for x in keras_graph.calls_for([output], inputs))
+    require(any(has_class(x, "TransformerDecoder") for x in operations))
     walker = _GraphWalker()
-    walker.walk(model, tree.flatten(inputs), main_output(model, outputs))
+    keras_graph.evaluate([output], inputs, walker.add)
+    require(len(walker.attended) < 2)
 
     calls = walker.calls
     block_calls = [i for i, call in enumerate(calls) if isinstance(call.function, int)]
@@ -108,13 +151,14 @@ def describe_functional(model: keras.Model) -> Transformer:
         require(min(call.inputs) >= hidden_index)
         head_inputs = tuple(index - hidden_index for index in call.inputs)
         head_calls.append(call._replace(inputs=head_inputs))
-    return Transformer(
+    transformer = Transformer(
         decoder=LayerGraph(tuple(decoder_calls), tuple(walker.blocks)),
         head=LayerGraph(tuple(head_calls)),
         hidden_size=walker.hidden_size,
         dtype=str(decoder_calls[-1].dtype),
         context=min(walker.position_table_lengths, default=None),
     )
+    return transformer, next(iter(walker.attended), None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,27 +169,18 @@ class _GraphValue:
         probe: Its value for `_PROBE_IDS`, with any mask that Keras attaches.
         index: Its index in the list of values. A padding mask has none.
         masked_token_id: For the padding mask `token_ids != id`, that id.
+        source: Its symbol, if it comes from an encoder. It then has no index either.
     """
 
     probe: Tensor
     index: int | None = None
     masked_token_id: int | None = None
+    source: Symbol | None = None
 
     @property
     def is_activation(self) -> bool:
         """Whether it is a layer's output, and neither ids nor a padding mask."""
         return self.index is not None and self.index > _POSITION_IDS
-
-
-class _MaskReader(keras.Layer):
-    """Returns the mask that Keras has attached to its input, or else all true."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.supports_masking = True
-
-    def call(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        return ops.ones_like(x[..., 0], "bool") if mask is None else mask
 
 
 class _GraphWalker:
@@ -159,45 +194,25 @@ class _GraphWalker:
         self.calls: list[LayerCall] = []
         self.blocks: list[Block] = []
         self.position_table_lengths: list[int] = []
+        self.attended: set[AttendedSource] = set()
         self.hidden_size = 0
 
-    def walk(
-        self, model: keras.Model, inputs: list[_GraphValue], output: keras.KerasTensor
-    ) -> _GraphValue:
-        """Adds the calls that lead from the `inputs` of `model` to its `output`."""
-        model_class = type(model)
-        require(is_from_keras(model_class.call) and is_from_keras(model_class.__call__))
-        require("call" not in vars(model) and len(inputs) == len(model.inputs))
-        values = dict(zip(map(id, model.inputs), inputs, strict=True))
-
-        def value_of(tensor: Any) -> Any:
-            if not isinstance(tensor, keras.KerasTensor):
-                return tensor
-            if id(tensor) not in values:
-                operation, node_index, output_index = tensor._keras_history
-                symbolic = operation._inbound_nodes[node_index].arguments
-                args, kwargs = tree.map_structure(
-                    value_of, (symbolic.args, symbolic.kwargs)
-                )
-                values[id(tensor)] = self._add(operation, args, kwargs, output_index)
-            return values[id(tensor)]
-
-        return value_of(output)
-
-    def _add(
-        self, operation: keras.Operation, args: Tree, kwargs: Tree, output_index: int
-    ) -> _GraphValue:
-        """Adds one call of a layer, a nested model or an op, and returns its output."""
+    def add(self, operation: Any, args: Tree, kwargs: Tree) -> _GraphValue:
+        """Adds one call of a layer or an op, and returns its output."""
+        probe_args, probe_kwargs = tree.map_structure(_probe_of, (args, kwargs))
+        if isinstance(operation, ModelInput):
+            return dataclasses.replace(args[0], probe=operation(*probe_args))
+        require(not isinstance(operation, keras.Model))
+        if isinstance(operation, keras.Layer):
+            require_stock(operation)
         arguments = tree.flatten(args)
         options = dict(kwargs)
+        if has_class(operation, "TransformerDecoder"):
+            options = inspect.signature(operation.call).bind(*args, **kwargs).arguments
+            arguments = [options.pop("decoder_sequence")]
         require(not options.pop("training", None))
         options.pop("mask", None)  # Keras's implicit mask, which the probes carry.
-        if isinstance(operation, keras.Model):
-            require(not options)
-            return self.walk(operation, arguments, operation.outputs[output_index])
-        if "decoder_sequence" in options:
-            arguments.insert(0, options.pop("decoder_sequence"))
-        probe_args, probe_kwargs = tree.map_structure(_probe_of, (args, kwargs))
+        require(arguments and not any(getattr(x, "source", None) for x in arguments))
         probe = operation(*probe_args, **probe_kwargs)
         if type(operation).__name__ == "NotEqual" and is_from_keras(type(operation)):
             compared, token_id = arguments
@@ -205,7 +220,6 @@ class _GraphWalker:
             require(isinstance(token_id, int))
             return _GraphValue(probe, masked_token_id=token_id)
         if isinstance(operation, keras.Layer):
-            require_stock(operation)
             self.calls.append(self._layer_call(operation, arguments, options))
         else:
             require(is_from_keras(type(operation)) and not options)
@@ -218,6 +232,9 @@ class _GraphWalker:
         class_name = type(layer).__name__
         indices = tuple(argument.index for argument in arguments)
         if class_name == "TransformerDecoder":
+            if (sequence := options.pop("encoder_sequence", None)) is not None:
+                mask = options.pop("encoder_padding_mask", None)
+                self.attended.add(_attended_source(sequence, mask))
             self.blocks.append(_decoder_block(layer, arguments, options))
             self.hidden_size = arguments[0].probe.shape[-1]
             return LayerCall(len(self.blocks) - 1, indices, layer.compute_dtype)
@@ -260,19 +277,26 @@ def _sine_encoding(layer: keras.Layer, size: int, position_ids: Tensor) -> Tenso
     return layer(shaped, positions=positions)
 
 
+def _attended_source(sequence: _GraphValue, mask: _GraphValue | None) -> AttendedSource:
+    require(sequence.source is not None and len(sequence.probe.shape) == 3)
+    require(mask is None or getattr(mask, "source", None))
+    assert sequence.source is not None
+    return AttendedSource(sequence.source, mask.source if mask else None)
+
+
 def _decoder_block(
     layer: keras.Layer, arguments: list[_GraphValue], options: dict[str, Any]
 ) -> Block:
-    """Describes a call of a `TransformerDecoder`: causal, and without an encoder."""
+    """Describes a call of a `TransformerDecoder`, which must be causal."""
     padding_mask = options.pop("decoder_padding_mask", None)
     require(options.pop("use_causal_mask", True) is True)
     require(len(arguments) == 1 and all(value is None for value in options.values()))
     if padding_mask is not None:
-        require(padding_mask.index is None)
+        require(padding_mask.index is None and padding_mask.source is None)
         masked_token_id = padding_mask.masked_token_id
     else:  # An embedding's `mask_zero` applies, unless a later layer drops its mask.
-        masks_nothing = ops.all(_MaskReader()(arguments[0].probe))
-        masked_token_id = None if masks_nothing else 0
+        mask = keras_masks.mask_of(arguments[0].probe)
+        masked_token_id = None if mask is None or ops.all(mask) else 0
     spec = AttentionSpec(masked_token_id=masked_token_id)
     return standard_block(layer)._replace(attention_spec=spec)
 

@@ -4,6 +4,8 @@ In another release of KerasHub these functions may raise an `AttributeError`. A 
 then leaves the fast path with a warning, and runs through KerasHub's own forward pass.
 """
 
+import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import keras
@@ -39,6 +41,21 @@ class Sublayers(NamedTuple):
 def all_layers(model: keras.Layer) -> list[keras.Layer]:
     """Returns `model` and all the layers in it, however deeply they are nested."""
     return list(model._flatten_layers())
+
+
+@contextlib.contextmanager
+def forgetting_symbolic_calls(model: keras.Layer) -> Iterator[None]:
+    """A scope after which the layers have no record of their symbolic calls in it."""
+    records = [
+        (nodes, len(nodes))
+        for layer in all_layers(model)
+        for nodes in (layer._inbound_nodes, layer._outbound_nodes)
+    ]
+    try:
+        yield
+    finally:
+        for nodes, count in records:
+            del nodes[count:]
 
 
 def set_epsilons(model: keras.Layer, epsilon: float) -> None:

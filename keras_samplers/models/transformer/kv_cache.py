@@ -24,14 +24,15 @@ LayerCaches = tuple[KeysAndValues, ...]  # One pair for each decoder layer.
 def _map_layers(
     function: Callable[[Tensor], Tensor], layers: LayerCaches
 ) -> LayerCaches:
-    return tuple((function(keys), function(values)) for keys, values in layers)
+    return tuple(pair and (function(pair[0]), function(pair[1])) for pair in layers)
 
 
 class CrossAttentionCache(NamedTuple):
     """The keys and values of an encoder's output, stored once for each prompt.
 
     Attributes:
-        layers: Tensors `[prompts, kv_heads, source length, D]`.
+        layers: Tensors `[prompts, kv_heads, source length, D]`. A layer without
+            cross-attention has `None`.
         mask: int32 `[prompts, source length]`, which is 0 for padding.
     """
 

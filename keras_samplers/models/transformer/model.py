@@ -42,7 +42,9 @@ class Transformer(NamedTuple):
             and `relative_bias`.
         head: Turns the decoder's output into the model's output.
         dtype: The dtype of the hidden states and of the KV cache.
-        encoder: `None` for a decoder-only model.
+        encoder: `None` for a decoder-only model, and where `front_end` is all there is.
+        front_end: For a source that `encoder` does not read as ids. It takes a batch's
+            `model_inputs`, and returns a sequence `[B, S, width]` and a mask `[B, S]`.
         context: The longest sequence, for a model in which only the layers show it.
     """
 
@@ -51,6 +53,7 @@ class Transformer(NamedTuple):
     hidden_size: int
     dtype: str
     encoder: Stack | None = None
+    front_end: Layer | None = None
     context: int | None = None
 
     @property

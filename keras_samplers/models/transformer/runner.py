@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from keras import ops
@@ -14,8 +15,9 @@ from keras_samplers.models.transformer.attention import AttentionMetadata, score
 from keras_samplers.models.transformer.block import AttentionSpec, Block, run_block
 from keras_samplers.models.transformer.kv_cache import CrossAttentionCache, KVCache
 from keras_samplers.models.transformer.layers import Deployment, read_variables
-from keras_samplers.models.transformer.model import Transformer
+from keras_samplers.models.transformer.model import Stack, Transformer
 from keras_samplers.models.transformer.positions import Rotary, Rotation
+from keras_samplers.text.prompt_batch import SOURCE_IDS, SOURCE_MASK
 
 
 class DecoderRows(NamedTuple):
@@ -55,20 +57,30 @@ class TransformerRunner:
             self._eager_transformer = transformer
         return transformer
 
-    def encode(self, token_ids: Tensor, mask: Tensor) -> CrossAttentionCache:
-        """Runs the encoder, and returns the keys and values for cross-attention.
-
-        Args:
-            token_ids: `[prompts, source length]`.
-            mask: Of the same shape, and false or 0 for padding.
-        """
+    def encode(self, model_inputs: Mapping[str, Tensor]) -> CrossAttentionCache:
+        """Runs the encoder on a batch's sources, for the decoder's cross-attention."""
         transformer = self._read_variables()
-        encoder = transformer.encoder
-        assert encoder is not None
-        length = token_ids.shape[1]
-        mask = ops.cast(mask, "bool")
-        columns = positions(token_ids)
-        position_ids = columns + ops.zeros_like(token_ids, dtype="int32")
+        if transformer.front_end is None:
+            mask = ops.cast(model_inputs[SOURCE_MASK], "bool")
+            source = ops.where(mask, ops.cast(model_inputs[SOURCE_IDS], "int32"), 0)
+        else:
+            source, mask = transformer.front_end(model_inputs)
+            mask = ops.cast(mask, "bool")
+        length = source.shape[1]
+        hidden = ops.reshape(source, (-1, *source.shape[2:]))
+        if transformer.encoder is not None:
+            hidden = self._run_encoder(transformer.encoder, hidden, mask)
+        layers = tuple(
+            residual and residual.branch.keys_and_values(hidden, length)
+            for residual in (x.cross_attention for x in transformer.decoder.blocks)
+        )
+        return CrossAttentionCache(layers, ops.cast(mask, "int32"))
+
+    def _run_encoder(self, encoder: Stack, source: Tensor, mask: Tensor) -> Tensor:
+        """Returns `[N, hidden size]` for a flattened `source` and its mask `[B, S]`."""
+        length = mask.shape[1]
+        columns = positions(mask)
+        position_ids = columns + ops.zeros_like(mask, dtype="int32")
         extra_bias = None
         if encoder.relative_bias is not None:
             extra_bias = encoder.relative_bias(columns[:, :, None] - columns[:, None])
@@ -80,15 +92,7 @@ class TransformerRunner:
             block = encoder.blocks[index]
             return self._run_block(block, hidden, metadata, None, None)[0]
 
-        token_ids = ops.where(mask, ops.cast(token_ids, "int32"), 0)
-        hidden = encoder(
-            ops.reshape(token_ids, (-1,)), ops.reshape(position_ids, (-1,)), run_layer
-        )
-        layers = tuple(
-            block.cross_attention.branch.keys_and_values(hidden, length)
-            for block in transformer.decoder.blocks
-        )
-        return CrossAttentionCache(layers, ops.cast(mask, "int32"))
+        return encoder(source, ops.reshape(position_ids, (-1,)), run_layer)
 
     def decode(
         self,
@@ -119,7 +123,9 @@ class TransformerRunner:
         sources = None
         if cache.source is not None:
             cross_metadata = builder.for_cross_attention(cache.source)
-            sources = [(memory, cross_metadata) for memory in cache.source.layers]
+            sources = [
+                memory and (memory, cross_metadata) for memory in cache.source.layers
+            ]
 
         def run_layer(index: int, hidden: Tensor) -> Tensor:
             block = transformer.decoder.blocks[index]
