@@ -40,6 +40,7 @@ __all__ = [  # noqa: F405
     "SpeculativeSampler",
     "TopKSampler",
     "TopPSampler",
+    "Transcript",
     "deserialize",
     "enable_compilation_cache",
     "ensemble",
@@ -53,6 +54,7 @@ _WITHOUT_KERAS = dict.fromkeys(_keras_registry.CONSTRAINTS, "constraints") | {
     "Answer": "datatypes.answer",
     "FinishReason": "datatypes.result",
     "Result": "datatypes.result",
+    "Transcript": "datatypes.transcript",
     "enable_compilation_cache": "process.compilation_cache",
     "load_litert": "litert.runtime.file_generator",
 }

@@ -3,6 +3,7 @@
 from keras_samplers.constraints import Choice, Constraint, JsonSchema, Regex
 from keras_samplers.datatypes.answer import Answer
 from keras_samplers.datatypes.result import FinishReason, Result
+from keras_samplers.datatypes.transcript import Transcript
 from keras_samplers.decoding.ensemble import ensemble
 from keras_samplers.generation.generator import Generator
 from keras_samplers.generation.prompt_cache import PromptCache

@@ -22,6 +22,7 @@ WITHOUT_KERAS = (
     "litert.runtime",
     "process",
     "settings",
+    "speech",
     "text",
 )
 

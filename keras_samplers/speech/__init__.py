@@ -1,0 +1,1 @@
+"""From recordings to transcripts, for live models and exported files. No Keras."""
