@@ -33,14 +33,14 @@ def split_recordings(audio: Any) -> tuple[list[Any], bool]:
     holds_objects = getattr(getattr(audio, "dtype", None), "kind", None) in ("O", "U")
     if holds_objects:  # Such as a pandas column of paths.
         audio = audio.tolist()
-    if not isinstance(audio, list | tuple) or not audio:
+    if not isinstance(audio, list | tuple):
         return [audio], False
     if len(audio) == 2 and _has_a_rate(audio):
         raise TypeError(
             "Pass the samples as `audio`, and their rate as `sampling_rate`. "
             "Received: a pair of samples and a number"
         )
-    if _is_number(audio[0]) or all(map(_is_frame, audio)):
+    if audio and (_is_number(audio[0]) or all(map(_is_frame, audio))):
         return [audio], False
     return list(audio), True
 
