@@ -320,6 +320,7 @@ class Generator(BaseGenerator):
         constraint: Constraint | Sequence[Constraint] | None = None,
         target: str | None = None,
         verbose: bool = True,
+        source_shape: Sequence[int] | None = None,
     ) -> None:
         """Writes the model, its cache, the sampler and the stops to one file.
 
@@ -342,6 +343,9 @@ class Generator(BaseGenerator):
             target: `"web"` makes a LiteRT file that LiteRT.js can run. Its batch is
                 fixed, by default at 1.
             verbose: Whether to say on standard error how far the export is.
+            source_shape: For an `EncoderDecoder`, the shape of one source, without a
+                batch axis. It fixes the sizes that the model leaves open. Floats must
+                have this shape, and ids may be fewer.
         """
         if backend.NAME != "tensorflow":
             raise RuntimeError(
@@ -361,5 +365,6 @@ class Generator(BaseGenerator):
             constraint,
             target,
             verbose,
+            source_shape,
         )
         exporter.export(self._pipeline(), self._decoding.draft, filepath, options)

@@ -28,6 +28,7 @@ class EncoderDecoderSpec:
             the size that the model fixes, or because they change nothing.
         takes_mask: Whether the model has an input for the mask of the source's padding.
         max_source_length: The most ids in a source, or `None` if no limit is known.
+        limit_name: What an error calls that limit.
         source_vocab_size: A source's ids must be below it, if it is known.
         target_length: The only length that the target may have, if there is one.
         source_tokenizer: Reads source texts, in the place of the target's tokenizer.
@@ -41,6 +42,7 @@ class EncoderDecoderSpec:
     paddable: bool
     takes_mask: bool = False
     max_source_length: int | None = None
+    limit_name: str = "the model's limit"
     source_vocab_size: int | None = None
     target_length: int | None = None
     source_tokenizer: Tokenizer | None = None

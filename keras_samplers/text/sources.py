@@ -19,28 +19,40 @@ from keras_samplers.text.prompt_batch import (
     PromptBatch,
     ragged,
 )
-from keras_samplers.text.tokenizer import Tokenizer
+from keras_samplers.text.tokenizer import Padding, Tokenizer
 
 
 def from_texts(
     texts: list[str], spec: EncoderDecoderSpec, tokenizer: Tokenizer
 ) -> PromptBatch:
-    """Tokenizes source texts.
-
-    A tokenizer may pad its texts to a fixed length. A model that reads such padding was
-    trained with it, so there it stays a part of the source.
-    """
+    """Tokenizes source texts."""
     prompt_checks.check_unicode(texts)
     prompt_checks.check_not_huge(texts, tokenizer, spec.max_source_length)
     rows = tokenizer.encode(texts).rows()
-    padding = tokenizer.padding
-    if padding is None or spec.takes_mask or (spec.paddable and padding.token_id == 0):
+    padding = kept_padding(spec, tokenizer)
+    if padding is None:
         return from_ids(rows, spec)
     padded_rows = [
         row + [padding.token_id] * (padding.length - len(row)) if row else row
         for row in rows
     ]
     return from_ids(padded_rows, spec)
+
+
+def kept_padding(spec: EncoderDecoderSpec, tokenizer: Tokenizer) -> Padding | None:
+    """The tokenizer's padding to a fixed length, if it stays a part of the source.
+
+    It stays for a model that reads padding, since that was trained with it.
+    """
+    padding = tokenizer.padding
+    if padding is None or spec.takes_mask or (spec.paddable and padding.token_id == 0):
+        return None
+    return padding
+
+
+def masks_zeros(spec: EncoderDecoderSpec) -> bool:
+    """Whether the model takes the id 0 in a source for padding."""
+    return spec.paddable and spec.source_shape == (None,) and not spec.takes_mask
 
 
 def from_ids(rows: IdRows, spec: EncoderDecoderSpec) -> PromptBatch:
@@ -53,10 +65,9 @@ def from_ids(rows: IdRows, spec: EncoderDecoderSpec) -> PromptBatch:
         prompts.model_inputs[SOURCE_MASK],
         spec.source_vocab_size,
         spec.max_source_length,
-        "the model's limit",
+        spec.limit_name,
     )
-    masks_zeros = spec.paddable and spec.source_shape == (None,) and not spec.takes_mask
-    if masks_zeros and not ids.any(axis=1).all():
+    if masks_zeros(spec) and not ids.any(axis=1).all():
         raise ValueError(
             "Each source must hold an id other than 0, which this model takes for "
             f"padding. Received: source {ids.any(axis=1).argmin()} has only zeros"

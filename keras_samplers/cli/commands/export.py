@@ -11,6 +11,15 @@ from keras_samplers.process import native_logs
 from keras_samplers.settings.table import LIMITS
 
 
+def _shape(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(int(size) for size in text.split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"must be sizes with commas, such as 64,64,3. Received: {text!r}"
+        ) from None
+
+
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("path", metavar="PATH", nargs="?", help="the file or folder to write")
@@ -22,6 +31,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--max-length", required=True, **setting_flags.options(LIMITS["max_length"]))
     add("--batch-size", type=int, metavar="N", help="rows in a call (default: any)")
+    add(
+        "--source-shape",
+        type=_shape,
+        metavar="N[,N...]",
+        help="an encoder-decoder: the shape of one source, or its most tokens",
+    )
     add("--quantize", choices=("int8", "int4"), help="litert: the bits of a weight")
     add("--target", choices=("web",), help="litert: a file for LiteRT.js")
     add(
@@ -57,6 +72,7 @@ def run(args: argparse.Namespace, stdout: TextIO) -> None:
             runtime_settings=args.runtime_settings,
             constraint=constraints,
             target=args.target,
+            source_shape=args.source_shape,
         )
     show(stdout, f"{path}\n")
 

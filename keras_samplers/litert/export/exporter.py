@@ -16,17 +16,20 @@ from keras_samplers.litert.export import (
     portable_tokenizer,
     runtime_settings,
     saved_model,
+    source_inputs,
     verification,
 )
 from keras_samplers.litert.export.inputs import FileInputs
 from keras_samplers.litert.export.options import ExportOptions
 from keras_samplers.litert.export.progress import ExportProgress
 from keras_samplers.litert.export.signatures import Signatures
+from keras_samplers.litert.runtime import stored_spec
 from keras_samplers.litert.runtime.manifest import Manifest
 from keras_samplers.models.adapters.model_set import GuardedAdapter, ModelSet
 from keras_samplers.models.pipeline import Pipeline
 from keras_samplers.models.transformer.layers import Deployment
 from keras_samplers.samplers.sampler import Sampler
+from keras_samplers.text.encoder_decoder_spec import EncoderDecoderSpec
 
 
 def export(
@@ -108,6 +111,9 @@ def _file_inputs(
         batch_size=batch_size,
         vocab_size=adapter.vocab_size,
         seq2seq=adapter.seq2seq,
+        encoder_decoder=source_inputs.file_spec(
+            models.encoder_decoder, options.source_shape, length, pipeline.tokenizer
+        ),
         stop_ids=stop_ids,
         settings=default_settings if options.runtime_settings else {},
         token_tables=_token_tables(pipeline, options, adapter.vocab_size, stop_ids),
@@ -149,6 +155,15 @@ def _manifest(
 ) -> Manifest:
     """The file's manifest, except for its `state`, which only tracing reveals."""
     config = inputs.strategy.config
+    spec = inputs.encoder_decoder
+    if spec is None:
+        tokenizer = portable_tokenizer.to_stored(
+            pipeline.tokenizer, pipeline.checkpoint, inputs.seq2seq, inputs.vocab_size
+        )
+    else:
+        tokenizer = portable_tokenizer.for_answers(
+            pipeline.tokenizer, pipeline.checkpoint, spec, inputs.vocab_size
+        )
     return Manifest(
         max_length=inputs.length,
         batch_size=inputs.batch_size,
@@ -164,10 +179,19 @@ def _manifest(
         constraints=[constraint.get_config() for constraint in options.constraints],
         chooses_constraint=inputs.chooses_constraint,
         chat_template=pipeline.chat_template,
-        tokenizer=portable_tokenizer.to_stored(
-            pipeline.tokenizer, pipeline.checkpoint, inputs.seq2seq, inputs.vocab_size
-        ),
+        tokenizer=tokenizer,
+        encoder_decoder=_describe_sources(pipeline, spec) if spec else None,
     )
+
+
+def _describe_sources(
+    pipeline: Pipeline, spec: EncoderDecoderSpec
+) -> stored_spec.StoredSpec:
+    tokenizer = spec.source_tokenizer or pipeline.tokenizer
+    if tokenizer is None or not spec.takes_ids:
+        return stored_spec.to_stored(spec, None, None)
+    stored = portable_tokenizer.for_sources(tokenizer, pipeline.checkpoint)
+    return stored_spec.to_stored(spec, stored, tokenizer.padding)
 
 
 def _describe_sampler(sampler: Sampler) -> dict[str, object]:

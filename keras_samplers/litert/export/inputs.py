@@ -9,15 +9,24 @@ from keras import ops
 from keras_samplers import backend
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.datatypes.table_layout import FIRST, START, TokenTable
-from keras_samplers.decoding.batch import Batch, positions, row_seeds
+from keras_samplers.decoding.batch import Batch, row_seeds
 from keras_samplers.decoding.strategy import Strategy
-from keras_samplers.litert.export import runtime_settings
+from keras_samplers.litert.export import runtime_settings, source_inputs
+from keras_samplers.litert.runtime import stored_spec
 from keras_samplers.litert.runtime.manifest import SOURCE_LENGTHS
 from keras_samplers.litert.runtime.settings import RUNTIME_SETTINGS
 from keras_samplers.logits.processors.token_automaton import TokenAutomaton, join_tables
-from keras_samplers.text.prompt_batch import SOURCE_IDS, SOURCE_MASK
+from keras_samplers.text.encoder_decoder_spec import EncoderDecoderSpec
+from keras_samplers.text.prompt_batch import (
+    SOURCE_FLOATS,
+    SOURCE_IDS,
+    SOURCE_KEYS,
+    SOURCE_MASK,
+)
 
 Tensors: TypeAlias = dict[str, Tensor]  # Inputs or outputs of a signature, by name.
+
+_VALID_SOURCE = "valid_source"  # bool `[B]`, all that the state keeps of a source.
 
 
 class FileInputSpec(NamedTuple):
@@ -38,7 +47,8 @@ class FileInputs:
         length: T, the length of the buffers, prompt included.
         batch_size: B, or `None` if the file takes any number of rows.
         vocab_size: Ids must be below it.
-        seq2seq: Whether the file also takes the ids and lengths of an encoder's source.
+        seq2seq: Whether the file also takes an encoder's source.
+        encoder_decoder: The sources that it takes, if the model is an `EncoderDecoder`.
         stop_ids: int32 `[1, S]`, or `None` if no id stops a sequence.
         settings: The default of each runtime setting, which is an input `[B]`. Empty
             if the file takes none.
@@ -51,6 +61,7 @@ class FileInputs:
     batch_size: int | None
     vocab_size: int
     seq2seq: bool
+    encoder_decoder: EncoderDecoderSpec | None
     stop_ids: Tensor | None
     settings: dict[str, int | float]
     token_tables: tuple[TokenTable, ...]
@@ -61,8 +72,14 @@ class FileInputs:
         buffers = FileInputSpec((self.batch_size, self.length), "int32")
         per_row = FileInputSpec((self.batch_size,), "int32")
         specs = {"token_ids": buffers, "prompt_lengths": per_row, "seed": per_row}
-        if self.seq2seq:
-            specs[SOURCE_IDS] = buffers
+        spec = self.encoder_decoder
+        source_shape = stored_spec.buffer_shape(spec) if spec else (self.length,)
+        if spec is not None and not spec.takes_ids:
+            specs[SOURCE_FLOATS] = FileInputSpec(
+                (self.batch_size, *source_shape), "float32"
+            )
+        elif self.seq2seq:
+            specs[SOURCE_IDS] = FileInputSpec((self.batch_size, *source_shape), "int32")
             specs[SOURCE_LENGTHS] = per_row
         for name in self.settings:
             specs[name] = FileInputSpec(per_row.shape, RUNTIME_SETTINGS[name].dtype)
@@ -75,10 +92,22 @@ class FileInputs:
 
         Both become part of the state that `prefill` returns. There `load_litert` can
         replace them, so even a file without runtime settings takes a limit.
+
+        It also checks the source of an `EncoderDecoder`.
         """
+        if self.encoder_decoder is not None:
+            model_inputs, valid = source_inputs.read(inputs, self.encoder_decoder)
+            inputs = inputs | model_inputs | {_VALID_SOURCE: valid}
         no_limit = ops.zeros_like(inputs["seed"]) + self.length
         seeds = row_seeds(backend.split_words(inputs["seed"]), inputs["token_ids"])
         return {"max_new_tokens": no_limit} | inputs | {"seed": seeds}
+
+    def for_steps(self, inputs: Tensors) -> Tensors:
+        """Those of the `completed` inputs that `step` needs."""
+        if self.encoder_decoder is None:
+            return inputs
+        source_names = {*SOURCE_KEYS, SOURCE_LENGTHS}
+        return {name: inputs[name] for name in inputs if name not in source_names}
 
     def batch(self, inputs: Tensors) -> tuple[Batch, Tensor]:
         """Builds the engine's batch from the inputs that `self.completed` returned.
@@ -86,15 +115,18 @@ class FileInputs:
         Returns:
             The batch, and bool `[B]`, which says of each row whether it is valid.
         """
-        token_ids, prompt_mask, valid = self._read_ids(
-            inputs["token_ids"], inputs["prompt_lengths"]
+        token_ids, prompt_mask, valid = source_inputs.read_ids(
+            inputs["token_ids"], inputs["prompt_lengths"], self.vocab_size
         )
         params = self.strategy.tensors()
         tables = self.strategy.tables(shared=False)
         model_inputs = {}
-        if self.seq2seq:
-            source_ids, source_mask, valid_source = self._read_ids(
-                inputs[SOURCE_IDS], inputs[SOURCE_LENGTHS]
+        if self.encoder_decoder is not None:
+            model_inputs = {x: inputs[x] for x in inputs if x in SOURCE_KEYS}
+            valid = ops.logical_and(valid, inputs[_VALID_SOURCE])
+        elif self.seq2seq:
+            source_ids, source_mask, valid_source = source_inputs.read_ids(
+                inputs[SOURCE_IDS], inputs[SOURCE_LENGTHS], self.vocab_size
             )
             model_inputs = {SOURCE_IDS: source_ids, SOURCE_MASK: source_mask}
             valid = ops.logical_and(valid, valid_source)
@@ -126,18 +158,3 @@ class FileInputs:
             seeds=inputs["seed"],
         )
         return batch.completed(), valid
-
-    def _read_ids(self, ids: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Makes right-padded ids `[B, T]` with the `lengths` `[B]` safe to look up.
-
-        Returns:
-            The ids, with 0 for padding and for any id outside the vocabulary. Their
-            mask `[B, T]`, which marks at least one position in each row. And bool
-            `[B]`: whether the row has any ids, and all are in the vocabulary.
-        """
-        mask = positions(ids) < ops.maximum(lengths, 1)[:, None]
-        in_vocabulary = ops.logical_and(ids >= 0, ids < self.vocab_size)
-        acceptable = ops.logical_or(in_vocabulary, ops.logical_not(mask))
-        valid = ops.logical_and(ops.all(acceptable, axis=-1), lengths > 0)
-        safe_ids = ops.where(ops.logical_and(in_vocabulary, mask), ids, 0)
-        return safe_ids, mask, valid

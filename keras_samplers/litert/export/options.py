@@ -17,8 +17,8 @@ _WEIGHT_BITS = {None: 32, "int8": 8, "int4": 4}  # By the value of `quantize`.
 class ExportOptions:
     """The arguments of `Generator.export` after its path, which documents them.
 
-    Creating the object checks them. The exceptions are `max_length`, `batch_size` and
-    `stop_token_ids`, which the exporter checks against the model.
+    Creating the object checks them. The exceptions are `max_length`, `batch_size`,
+    `stop_token_ids` and `source_shape`, which the exporter checks against the model.
     """
 
     format: str
@@ -30,6 +30,7 @@ class ExportOptions:
     constraint: Constraint | Sequence[Constraint] | None
     target: str | None
     verbose: bool
+    source_shape: object
 
     def __post_init__(self) -> None:
         checks.choice("format", self.format, _FORMATS)

@@ -7,18 +7,21 @@ import base64
 import json
 import string
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_samplers.litert.runtime.tokenizer import StoredTokenizer, from_stored
+from keras_samplers.text.encoder_decoder_spec import EncoderDecoderSpec
 from keras_samplers.text.hugging_face.checkpoint import Checkpoint
 from keras_samplers.text.hugging_face.checkpoint_tokenizer import CheckpointTokenizer
 from keras_samplers.text.prompt_batch import SOURCE_IDS
 from keras_samplers.text.tokenizer import Tokenizer
 
 _PROBE_TEXT = "The quick fox's 12 caf\u00e9s,\n\n  (and more)."
+_FEW_IDS = 256
 _ASCII_PUNCTUATION = r"[!-/:-@\[-`{-~]"
 
 
@@ -28,32 +31,111 @@ def to_stored(
     seq2seq: bool,
     vocab_size: int,
 ) -> StoredTokenizer | None:
-    """The tokenizer as the manifest holds it, or `None` if the file can have none.
+    """The tokenizer as the manifest holds it, or `None` if the file can have none."""
 
-    A checkpoint's tokenizer is stored as the checkpoint's own files. Any other is
-    converted, and tested on a few texts. If it cannot be converted, or the copy gives
-    other ids or texts, this warns and returns `None`.
+    def behave_alike(original: Tokenizer, copy: Tokenizer) -> bool:
+        rows = np.random.default_rng(0).integers(1, vocab_size, (16, 3)).tolist()
+        texts = original.decode(rows)
+        return copy.decode(rows) == texts and _encode_alike(original, copy, texts)
+
+    return _tested_copy(
+        tokenizer,
+        checkpoint,
+        lambda original: _convert(original, seq2seq),
+        lambda original, stored: behave_alike(original, _restored(stored, seq2seq)),
+        "The file has no tokenizer, so `load_litert` will take only ids",
+    )
+
+
+def for_sources(
+    tokenizer: Tokenizer, checkpoint: Checkpoint | None
+) -> StoredTokenizer | None:
+    """As `to_stored`, for the tokenizer that reads an `EncoderDecoder`'s sources."""
+
+    def is_faithful(original: Tokenizer, stored: StoredTokenizer) -> bool:
+        size = len(original.vocabulary) or _FEW_IDS
+        rows = np.random.default_rng(0).integers(1, size, (16, 3)).tolist()
+        return _encode_alike(original, _restored(stored), original.decode(rows))
+
+    return _tested_copy(
+        tokenizer,
+        checkpoint,
+        lambda original: _convert(original, seq2seq=False),
+        is_faithful,
+        "The file has no source tokenizer, so `load_litert` will take only ids",
+    )
+
+
+def for_answers(
+    tokenizer: Tokenizer | None,
+    checkpoint: Checkpoint | None,
+    spec: EncoderDecoderSpec,
+    vocab_size: int,
+) -> StoredTokenizer | None:
+    """As `to_stored`, for an `EncoderDecoder`'s answers. It only has to decode."""
+
+    def convert(original: Tokenizer) -> StoredTokenizer | None:
+        stored = _convert(original, seq2seq=False)
+        if stored is None:
+            return None
+        hidden_ids = {spec.start_token_id, *stored.get("hidden_ids", ())}
+        if isinstance(original.wrapped, keras.layers.TextVectorization):
+            hidden_ids.add(0)  # Its padding.
+        return stored | {"hidden_ids": sorted(hidden_ids)}
+
+    def is_faithful(original: Tokenizer, stored: StoredTokenizer) -> bool:
+        rng = np.random.default_rng(0)
+        rows = rng.integers(vocab_size, size=(16, 3)).tolist()
+        rows.append(list(range(min(vocab_size, _FEW_IDS))))  # Special tokens are there.
+        return _restored(stored).decode(rows) == original.decode(rows)
+
+    return _tested_copy(
+        tokenizer,
+        checkpoint,
+        convert,
+        is_faithful,
+        "The file has no tokenizer for answers, so `load_litert` will give only ids",
+    )
+
+
+def _tested_copy(
+    tokenizer: Tokenizer | None,
+    checkpoint: Checkpoint | None,
+    convert: Callable[[Tokenizer], StoredTokenizer | None],
+    is_faithful: Callable[[Tokenizer, StoredTokenizer], bool],
+    consequence: str,
+) -> StoredTokenizer | None:
+    """Stores a checkpoint's tokenizer as its own files, and converts any other.
+
+    If it cannot be converted, or the copy is not faithful, this warns of the
+    `consequence` and returns `None`.
     """
     if tokenizer is None:
         return None
     if isinstance(tokenizer, CheckpointTokenizer) and checkpoint is not None:
         return checkpoint.files
     try:
-        stored = _convert(tokenizer, seq2seq)
+        stored = convert(tokenizer)
         if stored is None:
             cause = "It is of no kind that can be stored"
-        elif _behave_alike(tokenizer, from_stored(stored, seq2seq), vocab_size):
+        elif is_faithful(tokenizer, stored):
             return stored
         else:
             cause = "Its stored form would give other ids or texts"
     except Exception as error:  # A tokenizer may be anybody's code.
         cause = f"{type(error).__name__}: {error}"
     warnings.warn(
-        f"The file has no tokenizer, so `load_litert` will take only ids. {cause}. "
+        f"{consequence}. {cause}. "
         f"Received: tokenizer={type(tokenizer.wrapped).__name__}",
-        stacklevel=2,
+        stacklevel=3,
     )
     return None
+
+
+def _restored(stored: StoredTokenizer, seq2seq: bool = False) -> Tokenizer:
+    copy = from_stored(stored, seq2seq)
+    assert copy is not None
+    return copy
 
 
 def _encode(tokenizer: Tokenizer, text: str) -> list[int]:
@@ -183,13 +265,8 @@ def _from_text_vectorization(layer: keras.layers.TextVectorization) -> Any:
     return copy
 
 
-def _behave_alike(original: Tokenizer, copy: Tokenizer | None, vocab_size: int) -> bool:
-    """Whether both give the same texts for some random ids, and the same ids back."""
-    assert copy is not None
-    rows = np.random.default_rng(0).integers(1, vocab_size, (16, 3)).tolist()
-    texts = original.decode(rows)
-    if copy.decode(rows) != texts:
-        return False
+def _encode_alike(original: Tokenizer, copy: Tokenizer, texts: list[str]) -> bool:
+    """Whether both give the same ids for `texts`, for variants, and for a hard text."""
     probes = [_PROBE_TEXT]
     probes += [text for text in texts if text]
     probes += [text.upper() + "!" for text in texts]

@@ -141,6 +141,7 @@ class Signatures:
         batch, valid = self._inputs.batch(inputs)
         engine = self._engine(batch, self._cache_length(batch.start))
         state = engine.prefill()
+        inputs = self._inputs.for_steps(inputs)
         if self._cache_grows:
             short_state = state
             state = self._resize_cache(batch, short_state, self._inputs.length)

@@ -2,15 +2,18 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.datatypes.result import NO_TOKEN
 from keras_samplers.litert.export.inputs import FileInputs
+from keras_samplers.litert.runtime import stored_spec
 from keras_samplers.litert.runtime.manifest import SOURCE_LENGTHS
 from keras_samplers.litert.runtime.runtimes import Arrays, state_of
+from keras_samplers.text.encoder_decoder_spec import EncoderDecoderSpec
+from keras_samplers.text.prompt_batch import SOURCE_FLOATS, SOURCE_IDS
 
 # One signature of a file. It takes its inputs by keyword, and names its outputs.
 Function: TypeAlias = Callable[..., Mapping[str, Tensor]]
@@ -112,12 +115,15 @@ def _probe_inputs(inputs: FileInputs, seed: int) -> Arrays:
     prompt_length = max(inputs.length - _NEW_TOKENS, 1)
     if inputs.settings:
         prompt_length = min(prompt_length, _PROMPT_LENGTH)
-    fixed_values = inputs.settings | {
+    fixed_values: dict[str, Any] = {
+        **inputs.settings,
         "max_new_tokens": _NEW_TOKENS,
         "constraint": 0,
         "prompt_lengths": prompt_length,
         SOURCE_LENGTHS: prompt_length,
     }
+    if inputs.encoder_decoder is not None:
+        fixed_values |= _probe_source(inputs.encoder_decoder, rng)
     arrays = {}
     for name, spec in inputs.specs().items():
         low_ids = rng.integers(min(inputs.vocab_size, 1000), size=2)
@@ -125,6 +131,17 @@ def _probe_inputs(inputs: FileInputs, seed: int) -> Arrays:
         repeated = np.resize(fixed_values.get(name, low_ids), shape)
         arrays[name] = repeated.astype(spec.dtype)
     return arrays
+
+
+def _probe_source(spec: EncoderDecoderSpec, rng: np.random.Generator) -> Arrays:
+    """One random source. Ids leave some padding, which the file must not misread."""
+    shape = stored_spec.buffer_shape(spec)
+    if not spec.takes_ids:
+        return {SOURCE_FLOATS: rng.random(shape)}
+    return {
+        SOURCE_IDS: rng.integers(1, spec.source_vocab_size or 2, shape),
+        SOURCE_LENGTHS: np.array(max(shape[0] - 2, 1)),
+    }
 
 
 def _result_fields(outputs: Mapping[str, Tensor]) -> Arrays:

@@ -15,7 +15,14 @@ from keras_samplers.calls.call import Call, resolve_limits, resolve_stop_strings
 from keras_samplers.calls.results import PartialResult
 from keras_samplers.datatypes.result import Result
 from keras_samplers.datatypes.table_layout import TokenTable
-from keras_samplers.litert.runtime import choices, loop, reading, tokenizer, versions
+from keras_samplers.litert.runtime import (
+    choices,
+    loop,
+    reading,
+    stored_spec,
+    tokenizer,
+    versions,
+)
 from keras_samplers.litert.runtime.runtimes import (
     Arrays,
     CompiledModelRuntime,
@@ -62,7 +69,9 @@ class FileGenerator:
         self._facts.seq2seq = manifest.seq2seq
         self._facts.context = manifest.max_length
         self._facts.context_name = "the file's `max_length`"
-        self._tokenizer = tokenizer.from_stored(manifest.tokenizer, manifest.seq2seq)
+        self._facts.encoder_decoder = stored_spec.from_stored(manifest.encoder_decoder)
+        reads_sources = manifest.seq2seq and manifest.encoder_decoder is None
+        self._tokenizer = tokenizer.from_stored(manifest.tokenizer, reads_sources)
         # Files without a manifest give wrong outputs under `CompiledModel`.
         compiled = manifest.state and versions.installed() >= versions.COMPILED_MODEL
         runtime_class = CompiledModelRuntime if compiled else InterpreterRuntime

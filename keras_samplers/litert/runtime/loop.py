@@ -6,6 +6,7 @@ import numpy as np
 
 from keras_samplers.calls.call import Call
 from keras_samplers.datatypes.result import Result
+from keras_samplers.litert.runtime import stored_spec
 from keras_samplers.litert.runtime.manifest import (
     SOURCE_LENGTHS,
     Manifest,
@@ -13,7 +14,14 @@ from keras_samplers.litert.runtime.manifest import (
 )
 from keras_samplers.litert.runtime.result_tracker import ResultTracker
 from keras_samplers.litert.runtime.runtimes import Arrays, Runtime
-from keras_samplers.text.prompt_batch import SOURCE_IDS, SOURCE_MASK, mask_ends, resize
+from keras_samplers.text.prompt_batch import (
+    SOURCE_FLOATS,
+    SOURCE_IDS,
+    SOURCE_MASK,
+    mask_ends,
+    resize,
+    stack,
+)
 
 
 def run(
@@ -72,8 +80,13 @@ def _prompt_inputs(manifest: Manifest, call: Call, rows: np.ndarray) -> Arrays:
         "prompt_lengths": prompts.lengths,
         "seed": seeds[:, 0] + seeds[:, 2],  # For a file whose state is opaque.
     }
-    if manifest.seq2seq:
-        source = prompts.model_inputs
-        inputs[SOURCE_IDS] = resize(source[SOURCE_IDS], manifest.max_length)
+    source = prompts.model_inputs
+    spec = call.model.encoder_decoder
+    length = stored_spec.buffer_shape(spec)[0] if spec else manifest.max_length
+    if manifest.seq2seq and SOURCE_FLOATS not in source:
+        inputs[SOURCE_IDS] = resize(source[SOURCE_IDS], length)
         inputs[SOURCE_LENGTHS] = mask_ends(source[SOURCE_MASK] > 0)
-    return {name: array.astype("int32") for name, array in inputs.items()}
+    inputs = {name: array.astype("int32") for name, array in inputs.items()}
+    if SOURCE_FLOATS in source:
+        inputs[SOURCE_FLOATS] = stack(source[SOURCE_FLOATS], length)
+    return inputs

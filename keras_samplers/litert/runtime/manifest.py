@@ -64,6 +64,8 @@ class Manifest:
         chat_template: Jinja's source, if there is a template.
         tokenizer: The tokenizer, in one of the forms of `runtime/tokenizer.py`.
         state: `None` only for a file of the first release, which holds no manifest.
+        encoder_decoder: The sources that the file takes, as in `stored_spec.py`. Only
+            the JSON of an `EncoderDecoder`'s file has this key.
     """
 
     max_length: int
@@ -82,12 +84,15 @@ class Manifest:
     chat_template: str | None = None
     tokenizer: dict[str, Any] | None = None
     state: StateLayout | None = None
+    encoder_decoder: dict[str, Any] | None = None
 
     def encode(self) -> bytes:
         """The manifest as JSON in UTF-8, with the version of the format."""
         fields = {"format": FORMAT_VERSION} | vars(self)
         if self.state is not None:
             fields["state"] = self.state._asdict()
+        if self.encoder_decoder is None:
+            del fields["encoder_decoder"]
         return json.dumps(fields, ensure_ascii=False).encode()
 
     @classmethod

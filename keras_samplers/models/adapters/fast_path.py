@@ -184,7 +184,8 @@ class FastModel(LanguageModel):
             return cache
         source = self._runner.encode(self._batch.model_inputs)
         spec = self._adapter.encoder_decoder
-        if spec is not None and None in spec.source_shape and not spec.paddable:
+        is_live = self._adapter.deployment is Deployment.LIVE
+        if is_live and spec and None in spec.source_shape and not spec.paddable:
             # Such sources come in many shapes, which can all share one decode loop.
             source = source.resize(bucket(max(source.mask.shape[1], _SHORTEST_MEMORY)))
         return cache._replace(source=source)
