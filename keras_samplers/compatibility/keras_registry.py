@@ -15,16 +15,20 @@ from typing import Any
 PACKAGE = "keras_samplers"
 # These classes import no Keras, and so cannot register themselves.
 CONSTRAINTS = ("Choice", "Constraint", "JsonSchema", "Regex")
+# These classes need KerasHub, so `_api` does not import their module.
+_HUB_CLASSES = ("UnevenBartBackbone", "UnevenT5Backbone")
+_HUB_MODULE = "models.keras_hub.uneven_backbones"
 
 
 class _StandIn:
-    """Imports the package at its first use, and then acts as the class."""
+    """Imports the class's module at its first use, and then acts as the class."""
 
-    def __init__(self, registered_name: str) -> None:
+    def __init__(self, registered_name: str, module: str) -> None:
         self._registered_name = registered_name
+        self._module = module
 
     def _real_class(self) -> type:
-        importlib.import_module(f"{PACKAGE}._api")
+        importlib.import_module(f"{PACKAGE}.{self._module}")
         return sys.modules["keras"].saving.get_custom_objects()[self._registered_name]
 
     def __getattr__(self, name: str) -> Any:
@@ -73,9 +77,10 @@ def register(class_names: Iterable[str]) -> None:
 
     def add_to_registry() -> None:
         saving = sys.modules["keras"].saving
-        for name in class_names:
+        for name in (*class_names, *_HUB_CLASSES):
             key = f"{PACKAGE}>{name}"
-            saving.get_custom_objects().setdefault(key, _StandIn(key))
+            module = _HUB_MODULE if name in _HUB_CLASSES else "_api"
+            saving.get_custom_objects().setdefault(key, _StandIn(key, module))
         constraints = importlib.import_module(f"{PACKAGE}.constraints")
         for name in CONSTRAINTS:
             saving.register_keras_serializable(PACKAGE)(getattr(constraints, name))

@@ -32,3 +32,9 @@ def require_one_of(
     if value not in values:
         expected = " or ".join(dict.fromkeys(map(reprlib.repr, values)))
         raise unsupported(key, expected, value, where)
+
+
+def require_count(key: str, value: object) -> None:
+    """Refuses the checkpoint unless the `value` of `key` is a positive integer."""
+    if type(value) is not int or value < 1:
+        raise unsupported(key, "a positive integer", value)

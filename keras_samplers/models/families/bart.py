@@ -12,12 +12,12 @@ import keras
 from keras_samplers.models.checkpoints.config import COMMON_KEYS, Config, ConfigKeys
 from keras_samplers.models.checkpoints.refusals import (
     CheckpointError,
+    require_count,
     unsupported,
 )
 from keras_samplers.models.checkpoints.weights import CheckpointWeights
 from keras_samplers.models.families.family import Family
 from keras_samplers.models.keras_hub import blocks, describe, private
-from keras_samplers.models.keras_hub.classes import import_keras_hub
 from keras_samplers.models.keras_hub.stock import require
 from keras_samplers.models.transformer.layers import (
     Embedding,
@@ -74,7 +74,9 @@ class Bart(Family):
     )
 
     def resolve(self, config: Config) -> Config:
-        for size in ("layers", "attention_heads", "ffn_dim"):
+        for key in ("encoder_layers", "decoder_layers"):
+            require_count(key, config[key])
+        for size in ("attention_heads", "ffn_dim"):
             encoder_size = config[f"encoder_{size}"]
             if config[f"decoder_{size}"] != encoder_size:
                 expected = f"the same as `encoder_{size}`, {encoder_size}"
@@ -87,9 +89,12 @@ class Bart(Family):
         return [r"(en|de)coder\.version"]
 
     def build_backbone(self, config: Config, dtype: object) -> keras.Model:
-        return import_keras_hub().models.BartBackbone(
+        from keras_samplers.models.keras_hub.uneven_backbones import UnevenBartBackbone
+
+        return UnevenBartBackbone.with_depths(
             vocabulary_size=config["vocab_size"],
-            num_layers=config["encoder_layers"],
+            num_encoder_layers=config["encoder_layers"],
+            num_decoder_layers=config["decoder_layers"],
             num_heads=config["encoder_attention_heads"],
             hidden_dim=config["d_model"],
             intermediate_dim=config["encoder_ffn_dim"],
@@ -161,7 +166,7 @@ def _describe_stack(backbone: keras.Model, side: str, layer_class_name: str) -> 
         norm=describe.norm(getattr(backbone, f"{side}_embeddings_layer_norm")),
     )
     layers = getattr(backbone, f"{side}_transformer_layers")
-    require(len(layers) == backbone.num_layers)
+    require(len(layers) == getattr(backbone, f"num_{side}_layers", backbone.num_layers))
     return Stack(
         embedding,
         tuple(blocks.standard_block(layer, layer_class_name) for layer in layers),

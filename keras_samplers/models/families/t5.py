@@ -10,14 +10,10 @@ import keras
 import numpy as np
 
 from keras_samplers.models.checkpoints.config import COMMON_KEYS, Config, ConfigKeys
-from keras_samplers.models.checkpoints.refusals import (
-    require_one_of,
-    unsupported,
-)
+from keras_samplers.models.checkpoints.refusals import require_count, require_one_of
 from keras_samplers.models.checkpoints.weights import HEAD, CheckpointWeights
 from keras_samplers.models.families.family import Family
 from keras_samplers.models.keras_hub import describe, private
-from keras_samplers.models.keras_hub.classes import import_keras_hub
 from keras_samplers.models.keras_hub.stock import require, require_class
 from keras_samplers.models.transformer.attention import Attention
 from keras_samplers.models.transformer.block import Block, Residual
@@ -90,10 +86,10 @@ class T5(Family):
     )
 
     def resolve(self, config: Config) -> Config:
-        if config["num_decoder_layers"] not in (None, config["num_layers"]):
-            expected = f"the same as `num_layers`, {config['num_layers']}"
-            key = "num_decoder_layers"
-            raise unsupported(key, expected, config[key])
+        if config["num_decoder_layers"] is None:
+            config = config | {"num_decoder_layers": config["num_layers"]}
+        for key in ("num_layers", "num_decoder_layers"):
+            require_count(key, config[key])
         # Transformers 4 scaled the last hidden state if the head was tied. Version 5
         # ties any head that is not stored apart, and its mT5 never scales.
         scales = config["scale_decoder_outputs"]
@@ -105,15 +101,17 @@ class T5(Family):
         }
 
     def build_backbone(self, config: Config, dtype: object) -> keras.Model:
-        models = import_keras_hub().models
+        from keras_samplers.models.keras_hub.uneven_backbones import UnevenT5Backbone
+
         name = _ACTIVATIONS[config["dense_act_fn"]]
         # KerasHub scales the last hidden state if and only if it ties the head.
         ties_and_scales = (
             config["tie_word_embeddings"] and config["scale_decoder_outputs"]
         )
-        return models.T5Backbone(
+        return UnevenT5Backbone.with_depths(
             vocabulary_size=config["vocab_size"],
-            num_layers=config["num_layers"],
+            num_encoder_layers=config["num_layers"],
+            num_decoder_layers=config["num_decoder_layers"],
             num_heads=config["num_heads"],
             hidden_dim=config["d_model"],
             intermediate_dim=config["d_ff"],
@@ -207,7 +205,7 @@ def _copy_attention(weights: CheckpointWeights, layer: keras.Layer, name: str) -
 def _describe_stack(backbone: keras.Model, side: str) -> Stack:
     """Describes the `side` that is `"encoder"` or `"decoder"`."""
     layers = getattr(backbone, f"{side}_transformer_layers")
-    require(len(layers) == backbone.num_layers)
+    require(len(layers) == getattr(backbone, f"num_{side}_layers", backbone.num_layers))
     return Stack(
         Embedding(describe.token_embedding(backbone.token_embedding)),
         tuple(_describe_layer(layer) for layer in layers),

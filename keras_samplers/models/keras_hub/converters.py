@@ -77,6 +77,8 @@ def task_class_for(backbone_class: type[keras.Model]) -> Any:
     its draft model, the "assistant".
     """
     models = import_keras_hub().models
+    # The classes in `uneven_backbones.py` use the task of the class that they extend.
+    backbone_class = getattr(backbone_class, "stock_class", backbone_class)
     for name, task_class in sorted(vars(models).items()):
         if (
             getattr(task_class, "backbone_cls", None) is backbone_class

@@ -14,6 +14,8 @@ import keras
 from keras_samplers.models.keras_hub import private
 
 _LIBRARIES = {"keras", "keras_hub"}
+# Our subclasses in this module only change how many stock layers a backbone has.
+_UNEVEN_BACKBONES = "keras_samplers.models.keras_hub.uneven_backbones"
 # The methods of stock layers may be wrapped in decorators from these packages.
 _DECORATOR_PACKAGES = {"tensorflow", "jax", "torch", *sys.stdlib_module_names}
 # Keras itself replaces these methods on instances.
@@ -73,16 +75,21 @@ def _package_of(module: str) -> str:
     return module.partition(".")[0]
 
 
+def _is_known(layer_class: type) -> bool:
+    """Whether the class is Keras's, KerasHub's or one of our uneven backbones."""
+    return is_from_keras(layer_class) or layer_class.__module__ == _UNEVEN_BACKBONES
+
+
 def _is_stock_class(layer_class: type[keras.Layer]) -> bool:
-    """Whether Keras or KerasHub defines the class, and no method has been replaced."""
-    if not is_from_keras(layer_class) or not inspect.isfunction(layer_class.call):
+    """Whether the class is known, and no method has been replaced."""
+    if not _is_known(layer_class) or not inspect.isfunction(layer_class.call):
         return False
-    trusted_packages = _LIBRARIES | _DECORATOR_PACKAGES
+    trusted_packages = {*_LIBRARIES, *_DECORATOR_PACKAGES, "keras_samplers"}
     # `functools.wraps` copies a function's `__module__`, but not its globals.
     return all(
         _package_of(method.__globals__.get("__name__", "")) in trusted_packages
         for base in layer_class.__mro__
-        if is_from_keras(base)
+        if _is_known(base)
         for method in vars(base).values()
         if inspect.isfunction(method)
     )

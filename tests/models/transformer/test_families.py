@@ -152,6 +152,17 @@ def test_beams_get_the_models_own_probabilities(name):
     assert_as_uncached(shared(name), ks.BeamSampler(2), 6, run_eagerly=True)
 
 
+def test_a_decoder_may_be_shallower_than_its_encoder():
+    from keras_hub.models import T5Seq2SeqLM
+
+    from keras_samplers.models.keras_hub.uneven_backbones import UnevenT5Backbone
+
+    backbone = UnevenT5Backbone.with_depths(2, 1, num_heads=2, **SIZE)
+    model = T5Seq2SeqLM(backbone, preprocessor=None)
+    assert len(adapter_for(model).transformer.self_attentions) == 1
+    assert_as_uncached(model, ks.BeamSampler(2), 3, run_eagerly=True)
+
+
 @slow
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.turns(4)
