@@ -5,6 +5,9 @@ the Keras backend in use. `on_tensorflow.py` lists all the names, and the module
 it imports them from document them. `on_jax.py` and `on_torch.py` provide the same
 names, except those that only export needs: `pad_to_length` and the stand-ins for
 weights.
+
+Code that runs at every step imports `ops` from here. It is `keras.ops`, with faster
+forms of some ops on PyTorch.
 """
 
 from typing import TYPE_CHECKING

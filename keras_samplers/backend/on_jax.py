@@ -11,6 +11,7 @@ import keras
 import numpy as np
 from jax import lax
 from jax import numpy as jnp
+from keras import ops  # noqa: F401
 
 from keras_samplers.backend import defaults
 from keras_samplers.backend.defaults import (  # noqa: F401

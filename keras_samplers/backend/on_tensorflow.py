@@ -1,5 +1,7 @@
 """The TensorFlow backend, which lists every name that a backend provides."""
 
+from keras import ops
+
 from keras_samplers.backend.defaults import (
     arange,
     cast,
@@ -94,6 +96,7 @@ __all__ = [
     "next_seed",
     "normalize",
     "on_device_of",
+    "ops",
     "output_shapes",
     "outside_trace",
     "pad_to_length",

@@ -4,14 +4,15 @@ The TensorFlow modules and `defaults.py` document these functions.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable
 
 import keras
 import numpy as np
 import torch
-from keras import ops
 from torch.nn import functional
 
+from keras_samplers.backend import torch_ops as ops
 from keras_samplers.backend.defaults import (  # noqa: F401
     Replicas,
     close_over,
@@ -80,7 +81,15 @@ def known_value(x: Tensor) -> np.ndarray:
 
 
 def constant(array: np.ndarray) -> Tensor:
-    return ops.convert_to_tensor(array)
+    # Each copy to the device would wait for it, so equal arrays share one.
+    return _constant(array.tobytes(), array.dtype, array.shape, ops.empty(()).device)
+
+
+@functools.lru_cache
+def _constant(
+    data: bytes, dtype: np.dtype, shape: tuple[int, ...], device: torch.device
+) -> Tensor:
+    return torch.tensor(np.frombuffer(data, dtype).reshape(shape), device=device)
 
 
 def arange(*bounds: int) -> Tensor:
@@ -101,6 +110,8 @@ def top_k(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 
 def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    if isinstance(indices, int):
+        return x.select(axis, indices)
     indices = ops.convert_to_tensor(indices)
     taken = x.index_select(axis, indices.reshape(-1))
     return taken.reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
@@ -141,10 +152,7 @@ def reshape(x: Tensor, shape: tuple[int, ...]) -> Tensor:
     return x if x.shape[1:] == shape[1:] else x.reshape(shape)
 
 
-def cast(x: Tensor, dtype: str | torch.dtype) -> Tensor:
-    if isinstance(dtype, str):
-        dtype = getattr(torch, dtype)
-    return x if x.dtype is dtype else x.to(dtype)
+cast = ops.cast
 
 
 def swap_halves(x: Tensor) -> Tensor:

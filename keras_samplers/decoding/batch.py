@@ -3,8 +3,9 @@
 from types import NoneType, UnionType
 from typing import NamedTuple
 
-from keras import ops, tree
+from keras import tree
 
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.decoding import rows
 from keras_samplers.logits.logits_processor import Context

@@ -3,9 +3,8 @@
 import functools
 from collections.abc import Callable
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.datatypes.result import Result
 from keras_samplers.decoding.batch import Batch

@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-from keras import ops
-
 from keras_samplers import backend
 from keras_samplers.arguments.checks import complaint
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits import blocks
 from keras_samplers.logits.scores import log_softmax, sanitize

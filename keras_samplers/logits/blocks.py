@@ -8,9 +8,8 @@ tokens of the few blocks that it chose.
 import functools
 import math
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.scores import BANNED, is_clean, repair, sanitize, usable
 

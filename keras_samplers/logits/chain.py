@@ -8,9 +8,10 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from keras import ops, tree
+from keras import tree
 
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.logits.logits_processor import Context, LogitsProcessor
 from keras_samplers.logits.processors.base import (

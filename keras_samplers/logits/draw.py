@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from keras import ops
 
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.blocks import Blocks, in_blocks
 from keras_samplers.logits.noise import Noise

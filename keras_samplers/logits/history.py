@@ -5,9 +5,8 @@ A token's age is the number of tokens that follow it in the history, without pad
 
 from typing import NamedTuple
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.scatter import scatter
 

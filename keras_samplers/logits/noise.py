@@ -7,9 +7,9 @@ every mode, and they are TFLite builtins.
 from typing import NamedTuple
 
 import numpy as np
-from keras import ops
 
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 
 # 2**32 / phi, which spreads consecutive counters.

@@ -3,9 +3,8 @@
 import functools
 from typing import NamedTuple
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits import blocks
 from keras_samplers.logits.scores import BANNED, SLACK, usable

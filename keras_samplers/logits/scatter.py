@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 
 

@@ -5,9 +5,9 @@ have been through `repair`, and so hold no NaN and no `+inf`.
 """
 
 import numpy as np
-from keras import ops
 
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 
 BANNED = -np.inf

@@ -12,9 +12,8 @@ route depends on its own settings alone, so no other row changes its token.
 import functools
 from collections.abc import Callable, Mapping
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.blocks import Blocks, top_k
 from keras_samplers.logits.cuts import CUTS, Cut

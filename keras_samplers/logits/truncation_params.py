@@ -17,8 +17,8 @@ Each of `CUTS` adds the params that it names.
 
 import math
 
-from keras import ops
-
+from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.cuts import CUTS
 from keras_samplers.logits.draw import rejection_rounds
@@ -66,7 +66,7 @@ def truncation_params(
         mass = kept_mass(top_p)
         add("top_p", mass, KEEP_ALL)
         rounds = rejection_rounds(mass) if draws and mass < 1.0 else 0
-        params["max_rejection_rounds"] = Size(rounds, _MAX_ROUNDS)
+        params["max_rejection_rounds"] = Size(rounds, _shared_rounds(rounds))
     if min_p is not None:
         gap = -math.log(min_p) * temperature * (1.0 + 2 * SLACK) if min_p else HIGHEST
         add("min_p_gap", min(gap, HIGHEST), HIGHEST)
@@ -78,6 +78,13 @@ def truncation_params(
             for name, off in cut.off_values.items():
                 add(name, cut.param_value(settings[name]), off)
     return params
+
+
+def _shared_rounds(rounds: int) -> int:
+    """Returns the rounds of rejection to compile for, if a row needs `rounds`."""
+    if backend.NAME == "torch":  # Its compiled step cannot skip a round.
+        return max(4 * math.ceil(rounds / 4), 8)
+    return _MAX_ROUNDS
 
 
 def params_from_tensors(

@@ -7,8 +7,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import keras_samplers as ks
+from keras_samplers import backend
+from keras_samplers.logits.truncation_params import truncation_params
 from tests.support import array, decode, toys
-from tests.support.models import generator
+from tests.support.models import generator, shared_generator
 
 CONTROLS = {
     "repetition_penalty": 1.2,
@@ -66,11 +68,17 @@ def test_top_p_waits_once_more_for_each_round_that_it_may_skip(
     assert len(reads) == waits
 
 
+@pytest.mark.parametrize("p", [0.95, 0.9, 0.5, 1e-6])
+def test_a_compiled_step_has_few_more_rounds_of_top_p_than_it_needs(p):
+    needed, shared = truncation_params(top_p=p)["max_rejection_rounds"]
+    assert needed <= shared < needed + 4
+
+
 @pytest.mark.hub
 def test_a_layer_takes_the_fused_attention_op_and_few_others():
     from tests.support.tiny_models import llama
 
-    model = generator(llama()[0])
+    model = generator(llama()[0], run_eagerly=True)
     counts = []
     for steps in (2, 12):
         with Ops() as counter:
@@ -82,6 +90,53 @@ def test_a_layer_takes_the_fused_attention_op_and_few_others():
 
 
 @pytest.mark.hub
+@pytest.mark.parametrize(
+    "sampler",
+    [ks.TopKSampler(**CONTROLS), ks.TopPSampler(), ks.GroupBeamSampler(**CONTROLS)],
+    ids=repr,
+)
+def test_a_step_copies_no_number_to_the_device(sampler):
+    """Such a copy waits for the device. `lift_fresh` marks a tensor of host data."""
+    model = shared_generator("llama", run_eagerly=True)
+    counts = []
+    for steps in (2, 2, 12):  # The first call also makes the constants.
+        with Ops() as counter:
+            model.generate([2, 3], max_new_tokens=steps, sampler=sampler)
+        counts.append(counter.names["aten.lift_fresh.default"])
+    assert counts[1] == counts[2] > 0
+
+
+MASK = np.array([[True, False, True], [False, False, False]])
+INTS = np.array([[3, -1, 2**30], [0, 7, -5]], "int32")
+FLOATS = np.array([[0.5, -np.inf, np.nan], [-0.0, np.inf, 2.0]], "float32")
+NATIVE_CALLS = [
+    *(("where", MASK, x, y) for x in (INTS, 1, 0.5, True) for y in (INTS, -1)),
+    ("where", MASK, FLOATS, -np.inf),
+    *((name, x, 0) for name in ("maximum", "minimum") for x in (INTS, FLOATS)),
+    *((name, 1.5, INTS) for name in ("maximum", "minimum")),
+    ("clip", INTS, 0, 4),
+    ("logical_and", MASK, True),
+    ("logical_not", MASK),
+    *((name, x) for name in ("abs", "exp", "max", "sum") for x in (INTS, FLOATS)),
+    *((name, MASK, -1) for name in ("any", "max", "sum", "cumsum")),
+    *((name, INTS, 0, True) for name in ("any", "max", "sum")),
+    ("any", MASK),
+    ("cumsum", INTS, -1),
+    ("cast", MASK, "float32"),
+    ("reshape", INTS, (-1, 2)),
+]
+
+
+def test_the_native_ops_give_the_values_and_dtypes_of_keras():
+    for name, *args in NATIVE_CALLS:
+        native = getattr(backend.ops, name)(*args)
+        expected = getattr(keras.ops, name)(*args)
+        torch.testing.assert_close(
+            native, expected, rtol=0, atol=0, equal_nan=True, msg=f"{name}{args}"
+        )
+
+
+@pytest.mark.hub
 @pytest.mark.slow
 @pytest.mark.reference
 @pytest.mark.filterwarnings("error:The step runs eagerly")
@@ -90,7 +145,7 @@ def test_jit_compile_compiles_the_step_once(traces):
 
     model = llama()[0]
     call = {"max_new_tokens": 9, "seed": 1}
-    eager = generator(model)
+    eager = generator(model, run_eagerly=True)
     compiled = generator(model, jit_compile=True)
     for temperature in (0.7, 1.3):
         call["sampler"] = ks.TopKSampler(temperature=temperature)
@@ -111,7 +166,7 @@ def test_a_step_that_does_not_compile_runs_eagerly(monkeypatch):
     monkeypatch.setattr(torch, "compile", refuse)
     with pytest.warns(UserWarning, match="eagerly, since .* No working C"):
         tokens = generator(model, jit_compile=True).generate([5, 9], 8)
-    assert tokens == generator(model).generate([5, 9], 8)
+    assert tokens == generator(model, run_eagerly=True).generate([5, 9], 8)
 
 
 def test_there_are_no_gradients():

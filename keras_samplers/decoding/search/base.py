@@ -5,8 +5,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple, TypeAlias
 
-from keras import ops
-
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.decoding import footprint
 from keras_samplers.decoding.batch import Batch

@@ -8,9 +8,8 @@ al. 2018, "Diverse Beam Search".
 import dataclasses
 from typing import NamedTuple
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.datatypes.result import LENGTH, NO_TOKEN, RUNNING, STOP
 from keras_samplers.decoding import footprint, rows

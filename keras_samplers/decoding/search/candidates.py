@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.decoding import rows
 from keras_samplers.decoding.log_probs import LogProbs

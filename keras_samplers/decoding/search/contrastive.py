@@ -6,9 +6,8 @@ From Su et al. 2022, "A Contrastive Framework for Neural Text Generation".
 import dataclasses
 from typing import NamedTuple
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.decoding import rows
 from keras_samplers.decoding.alignment import shift_axis

@@ -7,9 +7,8 @@ Controls Perplexity".
 import dataclasses
 import math
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.decoding.batch import Batch
 from keras_samplers.decoding.search.sampling import (

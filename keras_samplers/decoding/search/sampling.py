@@ -5,9 +5,8 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.datatypes.result import LENGTH, NO_TOKEN, RUNNING, STOP
 from keras_samplers.decoding import rows

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.datatypes.result import STOP, Result
 from keras_samplers.decoding import rows

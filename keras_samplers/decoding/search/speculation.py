@@ -15,9 +15,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from keras import ops, tree
+from keras import tree
 
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.datatypes.result import RUNNING
 from keras_samplers.decoding.batch import Batch, positions

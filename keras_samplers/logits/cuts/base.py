@@ -3,8 +3,7 @@
 import abc
 from typing import ClassVar
 
-from keras import ops
-
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 
 

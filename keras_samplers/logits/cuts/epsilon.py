@@ -5,8 +5,7 @@ From Hewitt et al. 2022, "Truncation Sampling as Language Model Desmoothing".
 
 from typing import ClassVar
 
-from keras import ops
-
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.cuts.base import Cut, surprise_and_entropy
 from keras_samplers.logits.scores import SLACK

@@ -3,9 +3,8 @@
 import math
 from typing import ClassVar
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.blocks import Blocks
 from keras_samplers.logits.cuts.base import Cut

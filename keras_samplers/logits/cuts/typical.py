@@ -2,8 +2,7 @@
 
 from typing import ClassVar
 
-from keras import ops
-
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.cuts.base import Cut, surprise_and_entropy
 from keras_samplers.logits.nucleus import KEEP_ALL, kept_mass, nucleus

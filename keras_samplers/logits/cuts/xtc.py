@@ -6,9 +6,8 @@ is the same as one draw from the mixture.
 
 from typing import ClassVar
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.cuts.base import Cut
 from keras_samplers.logits.scores import SLACK, normalize

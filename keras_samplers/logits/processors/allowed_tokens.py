@@ -1,7 +1,6 @@
 """`allowed_token_ids`: the only tokens that are generated."""
 
-from keras import ops
-
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.processors.banned_tokens import BannedTokens
 

@@ -1,7 +1,6 @@
 """`banned_token_ids`: tokens that are never generated."""
 
-from keras import ops
-
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.params import Param, Params
 from keras_samplers.logits.processors.base import Processor, ProcessorStep

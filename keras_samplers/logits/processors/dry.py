@@ -5,9 +5,8 @@ It comes from text-generation-webui and llama.cpp.
 
 from typing import Any
 
-from keras import ops
-
 from keras_samplers.arguments import size_limits
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.history import Repeats
 from keras_samplers.logits.logits_processor import Context

@@ -4,9 +4,8 @@ The rules are those of Transformers' `forced_bos_token_id`, `forced_eos_token_id
 `begin_suppress_tokens`, which its translation and summary checkpoints rely on.
 """
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.params import Param, Params, column
 from keras_samplers.logits.processors.base import Processor, ProcessorStep

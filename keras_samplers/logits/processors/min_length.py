@@ -1,7 +1,6 @@
 """`min_new_tokens` and `min_length`: no stop of any kind until a row is that long."""
 
-from keras import ops
-
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.params import Param, Params, column
 from keras_samplers.logits.processors.base import Processor, ProcessorStep

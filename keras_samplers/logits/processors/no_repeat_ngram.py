@@ -3,8 +3,7 @@
 From Paulus et al. 2018, "A Deep Reinforced Model for Abstractive Summarization".
 """
 
-from keras import ops
-
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.history import Repeats
 from keras_samplers.logits.logits_processor import Context

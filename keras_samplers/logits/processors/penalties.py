@@ -4,9 +4,8 @@ The first is from Keskar et al. 2019, "CTRL", with the sign rule of Transformers
 other two are those of OpenAI's API.
 """
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.logits_processor import Context
 from keras_samplers.logits.params import Param, Params, column

@@ -1,7 +1,6 @@
 """`stop_sequences`: lists of ids that end a row when it generates one."""
 
-from keras import ops
-
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits import history
 from keras_samplers.logits.params import Param, Params

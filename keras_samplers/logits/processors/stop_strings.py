@@ -1,8 +1,7 @@
 """`stop_strings`: each row runs an automaton over the tokens that it generates."""
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.logits_processor import Context
 from keras_samplers.logits.processors.base import Processor, ProcessorStep

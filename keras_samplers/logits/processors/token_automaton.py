@@ -8,10 +8,10 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from keras import ops
 
 from keras_samplers import backend
 from keras_samplers.arguments import size_limits
+from keras_samplers.backend import ops
 from keras_samplers.datatypes import table_layout as layout
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.datatypes.table_layout import TokenTable

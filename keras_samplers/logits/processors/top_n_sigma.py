@@ -4,8 +4,7 @@ From Tang et al. 2024, "Top-n-sigma: Not All Logits Are You Need". The temperatu
 does not change what it keeps, so it is the last processor and not a `Cut`.
 """
 
-from keras import ops
-
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.logits.params import Param, Params, column
 from keras_samplers.logits.processors.base import Processor, ProcessorStep

@@ -1,9 +1,10 @@
 """Runs one of the user's own `LogitsProcessor` objects."""
 
-from keras import ops, tree
+from keras import tree
 from keras.backend import standardize_dtype
 
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.logits.history import without_padding
 from keras_samplers.logits.logits_processor import Context, LogitsProcessor

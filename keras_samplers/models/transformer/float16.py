@@ -7,9 +7,8 @@ The weights, the KV cache and the products with the weights stay in float16.
 
 from typing import NamedTuple
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.models.transformer.block import Block, Residual
 from keras_samplers.models.transformer.layers import (

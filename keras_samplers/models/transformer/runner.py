@@ -5,9 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from keras import ops
-
 from keras_samplers import backend
+from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.decoding import rows
 from keras_samplers.decoding.batch import positions
