@@ -317,7 +317,8 @@ class Runner:
         return state, engine.result(state), engine.unfinished(state)
 
     def _step(self, batch: Batch, length: int, state: DecodeState) -> DecodeState:
-        return self._engine(None, batch, length).step(state)
+        with self._models.running():
+            return self._engine(None, batch, length).step(state)
 
     def _engine(self, engines: Engines, batch: Batch, length: int) -> Engine:
         engines = {} if engines is None else engines

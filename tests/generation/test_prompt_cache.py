@@ -84,7 +84,7 @@ def test_a_batch_reads_what_it_shares_once(eager, reads):
     cache = ks.PromptCache()
     eager.generate(prompts, max_new_tokens=1, cache=cache)
     assert cache.reused == 96
-    assert [x for x in reads if x[1] > 1] == [(1, 16)] * 6 + [(8, 16)]
+    assert [x for x in reads if x[1] > 1] == [(1, 96), (8, 16)]
     assert reused(eager, prompts, ks.PromptCache()) == 96
     assert reused(eager, prompts[0] + TEXT[:3], cache) == 97  # That row was padded.
 

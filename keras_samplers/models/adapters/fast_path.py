@@ -10,7 +10,7 @@ from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.decoding import footprint, rows
 from keras_samplers.decoding.alignment import shift_axis
 from keras_samplers.decoding.batch import Batch
-from keras_samplers.decoding.buckets import bucket
+from keras_samplers.decoding.buckets import bucket, fine_bucket
 from keras_samplers.decoding.language_model import LanguageModel, Prediction, Prefix
 from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.models.adapters.base import Adapter
@@ -31,10 +31,13 @@ _SHORTEST_MEMORY = 32
 _PrefillState = tuple[Tensor, LayerCaches, Tensor | None]
 
 
-def _prefill_chunk_size(length: int | Tensor) -> int:
-    """Returns how many prompt positions one pass reads, in a buffer of this length."""
+def _prefill_chunk_size(length: int | Tensor, unread: Tensor) -> int:
+    """Returns how many of the `unread` positions one pass reads, of `length` in all."""
     if not isinstance(length, int):
         return SMALLEST_CHUNK
+    if not backend.is_tracing():  # Eager code can fit the pass to the prompt.
+        most = 512 if backend.has_accelerator() else 128
+        return min(fine_bucket(max(int(unread), SMALLEST_CHUNK)), most, length)
     if backend.has_accelerator():  # There, hundreds take little longer than one.
         return min(512, length)
     return min(SMALLEST_CHUNK if length < 256 else 64, length)
@@ -199,8 +202,9 @@ class FastModel(LanguageModel):
         """
         # The first step reads the last prompt token, unless its hidden state is needed.
         end = self._batch.start if self._needs_hidden else self._batch.start - 1
+        chunk_size = _prefill_chunk_size(self.length, end - start)
         cache, hidden_states = self._feed_in_chunks(
-            cache, start, end, _prefill_chunk_size(self.length), self._needs_hidden
+            cache, start, end, chunk_size, self._needs_hidden
         )
         if self._num_slots > 1:
             return cache.with_slots(self._num_slots), hidden_states

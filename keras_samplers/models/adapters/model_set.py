@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import keras
 
+from keras_samplers import backend
 from keras_samplers.decoding import footprint
 from keras_samplers.decoding.batch import Batch
 from keras_samplers.decoding.guards import Guard, layer_values
@@ -33,7 +34,8 @@ class GuardedAdapter:
             choice.adapter_for(model, deployment)  # Its trial calls build the model.
         self._read_layers = functools.partial(layer_values, [model])
         self._guard = Guard(self._read_layers())
-        with self.running():  # The model may keep a record of those calls.
+        # The model may keep a record of those calls.
+        with self._guard.running(self._read_layers):
             self.adapter = choice.adapter_for(model, deployment)
 
     def is_valid_for(self, model: keras.Model) -> bool:
@@ -42,6 +44,10 @@ class GuardedAdapter:
 
     def running(self) -> contextlib.AbstractContextManager[None]:
         """Returns a scope in which the model's changes to itself do not count."""
+        # Reading all the layers can take longer than a step. The fast path has stock
+        # layers, and if one changes all the same, eager code only gets a new adapter.
+        if self.adapter.is_fast and not backend.is_tracing():
+            return contextlib.nullcontext()
         return self._guard.running(self._read_layers)
 
 
