@@ -18,7 +18,15 @@ os.environ["KERAS_SAMPLERS_COMPILATION_CACHE"] = "0"  # Leaves the user's alone.
 # The tests' time goes into tracing and compiling tiny programs, and waking threads.
 gc.set_threshold(200_000, 50, 100)
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# On a GPU, JAX would multiply float32 matrices with TF32's 10 bits of mantissa, and
+# PyTorch would convolve with them.
+os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
+if keras.config.backend() == "jax":
+    import jax
+
+    jax.config.update("jax_default_matmul_precision", "highest")
 if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # To share a GPU.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
     os.environ.setdefault("OMP_NUM_THREADS", "1")

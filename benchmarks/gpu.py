@@ -4,8 +4,8 @@ KERAS_BACKEND=jax python -m benchmarks.gpu      # beside KerasHub
 KERAS_BACKEND=torch python -m benchmarks.gpu    # beside Transformers
 
 By default it has 1.2 billion bfloat16 weights. With `--narrow` its layers are so small
-that a step is almost all host work, as in eager PyTorch on a fast GPU. On PyTorch the
-table also counts the ops that a step dispatches, and its waits for the device.
+that a step is almost all host work, as in eager PyTorch on a fast GPU. The times are
+those of a whole call, with its prefill, divided by the new tokens.
 """
 
 import argparse
@@ -26,17 +26,28 @@ PROMPT_TOKENS = 128
 LAYERS = 16
 HEADS = 32
 KEY_HEADS = 8
-CELLS = {"greedy B1": 1, "top-p B1": 1, "top-p B32": 32}
+CELLS = {
+    "greedy B1": ("greedy", 1),
+    "top-p B1": ("top_p", 1),
+    "top-p B32": ("top_p", 32),
+    "4 beams B8": ("beam", 8),
+}
+# Our flags for `compile` on PyTorch. Transformers is compiled where we are.
+MODES = {
+    "eager": {"run_eagerly": True},
+    "default": {},
+    "compiled": {"jit_compile": True},
+}
 Run = Callable[[int], object]  # Generates that many tokens.
-Side = Callable[[bool, np.ndarray], Run]  # Takes `do_sample` and the prompts.
+Side = Callable[[str, np.ndarray], Run]  # Takes a cell's method, and the prompts.
 
 
-def ours(model: Any, jit_compile: bool | str) -> Side:
+def ours(model: Any, **flags: bool) -> Side:
     generator = ks.Generator(model)
-    generator.compile(jit_compile=jit_compile)
+    generator.compile(**flags)
 
-    def prepare(do_sample: bool, prompts: np.ndarray) -> Run:
-        sampler = "top_p" if do_sample else "greedy"
+    def prepare(method: str, prompts: np.ndarray) -> Run:
+        sampler = ks.BeamSampler(4) if method == "beam" else method
         generate = functools.partial(generator.generate, prompts, sampler=sampler)
         return lambda count: generate(max_new_tokens=count)
 
@@ -44,9 +55,14 @@ def ours(model: Any, jit_compile: bool | str) -> Side:
 
 
 def keras_hub(model: Any) -> Side:
-    def prepare(do_sample: bool, prompts: np.ndarray) -> Run:
+    def prepare(method: str, prompts: np.ndarray) -> Run:
         task = type(model)(model.backbone, preprocessor=None)
-        task.compile(sampler=samplers.TopPSampler(0.9) if do_sample else "greedy")
+        by_method = {
+            "greedy": samplers.GreedySampler(),
+            "top_p": samplers.TopPSampler(0.9),
+            "beam": samplers.BeamSampler(4),
+        }
+        task.compile(sampler=by_method[method])
 
         def run(count: int) -> object:
             ids = np.pad(prompts, [(0, 0), (0, count)])
@@ -73,15 +89,18 @@ def transformers(backbone: Any, compiled: bool) -> Side:
         tie_word_embeddings=True,
         eos_token_id=None,
     )
-    model = (
-        AutoModelForCausalLM.from_config(config).to(weight.device, weight.dtype).eval()
-    )
+    with weight.device:
+        model = AutoModelForCausalLM.from_config(config, dtype=weight.dtype).eval()
     options = {"cache_implementation": "static"} if compiled else {}
 
-    def prepare(do_sample: bool, prompts: np.ndarray) -> Run:
+    def prepare(method: str, prompts: np.ndarray) -> Run:
         ids = torch.as_tensor(prompts, device=weight.device).long()
-        cuts = {"top_p": 0.9, "top_k": 0} if do_sample else {}
-        generate = functools.partial(model.generate, ids, do_sample=do_sample, **cuts)
+        by_method = {
+            "greedy": {},
+            "top_p": {"do_sample": True, "top_p": 0.9, "top_k": 0},
+            "beam": {"num_beams": 4},
+        }
+        generate = functools.partial(model.generate, ids, **by_method[method])
         return lambda count: generate(max_new_tokens=count, **options).cpu()
 
     return prepare
@@ -104,7 +123,8 @@ def dispatched(run: Run) -> str:
 
     class Reads(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, op: Any, _: Any, args: Any, kwargs: Any = None):
-            counts["waits"] += sign * (op is torch.Tensor.tolist)
+            copies_to_device = op is torch.as_tensor and not torch.is_tensor(args[0])
+            counts["waits"] += sign * (op is torch.Tensor.tolist or copies_to_device)
             return op(*args, **(kwargs or {}))
 
     # The difference between 12 tokens and 2 is ten steps, without the prefill.
@@ -114,48 +134,54 @@ def dispatched(run: Run) -> str:
     return f"{counts['ops'] / 10:.0f} ops, {counts['waits'] / 10:.1f} waits"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--narrow", action="store_true")
-    parser.add_argument("--eager-only", action="store_true")
-    parser.add_argument("--tokens", type=int, default=128)
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    print_setup(BACKEND, "keras", "keras-hub")
-    vocabulary, hidden = (1000, 64) if args.narrow else (128_256, 2048)
+def llama(narrow: bool) -> Any:
+    vocabulary, hidden = (1000, 64) if narrow else (128_256, 2048)
     backbone = models.LlamaBackbone(
         *(vocabulary, LAYERS, HEADS, hidden, 4 * hidden, KEY_HEADS),
         tie_word_embeddings=True,
-        dtype="float32" if args.narrow else "bfloat16",
+        dtype="float32" if narrow else "bfloat16",
     )
-    model = models.LlamaCausalLM(backbone, preprocessor=None)
-    pairs = {"KerasHub": (ours(model, "auto"), keras_hub(model))}
+    return models.LlamaCausalLM(backbone, preprocessor=None)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--narrow", action="store_true")
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
+    parser.add_argument("--cells", nargs="+", choices=CELLS, default=list(CELLS))
+    parser.add_argument("--tokens", type=int, default=128)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--count-ops", action="store_true", help="for eager PyTorch")
+    args = parser.parse_args()
+    print_setup(BACKEND, "keras", "keras-hub")
+    model = llama(args.narrow)
     if BACKEND == "torch":
-        modes = {"Transformers, eager": False, "Transformers, compiled": True}
-        pairs = {
-            name: (ours(model, compiled), transformers(backbone, compiled))
-            for name, compiled in modes.items()
-            if not (compiled and args.eager_only)
-        }
+        sides = {f"ours, {mode}": ours(model, **MODES[mode]) for mode in args.modes}
+        if args.modes != ["compiled"]:
+            sides["Transformers, eager"] = transformers(model.backbone, compiled=False)
+        if "compiled" in args.modes:
+            sides["Transformers, compiled"] = transformers(
+                model.backbone, compiled=True
+            )
+    else:
+        sides = {"ours": ours(model), "KerasHub": keras_hub(model)}
     table = collections.defaultdict(list)
-    for cell, rows in CELLS.items():
-        prompts = np.random.default_rng(0).integers(
-            1, 1000, (rows, PROMPT_TOKENS), "int32"
-        )
-        for name, pair in pairs.items():
-            runs = [side("top-p" in cell, prompts) for side in pair]
-            rivals = {
-                i: functools.partial(run, args.tokens) for i, run in enumerate(runs)
-            }
-            our_time, peer_time = take_turns(
-                rivals, args.rounds, turn_seconds=0
-            ).values()
-            step = f"{our_time / args.tokens * 1e3:.1f} ms, {peer_time / our_time:.2f}"
-            table[f"our time, and the time over ours of {name}"].append(step)
-            if "eager" in name:
-                for side, run in zip(("ours", "Transformers"), runs, strict=True):
-                    table[f"a step of {side}"].append(dispatched(run))
-    print_table(["A step", *CELLS], ([name, *cells] for name, cells in table.items()))
+    for cell in args.cells:
+        method, rows = CELLS[cell]
+        rng = np.random.default_rng(0)
+        prompts = rng.integers(1, 1000, (rows, PROMPT_TOKENS), "int32")
+        runs = {name: side(method, prompts) for name, side in sides.items()}
+        rivals = {
+            name: functools.partial(run, args.tokens) for name, run in runs.items()
+        }
+        for name, seconds in take_turns(rivals, args.rounds, turn_seconds=0).items():
+            table[name].append(f"{seconds / args.tokens * 1e3:.2f}")
+        for name, run in runs.items():
+            if args.count_ops and "eager" in name:
+                table[f"{name}: a step"].append(dispatched(run))
+    print_table(
+        ["ms per token", *args.cells], ([name, *cells] for name, cells in table.items())
+    )
 
 
 if __name__ == "__main__":
