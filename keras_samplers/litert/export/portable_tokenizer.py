@@ -5,7 +5,6 @@
 
 import base64
 import json
-import string
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -21,8 +20,7 @@ from keras_samplers.text.prompt_batch import SOURCE_IDS
 from keras_samplers.text.tokenizer import Tokenizer
 
 _PROBE_TEXT = "The quick fox's 12 caf\u00e9s,\n\n  (and more)."
-_FEW_IDS = 256
-_ASCII_PUNCTUATION = r"[!-/:-@\[-`{-~]"
+_FEW_IDS = 256  # To draw from, if a tokenizer does not list its tokens.
 
 
 def to_stored(
@@ -60,7 +58,7 @@ def for_sources(
     return _tested_copy(
         tokenizer,
         checkpoint,
-        lambda original: _convert(original, seq2seq=False),
+        _convert,
         is_faithful,
         "The file has no source tokenizer, so `load_litert` will take only ids",
     )
@@ -75,7 +73,7 @@ def for_answers(
     """As `to_stored`, for an `EncoderDecoder`'s answers. It only has to decode."""
 
     def convert(original: Tokenizer) -> StoredTokenizer | None:
-        stored = _convert(original, seq2seq=False)
+        stored = _convert(original, encodes=False)
         if stored is None:
             return None
         hidden_ids = {spec.start_token_id, *stored.get("hidden_ids", ())}
@@ -86,7 +84,7 @@ def for_answers(
     def is_faithful(original: Tokenizer, stored: StoredTokenizer) -> bool:
         rng = np.random.default_rng(0)
         rows = rng.integers(vocab_size, size=(16, 3)).tolist()
-        rows.append(list(range(min(vocab_size, _FEW_IDS))))  # Special tokens are there.
+        rows.append(list(range(vocab_size)))
         return _restored(stored).decode(rows) == original.decode(rows)
 
     return _tested_copy(
@@ -157,8 +155,16 @@ def _surrounding_ids(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
     return special_ids[:num_before], special_ids[num_before:]
 
 
-def _convert(tokenizer: Tokenizer, seq2seq: bool) -> StoredTokenizer | None:
-    """The tokenizer in a stored form, or `None` if it is of no kind that has one."""
+def _convert(
+    tokenizer: Tokenizer, seq2seq: bool = False, encodes: bool = True
+) -> StoredTokenizer | None:
+    """The tokenizer in a stored form, or `None` if it is of no kind that has one.
+
+    Args:
+        tokenizer: The original.
+        seq2seq: Whether it also makes the start of a KerasHub task's decoder.
+        encodes: Whether the copy has to read texts, and not only to write them.
+    """
     decoder_start = None
     if seq2seq:
         decoder_start = tokenizer.encode([_PROBE_TEXT]).token_ids[0].tolist()
@@ -183,19 +189,26 @@ def _convert(tokenizer: Tokenizer, seq2seq: bool) -> StoredTokenizer | None:
             "hidden_ids": hidden_ids,
         }
 
-    library_tokenizer = _in_tokenizers_library(tokenizer.wrapped)
+    library_tokenizer = _in_tokenizers_library(tokenizer.wrapped, encodes)
     if library_tokenizer is None:
         return None
     definition = json.loads(library_tokenizer.to_str())
     definition["post_processor"] = _post_processor(ids_before, ids_after)
     config: dict[str, object] = {"eos_token_id": tokenizer.stop_ids}
+    # The copy would take a named token for a special one, which WordPiece does not.
+    named_tokens = {} if _is_word_piece(tokenizer.wrapped) else tokenizer.named_tokens
     if decoder_start:
         config["decoder_start_token_id"] = decoder_start[0]
     return {
         "tokenizer.json": json.dumps(definition),
-        "tokenizer_config.json": json.dumps(tokenizer.named_tokens),
+        "tokenizer_config.json": json.dumps(named_tokens),
         "config.json": json.dumps(config),
     }
+
+
+def _is_word_piece(wrapped: object) -> bool:
+    """Whether it is KerasHub's `WordPieceTokenizer`, and splits texts into words."""
+    return hasattr(wrapped, "suffix_indicator") and getattr(wrapped, "split", False)
 
 
 def _post_processor(ids_before: list[int], ids_after: list[int]) -> dict[str, object]:
@@ -222,10 +235,14 @@ def _post_processor(ids_before: list[int], ids_after: list[int]) -> dict[str, ob
     }
 
 
-def _in_tokenizers_library(wrapped: object) -> Any:
+def _in_tokenizers_library(wrapped: object, encodes: bool) -> Any:
     """A `tokenizers.Tokenizer` that acts like the user's tokenizer, or `None`."""
+    from keras_samplers.litert.export import word_tokenizers  # It needs `tokenizers`.
+
     if isinstance(wrapped, keras.layers.TextVectorization):
-        return _from_text_vectorization(wrapped)
+        return word_tokenizers.from_text_vectorization(wrapped, encodes)
+    if _is_word_piece(wrapped):
+        return word_tokenizers.from_word_piece(wrapped)
     candidates: list[Any] = [
         wrapped,
         getattr(wrapped, "backend_tokenizer", None),  # In Transformers.
@@ -235,34 +252,6 @@ def _in_tokenizers_library(wrapped: object) -> Any:
         if hasattr(candidate, "to_str"):
             return candidate.from_str(candidate.to_str())
     return None
-
-
-def _from_text_vectorization(layer: keras.layers.TextVectorization) -> Any:
-    """A `tokenizers.Tokenizer` with the layer's words, standardizing and splitting."""
-    import tokenizers
-    from tokenizers import Regex, normalizers, pre_tokenizers
-
-    config = layer.get_config()
-    words = [str(word) for word in layer.get_vocabulary()]
-    word_ids = {word: word_id for word_id, word in enumerate(words)}
-    unknown_word = words[1]
-    copy = tokenizers.Tokenizer(tokenizers.models.WordLevel(word_ids, unknown_word))
-
-    standardize = str(config["standardize"])
-    steps = []
-    if standardize.startswith("lower"):  # The layer knows only ASCII's capitals.
-        for capital in string.ascii_uppercase:
-            steps.append(normalizers.Replace(capital, capital.lower()))
-    if standardize.endswith("strip_punctuation"):
-        steps.append(normalizers.Replace(Regex(_ASCII_PUNCTUATION), ""))
-    copy.normalizer = normalizers.Sequence(steps)
-
-    if config["split"] == "character":
-        copy.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s\S]"), "isolated")
-        copy.decoder = tokenizers.decoders.Fuse()
-    else:
-        copy.pre_tokenizer = pre_tokenizers.Split(Regex(r"[ \t-\r]+"), "removed")
-    return copy
 
 
 def _encode_alike(original: Tokenizer, copy: Tokenizer, texts: list[str]) -> bool:
