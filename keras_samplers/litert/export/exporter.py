@@ -13,6 +13,7 @@ from keras_samplers.litert.export import (
     converter,
     destination,
     litert_file,
+    one_by_one,
     portable_tokenizer,
     runtime_settings,
     saved_model,
@@ -26,6 +27,8 @@ from keras_samplers.litert.export.signatures import Signatures
 from keras_samplers.litert.runtime import stored_spec
 from keras_samplers.litert.runtime.manifest import Manifest
 from keras_samplers.models.adapters.model_set import GuardedAdapter, ModelSet
+from keras_samplers.models.keras_hub import private
+from keras_samplers.models.keras_hub.classes import is_hub
 from keras_samplers.models.pipeline import Pipeline
 from keras_samplers.models.transformer.layers import Deployment
 from keras_samplers.samplers.sampler import Sampler
@@ -51,6 +54,12 @@ def export(
     keras_models = [pipeline.models.target]
     if strategy.config.needs_draft:
         keras_models.append(draft)
+    if is_hub(pipeline.models.target, "AudioToText"):
+        raise ValueError(
+            "A KerasHub task's file takes only token ids, and this task reads audio. "
+            "An `EncoderDecoder` exports with a source of floats. "
+            f"Received: model={type(pipeline.models.target).__name__}"
+        )
     live_models = ModelSet([GuardedAdapter(model) for model in keras_models])
     live_models.check(strategy.config)
     inputs = _file_inputs(pipeline, live_models, options)
@@ -59,6 +68,11 @@ def export(
     file_models = ModelSet(
         [GuardedAdapter(model, deployment) for model in keras_models]
     )
+    spec = inputs.encoder_decoder
+    if spec is not None and _runs_one_by_one(keras_models, spec, inputs, options):
+        file_models.adapters = [
+            one_by_one.adapter_for(adapter, spec) for adapter in file_models.adapters
+        ]
     signatures = Signatures(
         file_models, inputs, for_litert=options.is_litert, for_web=options.is_for_web
     )
@@ -78,7 +92,8 @@ def export(
             loaders = saved_model.loaders(path)
 
         progress.begin_stage("Checking the file beside the live model")
-        live_signatures = Signatures(live_models, inputs, for_litert=False)
+        live_inputs = verification.live_inputs(inputs)
+        live_signatures = Signatures(live_models, live_inputs, for_litert=False)
         # A sampler that owns its randomness cannot be made to repeat itself.
         exact = options.quantize is None and strategy.config.hook is None
         verification.verify(inputs, live_signatures.trace_generate(), loaders, exact)
@@ -89,6 +104,19 @@ def _deployment(options: ExportOptions) -> Deployment:
     if options.quantize:
         return Deployment.QUANTIZED
     return Deployment.LITERT if options.is_litert else Deployment.SAVED_MODEL
+
+
+def _runs_one_by_one(
+    keras_models: list[keras.Model],
+    spec: EncoderDecoderSpec,
+    inputs: FileInputs,
+    options: ExportOptions,
+) -> bool:
+    """Whether the file has to run an `EncoderDecoder` on one source at a time."""
+    layers = (layer for model in keras_models for layer in private.all_layers(model))
+    is_recurrent = any(isinstance(layer, keras.layers.RNN) for layer in layers)
+    needs_fixed_rows = is_recurrent and options.is_litert and not inputs.batch_size
+    return needs_fixed_rows or one_by_one.reads_padding(spec)
 
 
 def _file_inputs(

@@ -88,7 +88,10 @@ def write(
     progress.begin_stage("Storing the weights")
     with paused_collection():
         file = flatbuffer.FlatbufferFile(content)
-        weights.fill_in(file, variables, weight_bits, manifest.vocab_size)
+        source_vocab_size = (manifest.encoder_decoder or {}).get("source_vocab_size")
+        weights.fill_in(
+            file, variables, weight_bits, manifest.vocab_size, source_vocab_size
+        )
         boundary.replace_identities(file)
         if custom_ops := file.custom_op_names():
             converter.refuse_ops(custom_ops)

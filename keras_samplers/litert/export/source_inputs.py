@@ -36,11 +36,6 @@ def file_spec(
             expected = "None, unless the model is an `EncoderDecoder`"
             raise ValueError(complaint("source_shape", expected, source_shape))
         return None
-    if spec.takes_ids and not spec.paddable:
-        raise ValueError(
-            "A file pads its sources, which would change this model's answers. "
-            f"Received: a model that reads padding, on sources of {spec.source_shape}"
-        )
     if source_shape is None:
         shape = _default_shape(spec, max_length, spec.source_tokenizer or tokenizer)
     else:

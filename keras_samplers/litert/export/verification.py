@@ -1,5 +1,6 @@
 """Runs a new file beside the live model, before the export is called a success."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -31,6 +32,15 @@ _LOG_PROB_TOLERANCE = 0.02  # For one token.
 _FIELDS = ("token_ids", "lengths", "finish_reasons", "token_log_probs", "scores")
 
 
+def live_inputs(inputs: FileInputs) -> FileInputs:
+    """What the live model takes in the check: source ids come without any padding."""
+    spec = inputs.encoder_decoder
+    if spec is None or None not in spec.source_shape:
+        return inputs
+    unpadded = dataclasses.replace(spec, max_source_length=_probe_length(spec))
+    return dataclasses.replace(inputs, encoder_decoder=unpadded)
+
+
 def verify(
     inputs: FileInputs, live_generate: Function, loaders: Loaders, exact: bool
 ) -> None:
@@ -41,7 +51,7 @@ def verify(
 
     Args:
         inputs: What the file takes.
-        live_generate: The signature `generate`, traced from the live model.
+        live_generate: The live model's `generate`, traced for the `live_inputs`.
         loaders: They open the file.
         exact: Whether the file must give the live model's tokens. If not, plausible
             log-probabilities are enough, but the runtimes must agree with each other.
@@ -101,7 +111,11 @@ class _Comparison:
     def _run_live_model(self, attempt: int) -> tuple[Arrays, Arrays]:
         """The inputs of one attempt, and the live model's outputs for them."""
         probe_inputs = _probe_inputs(self._inputs, seed=attempt)
-        return probe_inputs, _result_fields(self._live_generate(**probe_inputs))
+        unpadded = {
+            name: probe_inputs[name][tuple(map(slice, spec.shape))]
+            for name, spec in live_inputs(self._inputs).specs().items()
+        }
+        return probe_inputs, _result_fields(self._live_generate(**unpadded))
 
 
 def _probe_inputs(inputs: FileInputs, seed: int) -> Arrays:
@@ -134,14 +148,19 @@ def _probe_inputs(inputs: FileInputs, seed: int) -> Arrays:
 
 
 def _probe_source(spec: EncoderDecoderSpec, rng: np.random.Generator) -> Arrays:
-    """One random source. Ids leave some padding, which the file must not misread."""
+    """The file's inputs for one random source."""
     shape = stored_spec.buffer_shape(spec)
     if not spec.takes_ids:
         return {SOURCE_FLOATS: rng.random(shape)}
     return {
         SOURCE_IDS: rng.integers(1, spec.source_vocab_size or 2, shape),
-        SOURCE_LENGTHS: np.array(max(shape[0] - 2, 1)),
+        SOURCE_LENGTHS: np.array(_probe_length(spec)),
     }
+
+
+def _probe_length(spec: EncoderDecoderSpec) -> int:
+    """The ids of a source leave some padding, which the file must not misread."""
+    return max(stored_spec.buffer_shape(spec)[0] - 2, 1)
 
 
 def _result_fields(outputs: Mapping[str, Tensor]) -> Arrays:

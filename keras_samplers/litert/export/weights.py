@@ -7,7 +7,7 @@ Only the weights of matrix products and of the token lookup are rounded. All els
 as a bias, a mask or a table of positions, stays exact.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import keras
 from ai_edge_litert import schema_py_generated as schema
@@ -47,6 +47,7 @@ def fill_in(
     variables: Mapping[str, keras.Variable],
     bits: int,
     vocab_size: int,
+    source_vocab_size: int | None = None,
 ) -> None:
     """Replaces the file's stand-ins with weights, and quantizes its matrices.
 
@@ -55,10 +56,15 @@ def fill_in(
         variables: The model's variables, by the names of their stand-ins.
         bits: 32, 8 or 4, for each weight of a matrix.
         vocab_size: A table with at least this many rows is the token embedding.
+        source_vocab_size: So is one with exactly this many, for an encoder.
     """
+
+    def is_token_table(num_rows: int) -> bool:
+        return num_rows >= vocab_size or num_rows == source_vocab_size
+
     store = WeightStore(file, variables)
     for graph in file.subgraphs:
-        _GraphRewriter(graph, store, bits, vocab_size).run()
+        _GraphRewriter(graph, store, bits, is_token_table).run()
     if bits == 4:
         file.set_metadata("min_runtime_version", _INT4_MIN_RUNTIME_VERSION)
 
@@ -67,13 +73,17 @@ class _GraphRewriter:
     """Rewrites one graph, op by op, so that it reads its weights from the store."""
 
     def __init__(
-        self, graph: Subgraph, store: WeightStore, bits: int, vocab_size: int
+        self,
+        graph: Subgraph,
+        store: WeightStore,
+        bits: int,
+        is_token_table: Callable[[int], bool],
     ) -> None:
         self._graph = graph
         self._file = graph.file
         self._store = store
         self._bits = bits
-        self._vocab_size = vocab_size
+        self._is_token_table = is_token_table
         # By index, the tensors whose ops were removed, and which have no value yet.
         self._pending: dict[int, WeightRecipe] = {}
 
@@ -186,7 +196,7 @@ class _GraphRewriter:
         if not is_gather or options.axis or options.batchDims:
             return None
         matrix = self._weight_matrix(op.inputs[0])
-        if matrix is None or matrix.shape[0] < self._vocab_size:
+        if matrix is None or not self._is_token_table(matrix.shape[0]):
             return None
         ids = op.inputs[1]
         bits = self._bits_for(matrix)

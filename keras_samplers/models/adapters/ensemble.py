@@ -3,7 +3,7 @@
 Saved files hold this module's path, the name `Ensemble` and its attributes' names.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import keras
@@ -118,6 +118,10 @@ class EnsembleAdapter(Adapter):
     def longest_context(self) -> int | None:
         contexts = [member.longest_context for member in self._members]
         return None if None in contexts else max(filter(None, contexts))
+
+    def map_members(self, function: Callable[[Adapter], Adapter]) -> "EnsembleAdapter":
+        """The same ensemble, with `function(member)` in the place of each member."""
+        return EnsembleAdapter(list(map(function, self._members)), self._proportions)
 
     def bind(self, batch: Batch, length: int, config: SearchConfig) -> LanguageModel:
         members = [member.bind(batch, length, config) for member in self._members]
