@@ -79,4 +79,5 @@ _moved_modules.install()
 _keras_registry.register(
     [x for x in __all__ if x.endswith("Sampler")]
     + ["Generator", "EncoderDecoder", "Ensemble", "BoundConstraint"]
+    + ["Whisper", "LogMel"]
 )

@@ -93,6 +93,9 @@ def resolve_limits(
     """
     name = "conversation" if inputs.chat else "prompt"
     prompt_checks.check_prompts(inputs.prompts, model, max_length, name)
+    spec = model.encoder_decoder
+    if spec is not None and spec.max_new_tokens is not None:
+        defaults = [x or {"max_new_tokens": spec.max_new_tokens} for x in defaults]
     if max_length is None and max_new_tokens is None and any(defaults):
         max_new_tokens = lengths.default_max_new_tokens(inputs.prompts, list(defaults))
     return lengths.plan_limits(inputs.prompts, model, max_length, max_new_tokens)

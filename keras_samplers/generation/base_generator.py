@@ -12,7 +12,7 @@ from keras_samplers import backend
 from keras_samplers.arguments import checks
 from keras_samplers.arguments.checks import complaint
 from keras_samplers.datatypes.aliases import Tree
-from keras_samplers.generation.checkpoint_sampler import sampler_of
+from keras_samplers.generation.checkpoint_sampler import DEFAULT_SAMPLER, sampler_of
 from keras_samplers.generation.training import Trainable
 from keras_samplers.generation.training_loss import token_cross_entropy
 from keras_samplers.models import model_io
@@ -62,7 +62,7 @@ class BaseGenerator(Trainable):
         self, model: keras.Model, tokenizer: Any = None, **kwargs: Any
     ) -> None:
         super().__init__(model, tokenizer, **kwargs)
-        self._decoding = _DecodingSetup(sampler_of("top_k", None))
+        self._decoding = _DecodingSetup(sampler_of(DEFAULT_SAMPLER, self._checkpoint()))
 
     @property
     def sampler(self) -> Sampler:
@@ -79,7 +79,7 @@ class BaseGenerator(Trainable):
         optimizer: Any = "auto",
         loss: Any = "auto",
         *,
-        sampler: Any = "top_k",
+        sampler: Any = DEFAULT_SAMPLER,
         jit_compile: bool | str = "auto",
         run_eagerly: bool = False,
         draft_model: Any = None,
@@ -89,11 +89,11 @@ class BaseGenerator(Trainable):
 
         Args:
             optimizer: As in Keras. `"auto"` is Adam, at a learning rate of 2e-5 for a
-                KerasHub model.
+                KerasHub model or a checkpoint.
             loss: As in Keras. `"auto"` is cross-entropy on the next token.
             sampler: Anything that `get` takes. `"model"` is the sampler that a Hugging
                 Face checkpoint's config describes, with its length limit and stop
-                strings.
+                strings. For Whisper, that is the default.
             jit_compile: Whether to compile with XLA. `"auto"` leaves it to the sampler.
             run_eagerly: Whether to run in Python, for debugging.
             draft_model: For `SpeculativeSampler`, a smaller model or `Generator` with
@@ -111,6 +111,7 @@ class BaseGenerator(Trainable):
         )
         if isinstance(optimizer, str) and optimizer == "auto":
             pretrained = is_hub(choice.primary_model(self.model), "CausalLM")
+            pretrained = pretrained or self._checkpoint() is not None
             optimizer = keras.optimizers.Adam(2e-5 if pretrained else 1e-3)
         if isinstance(loss, str) and loss == "auto":
             loss = _cross_entropy(self.model)

@@ -12,13 +12,14 @@ from keras_samplers.arguments.checks import complaint
 from keras_samplers.calls import outputs, streaming
 from keras_samplers.constraints import Constraint
 from keras_samplers.datatypes.result import Result, map_fields
-from keras_samplers.generation import scoring
+from keras_samplers.generation import scoring, windows
 from keras_samplers.generation.base_generator import BaseGenerator
 from keras_samplers.generation.prompt_cache import PromptCache
 from keras_samplers.generation.request import Request
 from keras_samplers.generation.scheduler import Scheduler
 from keras_samplers.models.adapters.ensemble import Ensemble, check_same_tokens
 from keras_samplers.models.checkpoints import loading
+from keras_samplers.speech.transcription import Transcriber
 from keras_samplers.text import tokenize_methods
 
 
@@ -290,6 +291,35 @@ class Generator(BaseGenerator):
         return scoring.score(
             self._pipeline_for(prompts), prompts, continuations, batch_size, per_token
         )
+
+    def transcribe(
+        self,
+        audio: Any,
+        *,
+        sampling_rate: float | None = None,
+        language: str | None = None,
+        task: str = "transcribe",
+        sampler: Any = None,
+        prompt: str | None = None,
+    ) -> Any:
+        """Turns speech of any length into text with times. The model must be Whisper.
+
+        Args:
+            audio: The path of an audio file, its samples, or a list of these.
+            sampling_rate: That of the samples, by default 16,000. A file has its own.
+            language: The spoken language's code or English name, such as `"de"`. By
+                default it is detected in the first 30 seconds.
+            task: `"transcribe"`, or `"translate"` for English text.
+            sampler: For this call only: anything that `compile` takes.
+            prompt: A text that seems to come before the speech. It can show the model
+                how to spell names.
+
+        Returns:
+            A `Transcript`, or a list with one for each recording.
+        """
+        decoder = windows.window_decoder(self._pipeline(), sampler)
+        transcriber = Transcriber(decoder, language, task, prompt)
+        return transcriber.transcribe(audio, sampling_rate)
 
     def tokenize(self, inputs: Any) -> Any:
         """The ids of a prompt, or of each in a list, as `generate` would read them.

@@ -139,6 +139,7 @@ class Group:
 
         constraints = [request.constraints[i] for i in row_prompts]
         params, tables = constraint_tables.batch_inputs(constraints, self._a_constraint)
+        tables = tables | dict(self.models.adapters[0].processor_tables)
         if self._pads_left:
             params = params | {"padding": left_padding.astype("int32")}
         if (automaton := request.stop_automata[prompt_indices[0]]) is not None:

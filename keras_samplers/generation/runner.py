@@ -295,6 +295,7 @@ class Runner:
         self, engines: Engines, batch: Batch, length: int, prefix: Prefix | None
     ) -> DecodeState:
         with self._models.running():
+            batch = self._models.adapters[0].complete_prompts(batch)
             return self._engine(engines, batch, length).prefill(prefix)
 
     def _decode(

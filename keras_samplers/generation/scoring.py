@@ -268,6 +268,7 @@ def _window_size(adapter: Adapter, rows: int, length: int) -> int:
 
 def _hidden_states(adapter: FastAdapter, batch: Batch) -> Tensor:
     """`[B * (T - 1), hidden]`. The last position predicts no token that is scored."""
+    batch = adapter.complete_prompts(batch)
     model = FastModel(adapter, batch, batch.token_ids.shape[1] - 1, _ONE_ROW)
     states = model.hidden_states(_ATTENTION_CHUNK)
     return ops.reshape(states, (-1, states.shape[-1]))

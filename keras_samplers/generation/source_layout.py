@@ -77,7 +77,7 @@ def lay_out_for_training(
 
 def _padded(sources: dict[str, np.ndarray], length: int) -> dict[str, np.ndarray]:
     if SOURCE_FLOATS in sources:
-        return {SOURCE_FLOATS: stack(sources[SOURCE_FLOATS], length)}
+        return sources | {SOURCE_FLOATS: stack(sources[SOURCE_FLOATS], length)}
     return {name: resize(array, length) for name, array in sources.items()}
 
 

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import TypeAlias
 
+import numpy as np
+
 from keras_samplers.text.tokenizer import Tokenizer
 
 Shape: TypeAlias = tuple[int, ...]
@@ -33,6 +35,10 @@ class EncoderDecoderSpec:
         target_length: The only length that the target may have, if there is one.
         source_tokenizer: Reads source texts, in the place of the target's tokenizer.
         shape_checks: Each raises for a shape that only running the model shows wrong.
+        forced_ids: The tokens of the decoder's prompt that follow the start token.
+        max_new_tokens: The limit of a call that has no other, if the model has one.
+        context_size: How many floats may come with a source, to describe the longer
+            one that it was cut from. Zeros, or none, mean that it stands alone.
     """
 
     start_token_id: int
@@ -47,6 +53,13 @@ class EncoderDecoderSpec:
     target_length: int | None = None
     source_tokenizer: Tokenizer | None = None
     shape_checks: tuple[Callable[[Shape], None], ...] = ()
+    forced_ids: tuple[int, ...] = ()
+    max_new_tokens: int | None = None
+    context_size: int = 0
+
+    def convert_source(self, array: np.ndarray) -> np.ndarray:
+        """Lets a subclass scale a user's source of floats, or refuse it."""
+        return array
 
     def fits(self, shape: Shape) -> bool:
         """Whether a source of floats may have this shape, before any padding."""

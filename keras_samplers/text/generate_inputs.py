@@ -66,6 +66,8 @@ def read(
         length_for: Chooses the buffer length, if a preprocessor has to read a dict.
         chat_template: The Jinja source that renders conversations.
     """
+    if isinstance(value, Inputs):  # The library itself has made them.
+        return value
     if model.encoder_decoder is not None:
         return read_sources(value, model.encoder_decoder, tokenizer)
     value = without_dataset(value)

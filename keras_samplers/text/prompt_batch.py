@@ -12,7 +12,8 @@ from keras_samplers.arguments.host_arrays import pad_rows
 SOURCE_IDS = "encoder_token_ids"
 SOURCE_MASK = "encoder_padding_mask"
 SOURCE_FLOATS = "encoder_inputs"
-SOURCE_KEYS = frozenset({SOURCE_IDS, SOURCE_MASK, SOURCE_FLOATS})
+SOURCE_CONTEXT = "encoder_context"  # See `EncoderDecoderSpec.context_size`.
+SOURCE_KEYS = frozenset({SOURCE_IDS, SOURCE_MASK, SOURCE_FLOATS, SOURCE_CONTEXT})
 
 IdRows: TypeAlias = Sequence[Sequence[int] | np.ndarray]  # Rows of any lengths.
 

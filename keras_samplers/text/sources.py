@@ -88,8 +88,9 @@ def from_floats(value: object, spec: EncoderDecoderSpec) -> tuple[PromptBatch, b
         arrays = [x for element in elements for x in _split(element, spec)[0]]
     else:
         arrays, single = _split(value, spec)
-    arrays = [_checked(array, i, spec) for i, array in enumerate(arrays)]
-    prompts = PromptBatch.from_rows([[spec.start_token_id]] * len(arrays))
+    arrays = [_checked(spec.convert_source(x), i, spec) for i, x in enumerate(arrays)]
+    prompt = [spec.start_token_id, *spec.forced_ids]
+    prompts = PromptBatch.from_rows([prompt] * len(arrays))
     model_inputs = {SOURCE_FLOATS: ragged(arrays)}
     prompts = PromptBatch(prompts.token_ids, prompts.mask, model_inputs)
     _check_shapes(prompts, spec)

@@ -46,6 +46,8 @@ _VALUES = {
     "query_pre_attn_scalar": [8, 5],
     "sliding_window": [3, None],
     "head_dim": [64],
+    "suppress_tokens": [[0]],
+    "begin_suppress_tokens": [[0]],
 }
 _ACTIVATIONS = ["relu", "gelu", "gelu_new", "silu"]
 # Transformers also reads these, though no config class has them as fields.

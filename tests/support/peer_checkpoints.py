@@ -5,6 +5,7 @@ import json
 import numpy as np
 
 import keras_samplers as ks
+from keras_samplers.text.prompt_batch import resize
 from tests.support import array
 from tests.support.checkpoints import write_tokenizer
 
@@ -21,6 +22,8 @@ class Mismatch(AssertionError):
 def _auto_class(config):
     import transformers
 
+    if config.model_type == "whisper":
+        return transformers.AutoModelForSpeechSeq2Seq
     if config.is_encoder_decoder:
         return transformers.AutoModelForSeq2SeqLM
     if hasattr(config, "text_config"):
@@ -89,12 +92,28 @@ def prompt():
     return np.random.default_rng(0).integers(5, 60, PROMPT_LENGTH).tolist()
 
 
+def samples():
+    """The source of a tiny Whisper."""
+    return np.random.default_rng(0).uniform(-1, 1, 2000).astype("float32")
+
+
+def _window(config):
+    """`samples()`, padded to what a Whisper of this config reads."""
+    return resize(samples(), config.max_source_positions * 320)
+
+
 def peer_log_probs(peer, ids):
     """`[len(ids), vocabulary]`. A seq2seq model decodes `ids` from `prompt()`."""
     import torch
+    import transformers
 
     inputs = {"input_ids": torch.tensor([ids])}
-    if peer.config.is_encoder_decoder:
+    if peer.config.model_type == "whisper":
+        extract = transformers.WhisperFeatureExtractor(peer.config.num_mel_bins)
+        options = {"sampling_rate": 16000, "padding": "longest", "return_tensors": "pt"}
+        features = extract(_window(peer.config), **options)
+        inputs = {**features, "decoder_input_ids": inputs["input_ids"]}
+    elif peer.config.is_encoder_decoder:
         source = torch.tensor([prompt()])
         inputs = {"input_ids": source, "decoder_input_ids": inputs["input_ids"]}
     with torch.no_grad():
@@ -104,8 +123,10 @@ def peer_log_probs(peer, ids):
 
 def compare(ours, peer):
     """Raises `Mismatch` unless generating, scoring and the task's own pass agree."""
+    is_whisper = peer.config.model_type == "whisper"
+    source = samples() if is_whisper else prompt()
     result = ours.decode(
-        prompt(), max_new_tokens=NEW_TOKENS, stop_token_ids=None, sampler=GREEDY
+        source, max_new_tokens=NEW_TOKENS, stop_token_ids=None, sampler=GREEDY
     )
     ids = array(result.token_ids)[0, 0, : array(result.lengths)[0, 0]].tolist()
     log_probs = peer_log_probs(peer, ids)
@@ -115,14 +136,19 @@ def compare(ours, peer):
     _require_close("greedy's choice", generated, log_probs[-NEW_TOKENS - 1 : -1].max(1))
 
     ours.compile(sampler=GREEDY, run_eagerly=True)
-    if peer.config.is_encoder_decoder:
-        context = prompt()
+    if is_whisper:
+        context = source
+        inputs = [_window(peer.config)[None], np.int32([ids])]
+    elif peer.config.is_encoder_decoder:
+        context = source
         inputs = _masked("encoder_", prompt()) | _masked("decoder_", ids)
     else:
         context = ids[:1]
         inputs = _masked("", ids)
     _require_close("scoring", ours.score(context, ids[1:], per_token=True), chosen)
-    if inputs.keys() == ours.model.input.keys():  # Others want images too.
+    if (
+        is_whisper or inputs.keys() == ours.model.input.keys()
+    ):  # Others want images too.
         logits = array(ours.model(inputs))[0]
         own_log_probs = logits - np.logaddexp.reduce(logits, -1, keepdims=True)
         _require_close("the task's own pass", own_log_probs, log_probs)

@@ -49,6 +49,13 @@ for _side in ("encoder", "decoder"):
         f"{_side}_attention_heads": 2,
         f"{_side}_ffn_dim": 8,
     }
+_WHISPER = {key: x for key, x in _BART.items() if key != "max_position_embeddings"} | {
+    "encoder_layers": 2,
+    "num_mel_bins": 8,
+    "max_source_positions": 8,
+    "max_target_positions": 64,
+    "decoder_start_token_id": 1,
+}
 
 _SIZES = {
     "bart": _BART,
@@ -95,5 +102,6 @@ _SIZES = {
     "qwen3_moe": _DECODER | _WINDOW | _EXPERTS,
     "smollm3": _DECODER | _WINDOW | {"no_rope_layer_interval": 2},
     "t5": _T5,
+    "whisper": _WHISPER,
 }
 TINY_CONFIGS = {name: {"model_type": name} | sizes for name, sizes in _SIZES.items()}

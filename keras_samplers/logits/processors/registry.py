@@ -20,6 +20,8 @@ from keras_samplers.logits.processors.no_repeat_ngram import NoRepeatNgram
 from keras_samplers.logits.processors.penalties import Penalties
 from keras_samplers.logits.processors.stop_sequences import StopSequences
 from keras_samplers.logits.processors.stop_strings import StopStrings
+from keras_samplers.logits.processors.suppressed_tokens import SuppressedTokens
+from keras_samplers.logits.processors.timestamps import Timestamps
 from keras_samplers.logits.processors.token_automaton import TokenAutomaton
 from keras_samplers.logits.processors.top_n_sigma import TopNSigma
 from keras_samplers.logits.processors.user import UserProcessor
@@ -42,6 +44,9 @@ PROCESSORS: tuple[type[Processor], ...] = (
     TokenAutomaton,
     # A forced token overrides the bans.
     FirstAndLastTokens,
+    # The model's own rules, which no sampler can override.
+    SuppressedTokens,
+    Timestamps,
     # One for each of the sampler's `processors`, in the user's order.
     UserProcessor,
     # A cut, which must see the final scores.

@@ -2,7 +2,8 @@
 
 import abc
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 
 import numpy as np
 from keras import ops
@@ -41,6 +42,15 @@ class Adapter(ModelFacts, abc.ABC):
     """Whether the cache is a running state: a position fed twice counts twice."""
     compute_dtype: str = "float32"
     """The dtype of the model's activations."""
+    processor_tables: Mapping[str, Tensor] = MappingProxyType({})
+    """The `Batch.tables` of the processors that the model needs under any sampler."""
+
+    def complete_prompts(self, batch: Batch) -> Batch:
+        """Fills in any tokens of the prompts that the model itself must choose.
+
+        It runs in the program that reads the prompts, before `bind`.
+        """
+        return batch
 
     @abc.abstractmethod
     def bind(self, batch: Batch, length: int, config: SearchConfig) -> LanguageModel:

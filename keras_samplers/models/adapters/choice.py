@@ -31,6 +31,9 @@ from keras_samplers.models.plain_tokenizer import PlainTokenizer, TargetTokenize
 from keras_samplers.models.transformer.layers import Deployment
 from keras_samplers.models.transformer.model import Transformer
 from keras_samplers.models.transformer.outliers import keep_outliers_in_float
+from keras_samplers.models.whisper.adapter import WhisperAdapter
+from keras_samplers.models.whisper.model import Whisper
+from keras_samplers.speech.tokenizer import WhisperTokenizer
 from keras_samplers.text.hugging_face.checkpoint_tokenizer import CheckpointTokenizer
 from keras_samplers.text.tokenizer import Tokenizer
 
@@ -68,6 +71,8 @@ def _new_adapter(model: keras.Model, deployment: Deployment) -> Adapter:
     if isinstance(model, Ensemble):
         members = [adapter_for(member, deployment) for member in model.members]
         return EnsembleAdapter(members, model.proportions)
+    if isinstance(model, Whisper):
+        return WhisperAdapter(model, deployment)
     if isinstance(model, EncoderDecoder):
         return encoder_decoder_adapter(model, deployment)
     if offers_cache(model):
@@ -119,6 +124,8 @@ def tokenizer_for(model: keras.Model, tokenizer: object) -> Tokenizer | None:
     checkpoint = checkpoint_of(model)
     if checkpoint is None or checkpoint.tokenizer is None:
         return _hub_preprocessor(model)
+    if isinstance(model, Whisper):
+        return WhisperTokenizer(checkpoint, model.spec)
     return CheckpointTokenizer(
         checkpoint, is_hub(model, "Seq2SeqLM"), _hub_preprocessor(model)
     )

@@ -107,6 +107,7 @@ class EnsembleAdapter(Adapter):
         self.prepares_by_prefill = any(member.prepares_by_prefill for member in members)
         self.is_fast = all(member.is_fast for member in members)
         self.recurrent = any(member.recurrent for member in members)
+        self.processor_tables = members[0].processor_tables
 
     @property
     def weighted_members(self) -> list[tuple[Adapter, float]]:
@@ -122,6 +123,9 @@ class EnsembleAdapter(Adapter):
     def map_members(self, function: Callable[[Adapter], Adapter]) -> "EnsembleAdapter":
         """The same ensemble, with `function(member)` in the place of each member."""
         return EnsembleAdapter(list(map(function, self._members)), self._proportions)
+
+    def complete_prompts(self, batch: Batch) -> Batch:
+        return self._members[0].complete_prompts(batch)
 
     def bind(self, batch: Batch, length: int, config: SearchConfig) -> LanguageModel:
         members = [member.bind(batch, length, config) for member in self._members]

@@ -60,15 +60,23 @@ class FastAdapter(Adapter):
         self, fallback: Adapter, transformer: Transformer, deployment: Deployment
     ) -> None:
         self._fallback = fallback
-        self.transformer = with_float32_residuals(transformer)
-        self.deployment = deployment
+        self._use(transformer, deployment)
         self.vocab_size = fallback.vocab_size
         self.seq2seq = fallback.seq2seq
         self.encoder_decoder = fallback.encoder_decoder
         self.from_logits = fallback.from_logits
-        self.compute_dtype = transformer.dtype
         contexts = filter(None, (fallback.context, transformer.context))
         self.context = min(contexts, default=None)
+
+    def _use(self, transformer: Transformer, deployment: Deployment) -> None:
+        self.transformer = with_float32_residuals(transformer)
+        self.deployment = deployment
+        self.compute_dtype = transformer.dtype
+
+    @property
+    def encoded_key(self) -> str:
+        """Where in `model_inputs` `complete_prompts` may leave its encoder's output."""
+        return f"encoded_{id(self)}"
 
     def serves(self, batch: Batch | PromptBatch) -> bool:
         """Whether the fast path can run this batch.
@@ -185,7 +193,10 @@ class FastModel(LanguageModel):
         cache = self._transformer.empty_cache(num_prompts, self.length)
         if not self._adapter.seq2seq:
             return cache
-        source = self._runner.encode(self._batch.model_inputs)
+        model_inputs = self._batch.model_inputs
+        source = model_inputs.get(self._adapter.encoded_key)
+        if source is None:
+            source = self._runner.encode(model_inputs)
         spec = self._adapter.encoder_decoder
         is_live = self._adapter.deployment is Deployment.LIVE
         if is_live and spec and None in spec.source_shape and not spec.paddable:

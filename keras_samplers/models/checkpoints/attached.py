@@ -29,8 +29,9 @@ def attach(model: keras.Model, checkpoint: Checkpoint) -> None:
     if stored.get(UNTIED_BY_US):
         private.untie(model.backbone.token_embedding)
     family = family_of_model_type(stored["model_type"])
+    backbone = getattr(model, "backbone", model)  # An `EncoderDecoder` has none.
     try:
-        family.correct_backbone(model.backbone, family.read_config(stored))
+        family.correct_backbone(backbone, family.read_config(stored))
     except CheckpointError as error:  # An earlier release saved it, so it must open.
         warnings.warn(
             f"This model may answer unlike its checkpoint. {error}", stacklevel=2

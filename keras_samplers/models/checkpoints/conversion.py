@@ -8,7 +8,7 @@ import keras
 from keras_samplers.models.checkpoints.config import Config, is_for_unknown_code
 from keras_samplers.models.checkpoints.deferred import DeferredInitialization
 from keras_samplers.models.checkpoints.refusals import CheckpointError, unsupported
-from keras_samplers.models.checkpoints.weights import HEAD, CheckpointWeights
+from keras_samplers.models.checkpoints.weights import CheckpointWeights
 from keras_samplers.models.families.family import Family, UncomparedFamily
 from keras_samplers.models.keras_hub import private
 
@@ -61,17 +61,17 @@ def convert(
             private.untie(backbone.token_embedding)
         family.copy_weights(backbone, config, weights)
         if has_named_embedding:
-            _copy_head(backbone.token_embedding, weights)
+            _copy_head(backbone.token_embedding, weights, family.head_name)
         harmless = [*_HARMLESS_TENSORS, *family.harmless_tensors(config)]
         _report_unread(family, weights.unread(harmless))
     return backbone, must_untie
 
 
-def _copy_head(embedding: keras.Layer, weights: CheckpointWeights) -> None:
+def _copy_head(embedding: keras.Layer, weights: CheckpointWeights, name: str) -> None:
     """Copies an untied head, unless the family has done so."""
     if embedding.tie_weights or weights.is_assigned(embedding.reverse_embeddings):
         return
-    weights.assign(embedding.reverse_embeddings, weights.get_tensor(HEAD).T, HEAD)
+    weights.assign(embedding.reverse_embeddings, weights.get_tensor(name).T, name)
 
 
 def _report_unread(family: Family, names: list[str]) -> None:
@@ -97,11 +97,11 @@ def _tie_head(family: Family, config: Config, weights: CheckpointWeights) -> boo
     """
     embedding, *copies = family.embedding_names
     may_tie = bool(config["tie_word_embeddings"])
-    weights.tie(embedding, *copies, *([HEAD] if may_tie else []))
+    weights.tie(embedding, *copies, *([family.head_name] if may_tie else []))
     for name in copies:
         if not weights.are_equal(embedding, name):
             raise CheckpointError(
                 f"The tensor {name} must equal {embedding}, since the model has only "
                 "one embedding. Run this checkpoint with Transformers."
             )
-    return may_tie and weights.are_equal(embedding, HEAD)
+    return may_tie and weights.are_equal(embedding, family.head_name)

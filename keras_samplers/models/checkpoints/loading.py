@@ -15,6 +15,7 @@ from keras_samplers.models.checkpoints.config import Config
 from keras_samplers.models.checkpoints.refusals import CheckpointError
 from keras_samplers.models.checkpoints.tensor_files import open_tensors
 from keras_samplers.models.checkpoints.weights import CheckpointWeights
+from keras_samplers.models.encoder_decoder.model import EncoderDecoder
 from keras_samplers.models.families import family_of_model_type
 from keras_samplers.models.families.family import Family
 from keras_samplers.models.keras_hub import converters
@@ -25,6 +26,10 @@ from keras_samplers.text.hugging_face import repository
 from keras_samplers.text.hugging_face.checkpoint import Checkpoint
 
 _MAX_CAUSE_LENGTH = 300  # Of another library's error message, when it is part of ours.
+_NO_TOKENIZER = (
+    "It has no tokenizer.json. Write one with `save_pretrained` of "
+    "`transformers.AutoTokenizer`, or pass `preprocessor=None` and use ids."
+)
 _TOKEN_ID_KEYS = (
     *("bos_token_id", "eos_token_id"),
     *("decoder_start_token_id", "forced_eos_token_id"),
@@ -88,6 +93,12 @@ class _CheckpointFiles:
             self._pinned_base = repository.pinned(self.base_source)
             self.checkpoint = Checkpoint.read(self._pinned_base, self._source)
 
+    def read_json(self, name: str) -> Config:
+        """The content of the adapter's file, else the base model's, else `{}`."""
+        path = repository.find(self._source, name)
+        path = path or repository.find(self._pinned_base, name)
+        return {} if path is None else repository.read_object(path)
+
     def open_weights(
         self, family: Family, open_files: contextlib.ExitStack
     ) -> CheckpointWeights:
@@ -137,6 +148,7 @@ def _load_checkpoint(
     family = family_of_model_type(checkpoint.stored_config["model_type"])
     config = conversion.checked_config(family, checkpoint.stored_config)
     checkpoint = _with_default_token_ids(checkpoint, config)
+    config = family.read_other_files(config, checkpoint, files.read_json)
     if task_kwargs.get("preprocessor") is not None:  # It replaces the tokenizer.
         checkpoint = checkpoint.without("tokenizer.json")
 
@@ -149,12 +161,27 @@ def _load_checkpoint(
         if was_untied:
             checkpoint = checkpoint.with_config({UNTIED_BY_US: True})
 
-    task_class = converters.task_class_for(type(backbone))
-    model = task_class(backbone=backbone, **{"preprocessor": None} | task_kwargs)
-    if "preprocessor" not in task_kwargs:
-        model.preprocessor = _load_preprocessor(model, files.base_source, checkpoint)
+    if isinstance(backbone, EncoderDecoder):
+        model = backbone
+        _check_without_task(checkpoint, task_kwargs)
+    else:
+        task_class = converters.task_class_for(type(backbone))
+        model = task_class(backbone=backbone, **{"preprocessor": None} | task_kwargs)
+        if "preprocessor" not in task_kwargs:
+            source = files.base_source
+            model.preprocessor = _load_preprocessor(model, source, checkpoint)
     attach(model, checkpoint)
     return model
+
+
+def _check_without_task(checkpoint: Checkpoint, task_kwargs: dict[str, Any]) -> None:
+    """Checks the loading of a model that has neither a task nor a preprocessor."""
+    for name, value in task_kwargs.items():
+        if (name, value) != ("preprocessor", None):
+            expected = "left out, since this model is no KerasHub task"
+            raise CheckpointError(complaint(name, expected, value))
+    if checkpoint.tokenizer is None and not task_kwargs:
+        raise CheckpointError(_NO_TOKENIZER)
 
 
 def _with_default_token_ids(checkpoint: Checkpoint, config: Config) -> Checkpoint:
@@ -176,7 +203,4 @@ def _load_preprocessor(
     except Exception as error:  # It may need other files, or have no converter.
         if checkpoint.tokenizer is not None:
             return None
-        raise CheckpointError(
-            "It has no tokenizer.json. Write one with `save_pretrained` of "
-            "`transformers.AutoTokenizer`, or pass `preprocessor=None` and use ids."
-        ) from error
+        raise CheckpointError(_NO_TOKENIZER) from error

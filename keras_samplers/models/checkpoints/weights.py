@@ -107,14 +107,20 @@ class CheckpointWeights:
         self.assign(keras_variable, np.asarray(value), hf_weight_key)
 
     def copy_dense(
-        self, layer: keras.Layer, name: str, outputs: slice = slice(None)
+        self,
+        layer: keras.Layer,
+        name: str,
+        outputs: slice = slice(None),
+        has_bias: bool = True,
     ) -> None:
         """Copies PyTorch's `Linear` layer `name` into a `Dense` or an `EinsumDense`.
 
         PyTorch's matrix is transposed, and has no axis for the attention heads. With
-        `outputs`, it holds several projections, and this is the slice of one.
+        `outputs`, it holds several projections, and this is the slice of one. Unless
+        it `has_bias`, the layer's bias stays at zero.
         """
-        for variable, suffix in ((layer.kernel, "weight"), (layer.bias, "bias")):
+        bias = layer.bias if has_bias else None
+        for variable, suffix in ((layer.kernel, "weight"), (bias, "bias")):
             if variable is None:
                 continue
             value = self.get_tensor(f"{name}.{suffix}")[outputs].T

@@ -24,6 +24,7 @@ from keras_samplers.models.families.qwen3_5 import Qwen35
 from keras_samplers.models.families.qwen3_moe import Qwen3Moe
 from keras_samplers.models.families.smollm3 import SmolLM3
 from keras_samplers.models.families.t5 import T5
+from keras_samplers.models.families.whisper import WhisperFamily
 from keras_samplers.models.keras_hub.classes import is_hub
 
 FAMILIES: tuple[Family, ...] = (
@@ -44,6 +45,7 @@ FAMILIES: tuple[Family, ...] = (
     Qwen35(),
     SmolLM3(),
     T5(),
+    WhisperFamily(),
 )
 
 

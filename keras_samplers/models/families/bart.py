@@ -9,6 +9,7 @@ from types import MappingProxyType
 
 import keras
 
+from keras_samplers.models.checkpoints import standard_layers
 from keras_samplers.models.checkpoints.config import COMMON_KEYS, Config, ConfigKeys
 from keras_samplers.models.checkpoints.refusals import (
     CheckpointError,
@@ -17,7 +18,7 @@ from keras_samplers.models.checkpoints.refusals import (
 )
 from keras_samplers.models.checkpoints.weights import CheckpointWeights
 from keras_samplers.models.families.family import Family
-from keras_samplers.models.keras_hub import blocks, describe, private
+from keras_samplers.models.keras_hub import blocks, describe
 from keras_samplers.models.keras_hub.stock import require
 from keras_samplers.models.transformer.layers import (
     Embedding,
@@ -118,9 +119,9 @@ class Bart(Family):
             name = f"{side}.embed_positions.weight"
             weights.assign(table, weights.get_tensor(name)[_UNUSED_POSITIONS:], name)
             norm = getattr(backbone, f"{side}_embeddings_layer_norm")
-            _copy_norm(weights, norm, f"{side}.layernorm_embedding")
+            standard_layers.copy_norm(weights, norm, f"{side}.layernorm_embedding")
             for i, layer in enumerate(getattr(backbone, f"{side}_transformer_layers")):
-                _copy_layer(weights, layer, f"{side}.layers.{i}")
+                standard_layers.copy_layer(weights, layer, f"{side}.layers.{i}")
 
     def describe(self, backbone: keras.Model) -> Transformer:
         table = backbone.token_embedding
@@ -131,31 +132,6 @@ class Bart(Family):
             dtype=table.compute_dtype,
             encoder=_describe_stack(backbone, "encoder", "TransformerEncoder"),
         )
-
-
-def _copy_layer(weights: CheckpointWeights, layer: keras.Layer, prefix: str) -> None:
-    sublayers = private.standard_sublayers(layer)
-    _copy_attention(weights, sublayers.attention, f"{prefix}.self_attn")
-    _copy_norm(weights, sublayers.attention_norm, f"{prefix}.self_attn_layer_norm")
-    if sublayers.cross_attention is not None:
-        name = f"{prefix}.encoder_attn"
-        _copy_attention(weights, sublayers.cross_attention, name)
-        _copy_norm(weights, sublayers.cross_attention_norm, f"{name}_layer_norm")
-    weights.copy_dense(sublayers.up, f"{prefix}.fc1")
-    weights.copy_dense(sublayers.down, f"{prefix}.fc2")
-    _copy_norm(weights, sublayers.feedforward_norm, f"{prefix}.final_layer_norm")
-
-
-def _copy_attention(weights: CheckpointWeights, layer: keras.Layer, name: str) -> None:
-    weights.copy_dense(layer.query_dense, f"{name}.q_proj")
-    weights.copy_dense(layer.key_dense, f"{name}.k_proj")
-    weights.copy_dense(layer.value_dense, f"{name}.v_proj")
-    weights.copy_dense(layer.output_dense, f"{name}.out_proj")
-
-
-def _copy_norm(weights: CheckpointWeights, layer: keras.Layer, name: str) -> None:
-    weights.port_weight(layer.gamma, f"{name}.weight")
-    weights.port_weight(layer.beta, f"{name}.bias")
 
 
 def _describe_stack(backbone: keras.Model, side: str, layer_class_name: str) -> Stack:

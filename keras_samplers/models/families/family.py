@@ -1,6 +1,6 @@
 """`Family`: the contract that each model family's file fulfils."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType, ModuleType
 from typing import Any
 
@@ -12,10 +12,11 @@ from keras_samplers.models.checkpoints.config import (
     ConfigKeys,
 )
 from keras_samplers.models.checkpoints.refusals import unsupported
-from keras_samplers.models.checkpoints.weights import CheckpointWeights
+from keras_samplers.models.checkpoints.weights import HEAD, CheckpointWeights
 from keras_samplers.models.keras_hub import converters
 from keras_samplers.models.keras_hub.stock import Unsupported
 from keras_samplers.models.transformer.model import Transformer
+from keras_samplers.text.hugging_face.checkpoint import Checkpoint
 
 
 class Family:
@@ -35,6 +36,10 @@ class Family:
 
     With none, the head is left to `copy_weights`.
     """
+    head_name: str = HEAD
+    """The short name of the head's matrix."""
+    default_sampler: str = "top_k"
+    """The sampler of a `Generator` for which the user names none."""
     transposed_tensors: str = ""
     """A regex for the short names of matrices that are stored `[inputs, outputs]`."""
     skips_initializers: bool = True
@@ -56,12 +61,28 @@ class Family:
         """Works out the values that depend on others, and checks them."""
         return config
 
+    def read_other_files(
+        self, config: Config, checkpoint: Checkpoint, read: Callable[[str], Config]
+    ) -> Config:
+        """Returns `config` with what the model needs from the checkpoint's other files.
+
+        `read` gives the content of a JSON file by its name, or `{}` if there is none.
+        """
+        return config
+
+    def sampler_config(self, generation_config: Config) -> Config:
+        """Returns the generation config without the keys that the model honours."""
+        return generation_config
+
     def backbone_arguments(self, config: Config) -> dict[str, Any]:
         """Returns the backbone's arguments that KerasHub's converter gets wrong."""
         return {}
 
     def build_backbone(self, config: Config, dtype: object) -> keras.Model:
-        """Returns a KerasHub backbone of the config's sizes, without its weights."""
+        """Returns a KerasHub backbone of the config's sizes, without its weights.
+
+        A family that KerasHub has no task for returns an `EncoderDecoder` instead.
+        """
         converter = _converter(config)
         arguments = converter.convert_backbone_config(config)
         arguments |= self.backbone_arguments(config)

@@ -24,7 +24,8 @@ def serialize_model(model: keras.Model) -> dict[str, Any]:
     checkpoint = checkpoint_of(model)
     if checkpoint is not None:
         config["checkpoint"] = checkpoint.files
-        if checkpoint.tokenizer is not None and not _can_be_loaded(model.preprocessor):
+        preprocessor = getattr(model, "preprocessor", None)
+        if checkpoint.tokenizer is not None and not _can_be_loaded(preprocessor):
             config["config"]["preprocessor"] = None
     return config
 

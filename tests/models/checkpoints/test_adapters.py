@@ -35,6 +35,7 @@ CASES = {
     "fused": ("phi3", {}, {"target_modules": ["qkv_proj", "gate_up_proj"]}),
     "transposed": ("gpt2", {}, {"target_modules": ["c_attn", "c_proj"]}),
     "seq2seq": ("t5", {}, {}),
+    "speech": ("whisper", {}, {"target_modules": ["k_proj", "fc1", "proj_out"]}),
     "tied embedding": ("llama", TIED, {"target_modules": ["embed_tokens"]}),
     "tied head": ("gemma", TIED, {"target_modules": ["lm_head"]}),
     "whole modules": ("llama", TIED, {"modules_to_save": ["embed_tokens", "norm"]}),

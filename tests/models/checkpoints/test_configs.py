@@ -28,6 +28,7 @@ CORRECTED = {
     "phi3": {"sliding_window": 6},
     "qwen3": {"rope_scaling": YARN},
     "smollm3": {"tie_word_embeddings": False},
+    "whisper": {"tie_word_embeddings": False, "num_mel_bins": 128},
 }
 
 
@@ -150,7 +151,8 @@ def test_gemma_3_reads_an_image_as_in_transformers(tmp_path):
 def test_the_dtype_reaches_the_decoder(model_type, tmp_path):
     peer_checkpoints.write(tmp_path, TINY_CONFIGS[model_type])
     ours = ks.Generator.from_preset(tmp_path, preprocessor=None, dtype="bfloat16")
-    assert ours.model.backbone.token_embedding.embeddings.dtype == "bfloat16"
+    backbone = ours.model if model_type == "whisper" else ours.model.backbone
+    assert backbone.token_embedding.embeddings.dtype == "bfloat16"
     assert keras.config.dtype_policy().name == "float32"
 
 
