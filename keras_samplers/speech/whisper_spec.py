@@ -5,6 +5,7 @@ end token in the place of the language asks the model to detect that.
 """
 
 import dataclasses
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -51,6 +52,8 @@ class WhisperSpec(EncoderDecoderSpec):
     max_initial_timestamp: int | None
     suppressed_ids: list[int]
     first_suppressed_ids: list[int]
+
+    prompt_inputs = MappingProxyType({"language": 0, "task": 0, "timestamps": 1})
 
     def get_config(self) -> dict[str, Any]:
         """The fields that differ between checkpoints. This is a stored format."""

@@ -1,8 +1,8 @@
 """`EncoderDecoderSpec`: the sources that an `EncoderDecoder` takes."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Mapping
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
@@ -56,6 +56,12 @@ class EncoderDecoderSpec:
     forced_ids: tuple[int, ...] = ()
     max_new_tokens: int | None = None
     context_size: int = 0
+
+    prompt_inputs: ClassVar[Mapping[str, int]] = {}
+    """The int32 inputs `[B]` by which a file can extend a prompt, if it has any.
+
+    Under the values here, it leaves a whole prompt as it is.
+    """
 
     def convert_source(self, array: np.ndarray) -> np.ndarray:
         """Lets a subclass scale a user's source of floats, or refuse it."""

@@ -146,6 +146,7 @@ def _file_inputs(
         settings=default_settings if options.runtime_settings else {},
         token_tables=_token_tables(pipeline, options, adapter.vocab_size, stop_ids),
         chooses_constraint=options.chooses_constraint,
+        processor_tables=adapter.processor_tables,
     )
 
 

@@ -1,6 +1,7 @@
 """The inputs of an exported file, and how they become the engine's `Batch`."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,13 +12,15 @@ from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.datatypes.table_layout import FIRST, START, TokenTable
 from keras_samplers.decoding.batch import Batch, row_seeds
 from keras_samplers.decoding.strategy import Strategy
-from keras_samplers.litert.export import runtime_settings, source_inputs
+from keras_samplers.litert.export import runtime_settings, source_inputs, whisper_inputs
 from keras_samplers.litert.runtime import stored_spec
 from keras_samplers.litert.runtime.manifest import SOURCE_LENGTHS
 from keras_samplers.litert.runtime.settings import RUNTIME_SETTINGS
 from keras_samplers.logits.processors.token_automaton import TokenAutomaton, join_tables
+from keras_samplers.speech.whisper_spec import WhisperSpec
 from keras_samplers.text.encoder_decoder_spec import EncoderDecoderSpec
 from keras_samplers.text.prompt_batch import (
+    SOURCE_CONTEXT,
     SOURCE_FLOATS,
     SOURCE_IDS,
     SOURCE_KEYS,
@@ -54,6 +57,7 @@ class FileInputs:
             if the file takes none.
         token_tables: One automaton for each constraint in the file.
         chooses_constraint: Whether the input `constraint` `[B]` chooses among them.
+        processor_tables: Those of the model's adapter.
     """
 
     strategy: Strategy
@@ -66,6 +70,7 @@ class FileInputs:
     settings: dict[str, int | float]
     token_tables: tuple[TokenTable, ...]
     chooses_constraint: bool
+    processor_tables: Mapping[str, Tensor]
 
     def specs(self) -> dict[str, FileInputSpec]:
         """The shape and the dtype of each input, by name."""
@@ -81,6 +86,11 @@ class FileInputs:
         elif self.seq2seq:
             specs[SOURCE_IDS] = FileInputSpec((self.batch_size, *source_shape), "int32")
             specs[SOURCE_LENGTHS] = per_row
+        if spec is not None:
+            specs |= dict.fromkeys(spec.prompt_inputs, per_row)
+            if spec.context_size:
+                shape = (self.batch_size, spec.context_size)
+                specs[SOURCE_CONTEXT] = FileInputSpec(shape, "float32")
         for name in self.settings:
             specs[name] = FileInputSpec(per_row.shape, RUNTIME_SETTINGS[name].dtype)
         if self.chooses_constraint:
@@ -97,6 +107,12 @@ class FileInputs:
         """
         if self.encoder_decoder is not None:
             model_inputs, valid = source_inputs.read(inputs, self.encoder_decoder)
+            if isinstance(self.encoder_decoder, WhisperSpec):
+                prompts, fits = whisper_inputs.extend_prompts(
+                    inputs, self.encoder_decoder
+                )
+                inputs = inputs | prompts
+                valid = ops.logical_and(valid, fits)
             inputs = inputs | model_inputs | {_VALID_SOURCE: valid}
         no_limit = ops.zeros_like(inputs["seed"]) + self.length
         seeds = row_seeds(backend.split_words(inputs["seed"]), inputs["token_ids"])
@@ -106,7 +122,11 @@ class FileInputs:
         """Those of the `completed` inputs that `step` needs."""
         if self.encoder_decoder is None:
             return inputs
-        source_names = {*SOURCE_KEYS, SOURCE_LENGTHS}
+        source_names = {
+            *SOURCE_KEYS,
+            SOURCE_LENGTHS,
+            *self.encoder_decoder.prompt_inputs,
+        }
         return {name: inputs[name] for name in inputs if name not in source_names}
 
     def batch(self, inputs: Tensors) -> tuple[Batch, Tensor]:
@@ -151,7 +171,7 @@ class FileInputs:
             token_ids,
             prompt_mask,
             params,
-            tables,
+            tables | dict(self.processor_tables),
             model_inputs=model_inputs,
             max_new_tokens=ops.where(valid, inputs["max_new_tokens"], 0),
             stop_ids=self.stop_ids,

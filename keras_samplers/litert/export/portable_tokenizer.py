@@ -71,6 +71,9 @@ def for_answers(
     vocab_size: int,
 ) -> StoredTokenizer | None:
     """As `to_stored`, for an `EncoderDecoder`'s answers. It only has to decode."""
+    if isinstance(tokenizer, CheckpointTokenizer) and checkpoint is not None:
+        hidden_ids = [i for i in range(vocab_size) if not tokenizer.has_text(i)]
+        return checkpoint.files | {"hidden_ids": hidden_ids}
 
     def convert(original: Tokenizer) -> StoredTokenizer | None:
         stored = _convert(original, encodes=False)

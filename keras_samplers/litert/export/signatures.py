@@ -119,7 +119,7 @@ class Signatures:
 
     def _generate(self, inputs: Tensors) -> Tensors:
         """The body of `generate`: from the file's inputs to the fields of a result."""
-        batch, valid = self._inputs.batch(self._inputs.completed(inputs))
+        inputs, batch, valid = self._read(inputs)
         engine = self._engine(batch, self._cache_length(batch.start))
 
         def run_stage(state: DecodeState) -> DecodeState:
@@ -137,8 +137,7 @@ class Signatures:
 
     def _prefill(self, inputs: Tensors) -> Tensors:
         """The body of `prefill`. The cache that it returns has the full length."""
-        inputs = self._inputs.completed(inputs)
-        batch, valid = self._inputs.batch(inputs)
+        inputs, batch, valid = self._read(inputs)
         engine = self._engine(batch, self._cache_length(batch.start))
         state = engine.prefill()
         inputs = self._inputs.for_steps(inputs)
@@ -169,6 +168,20 @@ class Signatures:
         else:
             state = engine.decode(state, 1)
         return self._stepwise_outputs(engine, valid, inputs, state)
+
+    def _read(self, inputs: Tensors) -> tuple[Tensors, Batch, Tensor]:
+        """The completed inputs, their batch and its valid rows, for a prefill.
+
+        The prompts in both have any tokens that the model itself fills in.
+        """
+        inputs = self._inputs.completed(inputs)
+        given, valid = self._inputs.batch(inputs)
+        batch = self._models.adapters[0].complete_prompts(given)
+        if batch is not given:
+            is_same = batch.token_ids == given.token_ids
+            token_ids = ops.where(is_same, inputs["token_ids"], batch.token_ids)
+            inputs = inputs | {"token_ids": token_ids}
+        return inputs, batch, valid
 
     def _engine(self, batch: Batch, cache_length: int | Tensor) -> Engine:
         models = self._models.bind(batch, cache_length, self._config)

@@ -9,12 +9,14 @@ import numpy as np
 
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.datatypes.result import NO_TOKEN
+from keras_samplers.litert.export import whisper_inputs
 from keras_samplers.litert.export.inputs import FileInputs
 from keras_samplers.litert.runtime import stored_spec
 from keras_samplers.litert.runtime.manifest import SOURCE_LENGTHS
 from keras_samplers.litert.runtime.runtimes import Arrays, state_of
+from keras_samplers.speech.whisper_spec import WhisperSpec
 from keras_samplers.text.encoder_decoder_spec import EncoderDecoderSpec
-from keras_samplers.text.prompt_batch import SOURCE_FLOATS, SOURCE_IDS
+from keras_samplers.text.prompt_batch import SOURCE_CONTEXT, SOURCE_FLOATS, SOURCE_IDS
 
 # One signature of a file. It takes its inputs by keyword, and names its outputs.
 Function: TypeAlias = Callable[..., Mapping[str, Tensor]]
@@ -133,11 +135,14 @@ def _probe_inputs(inputs: FileInputs, seed: int) -> Arrays:
         **inputs.settings,
         "max_new_tokens": _NEW_TOKENS,
         "constraint": 0,
+        SOURCE_CONTEXT: 0,
         "prompt_lengths": prompt_length,
         SOURCE_LENGTHS: prompt_length,
     }
     if inputs.encoder_decoder is not None:
         fixed_values |= _probe_source(inputs.encoder_decoder, rng)
+    if isinstance(inputs.encoder_decoder, WhisperSpec):
+        fixed_values |= whisper_inputs.probe(inputs.encoder_decoder, prompt_length)
     arrays = {}
     for name, spec in inputs.specs().items():
         low_ids = rng.integers(min(inputs.vocab_size, 1000), size=2)

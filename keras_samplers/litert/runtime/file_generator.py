@@ -29,6 +29,7 @@ from keras_samplers.litert.runtime.runtimes import (
     InterpreterRuntime,
 )
 from keras_samplers.litert.runtime.settings import RUNTIME_SETTINGS
+from keras_samplers.speech.transcription import Transcriber, WindowDecoder
 from keras_samplers.text import generate_inputs, lengths, tokenize_methods
 from keras_samplers.text.model_facts import ModelFacts
 from keras_samplers.text.prompt_constraint import PromptConstraint
@@ -44,8 +45,9 @@ def load_litert(path: str | os.PathLike[str]) -> "FileGenerator":
     It needs the LiteRT runtime, and imports neither TensorFlow nor Keras.
 
     Returns:
-        An object with `generate`, `decode`, `stream`, `tokenize`, `detokenize` and
-        `chat_template`, as a `Generator` has. They use the file's own tokenizer.
+        An object with `generate`, `decode`, `stream`, `transcribe`, `tokenize`,
+        `detokenize` and `chat_template`, as a `Generator` has. They use the file's own
+        tokenizer.
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(complaint("path", "a path", path))
@@ -130,6 +132,29 @@ class FileGenerator:
     ) -> Iterator[Any]:
         """As `generate`, but yields the answer in pieces, as it is generated."""
         return streaming.pieces(*self._start(inputs, max_length, details, **options))
+
+    def transcribe(
+        self,
+        audio: Any,
+        *,
+        sampling_rate: float | None = None,
+        language: str | None = None,
+        task: str = "transcribe",
+        sampler: Any = None,
+        prompt: str | None = None,
+    ) -> Any:
+        """As `Generator.transcribe`, with a `sampler` that the file can express."""
+        if checks.is_list(sampler):
+            raise TypeError(complaint("sampler", "one for all recordings", sampler))
+
+        def decode(inputs: generate_inputs.Inputs) -> Result:
+            return _final_result(*self._start(inputs, None, False, sampler=sampler))
+
+        decoder = WindowDecoder(
+            self._facts, self._tokenizer, self.num_return_sequences, decode
+        )
+        transcriber = Transcriber(decoder, language, task, prompt)
+        return transcriber.transcribe(audio, sampling_rate)
 
     def tokenize(self, inputs: Any) -> Any:
         """The ids of a prompt, or of each in a list, as `generate` would read them."""

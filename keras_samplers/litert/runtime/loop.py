@@ -15,6 +15,7 @@ from keras_samplers.litert.runtime.manifest import (
 from keras_samplers.litert.runtime.result_tracker import ResultTracker
 from keras_samplers.litert.runtime.runtimes import Arrays, Runtime
 from keras_samplers.text.prompt_batch import (
+    SOURCE_CONTEXT,
     SOURCE_FLOATS,
     SOURCE_IDS,
     SOURCE_MASK,
@@ -86,7 +87,14 @@ def _prompt_inputs(manifest: Manifest, call: Call, rows: np.ndarray) -> Arrays:
     if manifest.seq2seq and SOURCE_FLOATS not in source:
         inputs[SOURCE_IDS] = resize(source[SOURCE_IDS], length)
         inputs[SOURCE_LENGTHS] = mask_ends(source[SOURCE_MASK] > 0)
+    if spec is not None:
+        inputs |= {
+            name: np.full(len(rows), x) for name, x in spec.prompt_inputs.items()
+        }
     inputs = {name: array.astype("int32") for name, array in inputs.items()}
     if SOURCE_FLOATS in source:
         inputs[SOURCE_FLOATS] = stack(source[SOURCE_FLOATS], length)
+    if spec is not None and spec.context_size:
+        no_context = np.zeros((len(rows), spec.context_size), "float32")
+        inputs[SOURCE_CONTEXT] = source.get(SOURCE_CONTEXT, no_context)
     return inputs

@@ -6,6 +6,7 @@ import numpy as np
 
 from keras_samplers.litert.runtime import tokenizer
 from keras_samplers.litert.runtime.tokenizer import SourceTokenizer, StoredTokenizer
+from keras_samplers.speech.whisper_spec import WhisperSpec
 from keras_samplers.text.encoder_decoder_spec import EncoderDecoderSpec, Shape
 from keras_samplers.text.tokenizer import Padding
 
@@ -34,6 +35,8 @@ def to_stored(
         source_tokenizer: The one that reads source texts, even if it is the target's.
         source_padding: What the original of that tokenizer pads its texts to.
     """
+    if isinstance(spec, WhisperSpec):
+        return {"whisper": spec.get_config()}
     return {name: getattr(spec, name) for name in _PLAIN_FIELDS} | {
         "source_shape": list(spec.source_shape),
         "source_tokenizer": source_tokenizer,
@@ -45,6 +48,8 @@ def from_stored(stored: StoredSpec | None) -> EncoderDecoderSpec | None:
     """Reads what `to_stored` wrote. Another model's file has `None`."""
     if stored is None:
         return None
+    if "whisper" in stored:
+        return WhisperSpec.from_config(stored["whisper"])
     copy = tokenizer.from_stored(stored["source_tokenizer"], seq2seq=False)
     padding = stored["source_padding"] and Padding(**stored["source_padding"])
     return EncoderDecoderSpec(

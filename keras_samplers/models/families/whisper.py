@@ -10,6 +10,7 @@ from typing import Any
 
 import keras
 
+from keras_samplers.arguments import checks
 from keras_samplers.models.checkpoints import standard_layers
 from keras_samplers.models.checkpoints.config import COMMON_KEYS, Config, ConfigKeys
 from keras_samplers.models.checkpoints.refusals import (
@@ -205,11 +206,21 @@ def _read_special_tokens(config: Config, checkpoint: Checkpoint) -> Config:
         table = generation[key] or {}
         return {name_of(name): token_id(key, i) for name, i in table.items()}
 
+    def id_list(key: str) -> list[int]:
+        ids = generation[key] or []
+        if not (isinstance(ids, list) and all(map(checks.is_integer, ids))):
+            raise unsupported(key, "a list of token ids", ids, _GENERATION_FILE)
+        return ids
+
     def single_id(key: str) -> int:
         return token_id(
             key, stored[key] if stored.get(key) is not None else config[key]
         )
 
+    for key in ("max_length", "max_new_tokens"):
+        checks.optional_integer(key, generation[key], 1)
+    key = "max_initial_timestamp_index"
+    checks.optional_integer(key, generation[key], 0)
     tokenizer = checkpoint.tokenizer
     previous_text_id = tokenizer and tokenizer.token_to_id("<|startofprev|>")
     language = generation["language"]
@@ -222,8 +233,8 @@ def _read_special_tokens(config: Config, checkpoint: Checkpoint) -> Config:
         "previous_text_id": previous_text_id,
         "no_timestamps_id": generation["no_timestamps_token_id"],
         "max_initial_timestamp": generation["max_initial_timestamp_index"],
-        "suppressed_ids": generation["suppress_tokens"] or [],
-        "first_suppressed_ids": generation["begin_suppress_tokens"] or [],
+        "suppressed_ids": id_list("suppress_tokens"),
+        "first_suppressed_ids": id_list("begin_suppress_tokens"),
         # Transformers does not count Whisper's prompt in `max_length`.
         "max_new_tokens": generation["max_new_tokens"]
         or generation["max_length"]
