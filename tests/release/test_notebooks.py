@@ -92,3 +92,12 @@ def test_records_and_labels(source, tmp_path):
     assert printed[1].startswith("Person(name='Maria', age=34, pet='dog')")
     assert len(re.findall("'(fruit|animal|city)'", printed[2])) == 2
     assert re.fullmatch(r"\['\d{4}', '(Yes|No)'\]\nTrue False\n", printed[3])
+
+
+def test_your_own_encoder_decoder(source, tmp_path):
+    printed, plots = execute("7_your_own_encoder_decoder", str(source), tmp_path)
+    right = [int(count) for count in re.findall(r"(\d+) of 100", "".join(printed))]
+    assert len(right) == 2
+    assert min(right) >= 90
+    assert printed[-1] == "la vaca pequeña sigue al perro negro\n2718\n"
+    assert plots == 1

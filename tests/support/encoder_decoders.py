@@ -102,7 +102,7 @@ def randomized(net, seed=0):
         weight.assign((weight.name == "gamma") + scale * noise)
     # After the id 0, `MultiHeadAttention` masks all keys, and its output is arbitrary.
     head = net.model.layers[-1]
-    if isinstance(head, layers.Dense):
+    if getattr(head, "units", None) == VOCAB:
         head.bias.assign_add(-30 * np.eye(VOCAB, dtype="float32")[0])
     return net
 

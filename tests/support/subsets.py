@@ -10,6 +10,7 @@ SUBSETS = {
         "tests/generation/test_generator.py",
         "tests/generation/test_training.py::test_the_loss_is_the_mean_over_real_tokens",
         "tests/models/test_lora.py::test_only_the_lora_trains_and_a_copy_goes_on_alike",
+        "tests/models/encoder_decoder/test_models.py",
         "tests/litert/test_export.py::test_the_file_gives_what_decode_gives",
     ),
     # For JAX and PyTorch: what a user of either would notice.
@@ -27,6 +28,7 @@ SUBSETS = {
         "tests/models/test_lora.py::test_only_the_lora_trains_and_a_copy_goes_on_alike",
         "tests/models/test_keras_hub.py::test_drop_in_greedy_equals_keras_hubs",
         "tests/models/test_keras_hub.py::test_drop_in_sampling_advances_its_seed",
+        "tests/models/encoder_decoder",
         "tests/models/test_own_cache.py",
         "tests/models/test_own_models.py",
         "tests/models/transformer",

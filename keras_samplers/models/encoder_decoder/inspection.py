@@ -37,7 +37,8 @@ _MOST_TRIAL_VALUES = 2**22
 _PADDED_LENGTH = 16
 # Padding may move an output by this share of how far other ids do, and by roundings.
 _TOLERATED_SHARE = 1e-4
-_TOLERATED_ROUNDINGS = 32
+_TOLERATED_ROUNDINGS = 4
+_FINEST_ROUNDING = 1e-6  # Even in float32, a longer sum differs by this much.
 # A weight below this is taken to be closed at its start, and to open in training.
 _NEGLIGIBLE_WEIGHT = 1e-3
 
@@ -216,7 +217,7 @@ class Inspection:
         ids = np.random.default_rng(0).integers(
             1, vocab_size or 3, (1, length), "int32"
         )
-        epsilon = model_checks.coarsest_epsilon(net)
+        epsilon = max(model_checks.coarsest_epsilon(net), _FINEST_ROUNDING)
 
         def logits(source: np.ndarray, length: int | None = None) -> np.ndarray:
             source = resize(source, length or source.shape[1])

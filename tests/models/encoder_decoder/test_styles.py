@@ -15,6 +15,8 @@ from tests.support.models import FEW_STEPS, generator, shared_generator, shared_
 STEPS = 6
 BEAMS = ks.BeamSampler(3, **toys.BEAM_SETTINGS)
 each_style = pytest.mark.parametrize("style", STYLES, ids=lambda x: x.__name__)
+# The styles of Keras's tutorials run at every commit.
+ALWAYS = (toys.hub_layers, toys.custom_layers, toys.captioner, toys.hub_captioner)
 # One with a KV cache on floats, and one without on ids.
 two_styles = pytest.mark.parametrize(
     "style", [toys.hub_captioner, toys.custom_layers], ids=lambda x: x.__name__
@@ -30,7 +32,14 @@ def quick(style):
     return shared_generator(style, **FEW_STEPS)
 
 
-@each_style
+@pytest.mark.parametrize(
+    "style",
+    [
+        pytest.param(x, marks=() if x in ALWAYS else pytest.mark.turns(3))
+        for x in STYLES
+    ],
+    ids=lambda x: x.__name__,
+)
 def test_a_batch_gives_what_each_source_gives_alone(style):
     sources = STYLES[style]
     answers = quick(style).generate(sources, max_new_tokens=STEPS, details=True)
@@ -141,7 +150,7 @@ def test_a_draft_changes_no_token():
     drafted = generator(
         shared_model(toys.custom_layers),
         ks.SpeculativeSampler(base_sampler="greedy"),
-        draft_model=shared_model(toys.recurrent),
+        draft_model=shared_model(toys.subclassed),
         **FEW_STEPS,
     )
     answers = drafted.generate(toys.SOURCES, max_new_tokens=STEPS)
