@@ -66,7 +66,7 @@ class EncoderDecoder(keras.Model):
     >>> # A fake model, whose likeliest token is the last one plus the source's first.
     >>> source = keras.Input([None], dtype="int32")
     >>> target = keras.Input([None], dtype="int32")
-    >>> logits = 9 * keras.ops.one_hot(target + source[:, :1], 8)
+    >>> logits = 9 * keras.ops.one_hot((target + source[:, :1]) % 8, 8)
     >>> model = keras.Model([source, target], logits)
     >>> net = ks.EncoderDecoder(model, start_token_id=1, end_token_id=7)
     >>> ks.Generator(net).generate([[2, 5], [3]], sampler="greedy")

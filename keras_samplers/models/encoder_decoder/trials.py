@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 from keras import ops, tree
@@ -74,16 +75,20 @@ class Trial:
             arrays[SOURCE_MASK] = mask_for(self.source, self.source_mask)
         return tree.map_structure(ops.convert_to_tensor, arrays)
 
-    def run(self, net: EncoderDecoder) -> np.ndarray:
+    def run(
+        self,
+        net: EncoderDecoder,
+        scope: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> np.ndarray:
         """Returns the model's float32 output. It may raise anything."""
-        output = net(self.tensors(), training=False)
+        with scope():
+            output = net(self.tensors(), training=False)
         return ops.convert_to_numpy(ops.cast(output, "float32"))
 
     def works(self, net: EncoderDecoder) -> bool:
         """Whether the model can read this batch, with no index beyond any table."""
         try:
-            with backend.checked_lookups():
-                output = self.run(net)
+            output = self.run(net, backend.checked_lookups)
         except Exception:  # Each backend and layer raises another kind.
             return False
         return output.shape[:2] == self.target.shape and not np.isnan(output).any()

@@ -32,7 +32,8 @@ def ids_input(name):
 
 def counting(source, target):
     """Fake logits: the next token is the last one plus the sum of the source's ids."""
-    return 20 * ops.one_hot(target + ops.sum(source, axis=1, keepdims=True), VOCAB)
+    following = target + ops.sum(source, axis=1, keepdims=True)
+    return 20 * ops.one_hot(following % VOCAB, VOCAB)
 
 
 def answers_of(model, **options):

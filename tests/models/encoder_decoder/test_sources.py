@@ -28,8 +28,8 @@ def adder(source, to_step):
     """A fake model, whose next token is the last one plus `to_step(source)`."""
     target = keras.Input((None,), dtype="int32")
     step = ops.cast(to_step(source), "int32")
-    model = keras.Model([source, target], 20 * ops.one_hot(target + step, toys.VOCAB))
-    return model
+    logits = 20 * ops.one_hot((target + step) % toys.VOCAB, toys.VOCAB)
+    return keras.Model([source, target], logits)
 
 
 @pytest.fixture(scope="module")
