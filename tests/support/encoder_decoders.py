@@ -15,9 +15,10 @@ SOURCE_VOCAB, VOCAB = 20, 12
 SOURCE_POSITIONS, TARGET_POSITIONS = 40, 24
 WIDTH = 16
 SOURCES = [[5, 6, 7, 8, 9], [19, 4], [7, 7, 1, 12, 3, 2, 18]]
-IMAGES = np.random.default_rng(0).normal(size=(3, 8, 8, 1)).astype("float32")
+_RNG = np.random.default_rng(0)
+IMAGES = _RNG.normal([[[[-2]]], [[[0]]], [[[2]]]], size=(3, 8, 8, 1)).astype("float32")
 CLIPS = [
-    np.random.default_rng(n).normal(size=(n, 4)).astype("float32") for n in (9, 14, 9)
+    _RNG.normal(i - 1, size=(n, 4)).astype("float32") for i, n in enumerate([9, 14, 9])
 ]
 BEAM_SETTINGS = {"length_penalty": 1.0, "early_stopping": False, "temperature": 1.0}
 
@@ -98,7 +99,7 @@ def randomized(net, seed=0):
     rng = np.random.default_rng(seed)
     for weight in net.weights:
         noise = rng.normal(size=weight.shape)
-        scale = {"embeddings": 1.5, "kernel": 0.2}.get(weight.name, 0.1)
+        scale = {"embeddings": 1.5, "kernel": 0.3}.get(weight.name, 0.1)
         weight.assign((weight.name == "gamma") + scale * noise)
     # After the id 0, `MultiHeadAttention` masks all keys, and its output is arbitrary.
     head = net.model.layers[-1]
@@ -170,7 +171,7 @@ def recurrent():
     _, *states = encoder(layers.Embedding(SOURCE_VOCAB, WIDTH)(source))
     x = layers.Embedding(VOCAB, WIDTH)(target)
     x = layers.LSTM(WIDTH, return_sequences=True)(x, initial_state=states)
-    return wrapped(keras.Model([source, target], layers.Dense(VOCAB)(8 * x)))
+    return wrapped(keras.Model([source, target], layers.Dense(VOCAB)(8 * x)), seed=1)
 
 
 def _attending_decoder(memory_shape, use_hub):

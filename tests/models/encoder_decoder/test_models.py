@@ -101,7 +101,7 @@ def test_the_logits_are_found_among_other_outputs():
     logits = counting(source, target)
     hidden = layers.Embedding(VOCAB, 5)(target)
     assert answers_of(keras.Model([source, target], [hidden, logits])) == COUNTED
-    outputs = {"attention": logits[:, :, ::-1], "logits": logits}
+    outputs = {"attention": -logits, "logits": logits}
     assert answers_of(keras.Model([source, target], outputs)) == COUNTED
 
 

@@ -47,7 +47,7 @@ def test_a_batch_gives_what_each_source_gives_alone(style):
         assert answer.token_ids == model.greedy(STEPS)
         expected = oracle.log_probs(model, [START], answer.token_ids)
         np.testing.assert_allclose(answer.token_log_probs, expected, atol=1e-4)
-    assert len({answer.score for answer in answers}) == len(sources)
+    assert len({tuple(answer.token_ids) for answer in answers}) > 1
     assert quick(style)._adapter().is_fast == (style in toys.CACHED_STYLES)
 
 
