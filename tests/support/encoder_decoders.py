@@ -171,7 +171,7 @@ def recurrent():
     _, *states = encoder(layers.Embedding(SOURCE_VOCAB, WIDTH)(source))
     x = layers.Embedding(VOCAB, WIDTH)(target)
     x = layers.LSTM(WIDTH, return_sequences=True)(x, initial_state=states)
-    return wrapped(keras.Model([source, target], layers.Dense(VOCAB)(8 * x)), seed=1)
+    return wrapped(keras.Model([source, target], layers.Dense(VOCAB)(8 * x)), seed=2)
 
 
 def _attending_decoder(memory_shape, use_hub):

@@ -139,7 +139,10 @@ def test_floats_beyond_a_table_of_positions_are_refused():
             self.table.build()
             return shape
 
-    model = adder(keras.Input((None, 1)), lambda x: Positions()(x)[:, 0])
+    source = keras.Input((None, 1))
+    model = adder(source, lambda x: x[:, 0])
+    summary = ops.mean(Positions()(source), axis=1, keepdims=True)
+    model = keras.Model(model.input, model.output + summary)
     listener = generator(ks.EncoderDecoder(model, start_token_id=START), **FEW_STEPS)
     assert listener.generate(np.ones((10, 1)), max_new_tokens=2) == [3, 4]
     with pytest.raises(ValueError, match=r"table of positions.*shape \(11, 1\)"):
