@@ -222,6 +222,7 @@ def attention_with(matmul: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 attend = attention_with(matmul)
+attend_live = attend
 
 
 def write_index(start: Tensor, count: int, length: int) -> Tensor:

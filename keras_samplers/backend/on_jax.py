@@ -17,6 +17,7 @@ from keras_samplers.backend import defaults
 from keras_samplers.backend.defaults import (  # noqa: F401
     arange,
     attend,
+    attend_live,
     cast,
     checked_lookups,
     constant,

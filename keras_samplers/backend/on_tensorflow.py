@@ -32,6 +32,7 @@ from keras_samplers.backend.tf_control import (
 from keras_samplers.backend.tf_ops import (
     argmax,
     attend,
+    attend_live,
     dense,
     float_from_bits,
     gather,
@@ -77,6 +78,7 @@ __all__ = [
     "arange",
     "argmax",
     "attend",
+    "attend_live",
     "cast",
     "checked_lookups",
     "checksum_function",

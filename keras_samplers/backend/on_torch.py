@@ -176,6 +176,9 @@ def attend(
     )
 
 
+attend_live = attend
+
+
 # PyTorch has no arithmetic on uint32, but int32 wraps around to the same bits.
 def to_word(x: Tensor) -> Tensor:
     return ops.cast(x, "int32")

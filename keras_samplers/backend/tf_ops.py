@@ -9,11 +9,14 @@ from keras import ops
 from tensorflow.compiler.tf2xla.python import xla
 
 from keras_samplers.backend.defaults import attention_with
-from keras_samplers.backend.tf_tracing import in_xla
+from keras_samplers.backend.tf_tracing import has_accelerator, in_xla, is_tracing
 from keras_samplers.datatypes.aliases import Tensor
 
 Class = TypeVar("Class")
 _SMALL_KERNEL = 2**19  # In weights.
+_MANY_KEYS = 512
+_FEW_QUERIES = 8
+_MANY_SCORES = 2**20  # In one head.
 
 
 def value_of(variable: keras.Variable) -> Tensor:
@@ -61,7 +64,16 @@ def write_cache(cache: Tensor, new: Tensor, index: Tensor) -> Tensor:
 
     A backend may write in place, so do not use the old `cache` afterwards.
     """
-    return update_slice(cache, new, index, 2)
+    # XLA would repeat the write inside the reshape that follows, and so copy the whole
+    # cache several times in each step.
+    return _stored_on_cpu(update_slice(cache, new, index, 2))
+
+
+def _stored_on_cpu(x: Tensor) -> Tensor:
+    """On a CPU, keeps XLA from merging the op that made `x` with those that read it."""
+    if not in_xla() or has_accelerator():
+        return x
+    return xla.optimization_barrier(x)[0]
 
 
 def matmul(x: Tensor, y: Tensor, transposed: bool = False) -> Tensor:
@@ -70,6 +82,51 @@ def matmul(x: Tensor, y: Tensor, transposed: bool = False) -> Tensor:
 
 
 attend = attention_with(matmul)
+
+
+def attend_live(
+    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float
+) -> Tensor:
+    """`attend`, arranged to suit a CPU where there are many keys.
+
+    Export uses the plain `attend` instead, as it uses `matmul` in place of `dense`.
+    """
+    is_long = queries.shape.is_fully_defined() and (keys.shape[2] or 0) >= _MANY_KEYS
+    if not is_long or not is_tracing() or has_accelerator():
+        return attend(queries, keys, values, bias, scale)
+    num_queries = queries.shape[2]
+    if in_xla() and num_queries <= _FEW_QUERIES:
+        return attention_with(_keys_on_the_left)(queries, keys, values, bias, scale)
+    if not in_xla() and num_queries * keys.shape[2] >= _MANY_SCORES:
+        return _attend_head_by_head(queries, keys, values, bias, scale)
+    return attend(queries, keys, values, bias, scale)
+
+
+def _keys_on_the_left(queries: Tensor, keys: Tensor, transposed: bool) -> Tensor:
+    """Returns `queries @ keys.T` in a form for which XLA does not repack the keys."""
+    product = tf.matmul(keys, tf.linalg.matrix_transpose(queries))
+    return tf.linalg.matrix_transpose(_stored_on_cpu(product))
+
+
+def _attend_head_by_head(
+    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float
+) -> Tensor:
+    """One head's scores fit the processor's cache, and their memory is reused."""
+    num_rows, num_heads = queries.shape[:2]
+
+    def attend_one(index: Tensor) -> Tensor:
+        row = index // num_heads
+        head = index % num_heads
+        inputs = (x[row, head % x.shape[1]] for x in (queries, keys, values, bias))
+        return attend(*inputs, scale)
+
+    attended = tf.map_fn(
+        attend_one,
+        tf.range(num_rows * num_heads),
+        fn_output_signature=values.dtype,
+        parallel_iterations=2,
+    )
+    return tf.reshape(attended, (*queries.shape[:3], values.shape[3]))
 
 
 def dense(x: Tensor, kernel: Tensor, transposed: bool = False) -> Tensor:
@@ -82,7 +139,8 @@ def dense(x: Tensor, kernel: Tensor, transposed: bool = False) -> Tensor:
         product = tf.matmul(kernel[None], tf.transpose(x)[None])[0]
         if in_xla():  # Otherwise XLA may fold the transpose, and swap the sides back.
             (product,) = xla.optimization_barrier(product)
-        return tf.transpose(product)
+        # Later passes along a row are faster if XLA stores the result by rows.
+        return _stored_on_cpu(tf.transpose(product))
     if x.shape[0] != 1 or not in_xla():
         return tf.matmul(x, kernel)
     # For a single row XLA generates code for each product, which runs on one thread.

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import re
 import weakref
 
 import keras
@@ -10,6 +11,7 @@ import pytest
 import tensorflow as tf
 
 import keras_samplers as ks
+from keras_samplers import backend
 from keras_samplers.backend import CompiledFunction
 from tests.support import array, decode, lay_out, litert, toys
 from tests.support.models import family, generator
@@ -314,3 +316,36 @@ def test_100_prompt_lengths_take_at_most_8_compilations(traces):
         model.generate([3] * length, max_new_tokens=2)
     list(model.stream([3], max_new_tokens=2))
     assert 0 < len(traces) <= 8
+
+
+@pytest.mark.parametrize(
+    ("num_queries", "bias_shape", "jit_compile"),
+    [(512, (2, 1, 1), False), (512, (2, 3, 512), False), (5, (2, 1, 5), True)],
+)
+def test_attention_over_many_keys_is_the_formula(num_queries, bias_shape, jit_compile):
+    rng = np.random.default_rng(0)
+    queries = rng.standard_normal((2, 3, num_queries, 4), "float32")
+    keys, values = rng.standard_normal((2, 2, 3, 2100, 4), "float32")
+    bias = rng.standard_normal((*bias_shape, 2100), "float32")
+    weights = np.exp(0.5 * queries @ keys.swapaxes(2, 3) + bias)
+    expected = weights @ values / weights.sum(axis=-1, keepdims=True)
+    attend = tf.function(backend.attend_live, jit_compile=jit_compile, autograph=False)
+    actual = attend(queries, keys, values, bias, 0.5)
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def test_a_compiled_loop_does_not_copy_the_kv_cache():
+    def step(index, queries, cache):
+        cache = backend.write_cache(cache, tf.reshape(queries, (1, 2, 1, 24)), index)
+        keys = tf.reshape(cache, (1, 2, -1, 8))
+        return index + 1, backend.attend(queries, keys, keys, 0.0, 1.0), cache
+
+    @tf.function(jit_compile=True, autograph=False)
+    def loop(count, *state):
+        return tf.while_loop(lambda index, *_: index < count, step, (0, *state))
+
+    arguments = tf.constant(9), tf.ones((1, 2, 3, 8)), tf.ones((1, 2, 100, 24))
+    program = loop.experimental_get_compiler_ir(*arguments)("optimized_hlo")
+    before_entry = program.partition("\nENTRY")[0]
+    assert "dynamic-update-slice(" in before_entry
+    assert not re.findall(r"f32\[1,2,100,24\]\S* copy\(", before_entry)

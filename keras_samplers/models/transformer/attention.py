@@ -7,6 +7,7 @@ from keras import ops
 from keras_samplers import backend
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.models.transformer.layers import (
+    Deployment,
     Layer,
     apply_optional,
     apply_soft_cap,
@@ -46,6 +47,7 @@ class Attention(NamedTuple):
         key_norm: Normalizes each key head, before RoPE.
         soft_cap: Bounds the scores, as in Gemma 2.
         wide_scores: Whether to compute the scores in float32, whatever the dtype.
+        deployment: Set by `read_variables`.
     """
 
     query: Layer
@@ -60,6 +62,7 @@ class Attention(NamedTuple):
     key_norm: Layer | None = None
     soft_cap: float | None = None
     wide_scores: bool = False
+    deployment: Deployment = Deployment.LIVE
 
     def keys_and_values(
         self,
@@ -113,7 +116,9 @@ class Attention(NamedTuple):
             query = backend.cast(query, "float32")
             keys = backend.cast(keys, "float32")
         if self.soft_cap is None and not self.wide_scores:
-            attended = backend.attend(query, keys, values, metadata.bias, scale)
+            is_live = self.deployment is Deployment.LIVE
+            attend = backend.attend_live if is_live else backend.attend
+            attended = attend(query, keys, values, metadata.bias, scale)
         else:
             scores = backend.matmul(query * scale, keys, transposed=True)
             scores = apply_soft_cap(scores, self.soft_cap)

@@ -80,12 +80,11 @@ class TransformerRunner:
         length = mask.shape[1]
         columns = positions(mask)
         position_ids = columns + ops.zeros_like(mask, dtype="int32")
-        extra_bias = None
+        bias = score_bias(mask[:, None], 1, 1)  # All queries share it.
         if encoder.relative_bias is not None:
-            extra_bias = encoder.relative_bias(columns[:, :, None] - columns[:, None])
-        # The second operand is always true. It repeats the mask for each query.
-        visible = ops.logical_and(mask[:, None], position_ids[:, :, None] >= 0)
-        metadata = AttentionMetadata(score_bias(visible, length, 1, extra_bias), length)
+            scores = encoder.relative_bias(columns[:, :, None] - columns[:, None])
+            bias = bias + backend.cast(scores, "float32")
+        metadata = AttentionMetadata(bias, length)
 
         def run_layer(index: int, hidden: Tensor) -> Tensor:
             block = encoder.blocks[index]
