@@ -18,7 +18,8 @@ class Command:
             `--compilation-cache`.
         run: Takes the parsed arguments and standard output, and does the work. Only
             the result goes to that stream, and `print` goes to standard error. An
-            error that it raises is shown as one line, with the exit status 1.
+            error that it raises is shown as one line, with the exit status 1. If it
+            has shown errors itself and gone on, it returns the exit status.
         default_model: The default of `--model`.
     """
 
@@ -26,5 +27,5 @@ class Command:
     usage: str
     description: str
     add_flags: Callable[[argparse.ArgumentParser], None]
-    run: Callable[[argparse.Namespace, TextIO], None]
+    run: Callable[[argparse.Namespace, TextIO], int | None]
     default_model: str = "hf://distilbert/distilgpt2"

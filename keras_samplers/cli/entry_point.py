@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             with waits.shown(getattr(args, "progress", None) is not False):
-                args.command.run(args, stdout)
+                status = args.command.run(args, stdout)
     except BrokenPipeError:
         _discard_unwritten(stdout)
         return _BROKEN_PIPE
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         except OSError:
             _discard_unwritten(stdout)
         return 1
-    return 0
+    return status or 0
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

@@ -115,3 +115,8 @@ def code_of(language: str) -> str:
     """
     name = language.lower().removeprefix("<|").removesuffix("|>")
     return _CODES_BY_NAME.get(name, name)
+
+
+def is_known(language: str) -> bool:
+    """Whether any of OpenAI's models has this language."""
+    return code_of(language) in _NAMES_BY_CODE

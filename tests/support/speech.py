@@ -34,13 +34,16 @@ LONG = (
     "to say that she was right."
 )
 GERMAN = "Guten Morgen. Wir fahren heute mit dem Zug nach Berlin und besuchen Freunde."
+# Even whisper-tiny is sure of each word, so a lossy format does not change one.
+CLEAR = "Good morning. Thank you very much for your help, and welcome to our house."
 
-# Each recording's text and voice. They last about 5 s, 12 s, 65 s and 6 s.
+# Each recording's text and voice. They last about 5 s, 12 s, 65 s, 6 s and 5 s.
 RECORDINGS = {
     "short": (SHORT, "en-us"),
     "medium": (MEDIUM, "en-us"),
     "long": (LONG, "en-us"),
     "german": (GERMAN, "de"),
+    "clear": (CLEAR, "en-us"),
 }
 
 

@@ -5,6 +5,12 @@ To add a command, write a module here that defines a `COMMAND`, and list it belo
 `--help` loads all of them: `cli/loading.py` starts Keras when a model is needed.
 """
 
-from keras_samplers.cli.commands import chat, export, generate, score
+from keras_samplers.cli.commands import chat, export, generate, score, transcribe
 
-COMMANDS = (generate.COMMAND, chat.COMMAND, score.COMMAND, export.COMMAND)
+COMMANDS = (
+    generate.COMMAND,
+    chat.COMMAND,
+    score.COMMAND,
+    export.COMMAND,
+    transcribe.COMMAND,
+)

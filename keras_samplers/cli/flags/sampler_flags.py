@@ -10,14 +10,14 @@ from keras_samplers.settings.table import SAMPLERS, SETTINGS
 SETTINGS_WITH_FLAGS = [name for name, row in SETTINGS.items() if row.help is not None]
 
 
-def add(parser: argparse.ArgumentParser) -> None:
-    """Adds the flags to a command's parser."""
+def add(parser: argparse.ArgumentParser, default: str = "top_k") -> None:
+    """Adds the flags to a command's parser. `default` is only for the help text."""
     group = parser.add_argument_group("sampler")
     group.add_argument(
         "--sampler",
         metavar="NAME",
         help=f"{', '.join(SAMPLERS)}, or model for the checkpoint's own (default: "
-        "top_k, or the first that takes the flags)",
+        f"{default}, or the first that takes the flags)",
     )
     group.add_argument(
         "--draft-model", metavar="MODEL", help="for the speculative sampler; as --model"
