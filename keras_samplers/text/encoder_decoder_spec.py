@@ -29,6 +29,7 @@ class EncoderDecoderSpec:
         paddable: Whether zeros may be added along a source's first axis: either up to
             the size that the model fixes, or because they change nothing.
         takes_mask: Whether the model has an input for the mask of the source's padding.
+        min_source_length: The fewest ids in a source. A convolution may need several.
         max_source_length: The most ids in a source, or `None` if no limit is known.
         limit_name: What an error calls that limit.
         source_vocab_size: A source's ids must be below it, if it is known.
@@ -47,6 +48,7 @@ class EncoderDecoderSpec:
     takes_ids: bool
     paddable: bool
     takes_mask: bool = False
+    min_source_length: int = 1
     max_source_length: int | None = None
     limit_name: str = "the model's limit"
     source_vocab_size: int | None = None
@@ -110,6 +112,7 @@ def joint_spec(
         known[0],
         paddable=all(spec.paddable for spec in known),
         takes_mask=all(spec.takes_mask for spec in known),
+        min_source_length=max(spec.min_source_length for spec in known),
         max_source_length=smallest("max_source_length"),
         source_vocab_size=smallest("source_vocab_size"),
         shape_checks=tuple(check for spec in known for check in spec.shape_checks),

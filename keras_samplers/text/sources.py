@@ -67,6 +67,12 @@ def from_ids(rows: IdRows, spec: EncoderDecoderSpec) -> PromptBatch:
         spec.max_source_length,
         spec.limit_name,
     )
+    lengths = prompts.model_inputs[SOURCE_MASK].sum(axis=1)
+    if (lengths < spec.min_source_length).any():
+        raise ValueError(
+            f"This model needs a source of at least {spec.min_source_length} tokens. "
+            f"Received: source {lengths.argmin()} has {lengths.min()}"
+        )
     if masks_zeros(spec) and not ids.any(axis=1).all():
         raise ValueError(
             "Each source must hold an id other than 0, which this model takes for "

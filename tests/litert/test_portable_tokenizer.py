@@ -84,6 +84,7 @@ def assert_reads_alike(layer):
     assert copy.decode(expected) == original.decode(expected)
 
 
+@pytest.mark.turns(2)
 @pytest.mark.parametrize("standardize", [keeping_brackets, spacing_punctuation])
 def test_a_standardizing_function_is_translated(standardize):
     words = ["the", "fox", "café", "οδος", "es", "[start]", "[end]", ".", "¿", "["]

@@ -68,7 +68,13 @@ def _answer_in_text(args: argparse.Namespace, stdout: TextIO) -> None:
         pieces = [generator.generate(args.prompt, **call_arguments)]
     for piece in pieces:
         # With `--num-return-sequences`, the answer is a list of texts.
-        show(stdout, piece if isinstance(piece, str) else "\n\n".join(piece))
+        texts = [piece] if isinstance(piece, str) else piece
+        if not all(isinstance(text, str) for text in texts):
+            raise ValueError(
+                "This model has no tokenizer for its answers. "
+                f"Received: --model {args.model}"
+            )
+        show(stdout, "\n\n".join(texts))
     show(stdout, "\n")
 
 

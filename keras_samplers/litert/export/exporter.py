@@ -54,10 +54,10 @@ def export(
     keras_models = [pipeline.models.target]
     if strategy.config.needs_draft:
         keras_models.append(draft)
-    if is_hub(pipeline.models.target, "AudioToText"):
+    if is_hub(pipeline.models.target, "MoonshineAudioToText"):
         raise ValueError(
             "A KerasHub task's file takes only token ids, and this task reads audio. "
-            "An `EncoderDecoder` exports with a source of floats. "
+            "Wrap it in an `EncoderDecoder`, which exports with a source of floats. "
             f"Received: model={type(pipeline.models.target).__name__}"
         )
     live_models = ModelSet([GuardedAdapter(model) for model in keras_models])

@@ -57,7 +57,7 @@ def _default_shape(
         expected = f"given, since the model leaves sizes open in {spec.source_shape}"
         raise ValueError(complaint("source_shape", expected, None))
     padding = tokenizer and sources.kept_padding(spec, tokenizer)
-    length = max(max_length, padding.length if padding else 0)
+    length = max(max_length, padding.length if padding else 0, spec.min_source_length)
     return (min(length, spec.max_source_length or length),)
 
 
@@ -75,8 +75,8 @@ def _checked_shape(spec: EncoderDecoderSpec, value: object) -> Shape:
         raise ValueError(complaint("source_shape", expected, value))
     if spec.takes_ids:
         longest = spec.max_source_length or size_limits.EXPORT_LENGTH
-        if shape[0] > longest:
-            expected = f"within the longest source, {longest} tokens"
+        if not spec.min_source_length <= shape[0] <= longest:
+            expected = f"a length from {spec.min_source_length} to {longest} tokens"
             raise ValueError(complaint("source_shape", expected, value))
     elif 4 * math.prod(shape) > size_limits.FLATBUFFER_BYTES:
         raise ValueError(complaint("source_shape", "that of under 2 GB", value))
@@ -96,8 +96,9 @@ def read(
         return {SOURCE_FLOATS: floats}, valid
     lengths = inputs[SOURCE_LENGTHS]
     vocab_size = spec.source_vocab_size or np.iinfo("int32").max
-    ids, mask, valid = read_ids(inputs[SOURCE_IDS], lengths, vocab_size)
-    valid = ops.logical_and(valid, lengths <= ids.shape[1])  # It would be cut.
+    safe_lengths = ops.clip(lengths, spec.min_source_length, spec.max_source_length)
+    ids, mask, valid = read_ids(inputs[SOURCE_IDS], safe_lengths, vocab_size)
+    valid = ops.logical_and(valid, lengths == safe_lengths)
     if sources.masks_zeros(spec):
         valid = ops.logical_and(valid, ops.max(ids, axis=-1) > 0)
     return {SOURCE_IDS: ids, SOURCE_MASK: mask}, valid

@@ -165,7 +165,7 @@ def _probe_source(spec: EncoderDecoderSpec, rng: np.random.Generator) -> Arrays:
 
 def _probe_length(spec: EncoderDecoderSpec) -> int:
     """The ids of a source leave some padding, which the file must not misread."""
-    return max(stored_spec.buffer_shape(spec)[0] - 2, 1)
+    return max(stored_spec.buffer_shape(spec)[0] - 2, spec.min_source_length)
 
 
 def _result_fields(outputs: Mapping[str, Tensor]) -> Arrays:

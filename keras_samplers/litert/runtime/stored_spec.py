@@ -18,6 +18,7 @@ _PLAIN_FIELDS = (
     "takes_ids",
     "paddable",
     "takes_mask",
+    "min_source_length",
     "max_source_length",
     "source_vocab_size",
 )

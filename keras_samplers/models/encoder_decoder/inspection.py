@@ -4,6 +4,7 @@ A model declares little: its ids may have a float dtype, an open length may end 
 table of positions, and nothing says whether it masks its padding.
 """
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterable, Iterator
@@ -184,12 +185,22 @@ class Inspection:
             takes_ids=takes_ids,
             paddable=paddable,
             takes_mask=net._takes_source_mask(),
+            min_source_length=1
+            if paddable or not takes_ids
+            else self._shortest_source(),
             max_source_length=longest,
             source_vocab_size=vocab_size,
             target_length=self._fixed_target_length(),
             source_tokenizer=tokenizer,
             shape_checks=(self._check_shape,),
         )
+
+    def _shortest_source(self) -> int:
+        def works(length: int) -> bool:
+            return self.trial.with_source_shape((length,)).works(self._net)
+
+        lengths = range(self.trial.source.shape[1])
+        return 1 if works(1) else bisect.bisect_left(lengths, True, 2, key=works)
 
     def _longest_source(self) -> int | None:
         longest = largest_working(
