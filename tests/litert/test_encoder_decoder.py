@@ -246,6 +246,20 @@ def test_each_style_exports(style, method, tmp_path):
 
 
 @slow
+@pytest.mark.turns(12)
+def test_a_masked_bidirectional_encoder_takes_any_batch(tmp_path):
+    source = keras.Input((None,), dtype="int32")
+    target = keras.Input((None,), dtype="int32")
+    encoder = layers.Bidirectional(layers.GRU(WIDTH), merge_mode="sum")
+    state = encoder(layers.Embedding(toys.SOURCE_VOCAB, WIDTH, mask_zero=True)(source))
+    x = layers.Embedding(toys.VOCAB, WIDTH)(target)
+    x = layers.GRU(WIDTH, return_sequences=True)(x, initial_state=state)
+    net = toys.wrapped(keras.Model([source, target], layers.Dense(toys.VOCAB)(8 * x)))
+    expected = [ByHand(net, source).greedy(STEPS) for source in SOURCES]
+    assert_gives(export(generator(net), tmp_path), inputs_for(SOURCES), expected)
+
+
+@slow
 @pytest.mark.turns(3)
 def test_a_decoders_own_cache_is_cut_to_each_source(tmp_path):
     net = own_cache()
@@ -316,6 +330,23 @@ def test_the_answers_tokenizer_never_reads_sources_in_anothers_place(tmp_path):
         file.generate("a b")
     expected = [text_of(ByHand(net, source).greedy(STEPS)) for source in SOURCES]
     assert [x.text for x in file.generate(SOURCES, details=True)] == expected
+
+
+@slow
+@pytest.mark.hub
+@pytest.mark.turns(6)
+def test_one_tokenizer_whose_padding_the_model_reads(tmp_path):
+    from keras_hub.tokenizers import WordPieceTokenizer
+
+    pieces = ["[PAD]", *TARGET_WORDS[1:8], "##a", "##b", "##c", "##d"]
+    tokenizer = WordPieceTokenizer(pieces, sequence_length=10, lowercase=True)
+    net = shared_model(toys.unmasked_hub_layers)
+    file = export(generator(net, "greedy", tokenizer), tmp_path).loaded
+    ids = ByHand(net, [4, 9, 6, *[0] * 7]).greedy(STEPS)
+    expected = tokenizer.detokenize([i for i in ids if i not in (START, END)])
+    assert file.generate("AB c") == expected
+    with pytest.raises(ValueError, match="the tokenizer's fixed length, 10"):
+        file.generate("a " * 11)
 
 
 def open_clips():

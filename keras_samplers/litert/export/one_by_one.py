@@ -228,7 +228,10 @@ def _for_each_prompt(function: _PromptFunction, like: Tensor) -> Tree:
         def write(example: Tensor, buffer: Tensor, output: Tensor) -> Tensor:
             return backend.update_slice(buffer, output, prompt * example.shape[0], 0)
 
-        outputs = _call(function, prompt, cut=True)
+        # The converter lowers loops in the order of their names, and fails if a layer's
+        # loop sorts before this one's "body", as that of `Bidirectional` would.
+        with tf.name_scope("source"):
+            outputs = _call(function, prompt, cut=True)
         return prompt + 1, rows.map_rows(write, examples, joined, outputs)
 
     start = ops.zeros((), "int32"), rows.map_rows(zeros, examples)
