@@ -202,7 +202,8 @@ def normalize(x: Tensor, scale: Tensor, bias: Tensor | None, epsilon: float) -> 
 
 def softmax_weighted_sum(scores: Tensor, bias: Tensor, values: Tensor) -> Tensor:
     """Returns `softmax(scores + bias) @ values`, with the softmax taken in float32."""
-    weights = ops.softmax(ops.cast(scores, "float32") + bias)
+    scores = ops.cast(scores, "float32")
+    weights = ops.softmax(scores if bias is None else scores + bias)
     return ops.cast(weights, values.dtype) @ values
 
 
@@ -212,7 +213,10 @@ def attention_with(matmul: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def attend(
         queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float
     ) -> Tensor:
-        """Scaled dot-product attention. Each tensor is `[batch, heads, ...]`."""
+        """Scaled dot-product attention. Each tensor is `[batch, heads, ...]`.
+
+        `bias` may be `None`.
+        """
         if scale != 1.0:
             queries = queries * scale
         scores = matmul(queries, keys, transposed=True)

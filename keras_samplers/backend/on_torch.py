@@ -168,7 +168,7 @@ def normalize(x: Tensor, scale: Tensor, bias: Tensor | None, epsilon: float) -> 
 def attend(
     queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float
 ) -> Tensor:
-    if bias.dtype is not queries.dtype:
+    if bias is not None and bias.dtype is not queries.dtype:
         # A narrower type could turn a whole row into -inf, which would give NaN.
         bias = bias.clamp_min(torch.finfo(queries.dtype).min / 2).to(queries.dtype)
     return functional.scaled_dot_product_attention(

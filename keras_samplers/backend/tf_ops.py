@@ -117,8 +117,9 @@ def _attend_head_by_head(
     def attend_one(index: Tensor) -> Tensor:
         row = index // num_heads
         head = index % num_heads
-        inputs = (x[row, head % x.shape[1]] for x in (queries, keys, values, bias))
-        return attend(*inputs, scale)
+        inputs = (x[row, head] for x in (queries, keys, values))
+        head_bias = None if bias is None else bias[row, head % bias.shape[1]]
+        return attend(*inputs, head_bias, scale)
 
     attended = tf.map_fn(
         attend_one,

@@ -22,6 +22,7 @@ from keras_samplers.litert.runtime.manifest import (
 )
 from keras_samplers.models.adapters.fast_path import SMALLEST_CHUNK
 from keras_samplers.models.adapters.model_set import ModelSet
+from keras_samplers.models.transformer.kv_cache import KVCache
 
 TracedFunction: TypeAlias = tf.types.experimental.PolymorphicFunction
 
@@ -110,11 +111,17 @@ class Signatures:
         """The parts of the state that `load_litert` changes. Call `trace_all` first."""
         num_leaves = len(tf.nest.flatten(self._state_structure))
         names = [_state_name(leaf) for leaf in range(num_leaves)]
-        input_names, _ = tf.nest.pack_sequence_as(self._state_structure, names)
+        input_names, state = tf.nest.pack_sequence_as(self._state_structure, names)
+        unchanged = []
+        if self._passes_source_in_place:
+            # A layer without cross-attention has one name, for its `None`.
+            pairs = [x for x in state.cache.source.layers if isinstance(x, tuple)]
+            unchanged = tf.nest.flatten(pairs)
         return StateLayout(
             max_new_tokens=input_names["max_new_tokens"],
             seeds=input_names["seed"],
             time_axes=self._time_axes,
+            unchanged=unchanged,
         )
 
     def _generate(self, inputs: Tensors) -> Tensors:
@@ -167,7 +174,17 @@ class Signatures:
             state = _step_without_loop(engine, state)
         else:
             state = engine.decode(state, 1)
+        if self._passes_source_in_place:
+            source = state.cache.source.map_layers(_rewritten_in_place)
+            state = state._replace(cache=state.cache._replace(source=source))
         return self._stepwise_outputs(engine, valid, inputs, state)
+
+    @property
+    def _passes_source_in_place(self) -> bool:
+        """Whether `step` need not copy an `EncoderDecoder`'s cross-attention cache."""
+        _, state = self._state_structure
+        has_source = self._models.encoder_decoder is not None
+        return bool(self._time_axes) and has_source and isinstance(state.cache, KVCache)
 
     def _read(self, inputs: Tensors) -> tuple[Tensors, Batch, Tensor]:
         """The completed inputs, their batch and its valid rows, for a prefill.
@@ -255,6 +272,14 @@ def _step_without_loop(engine: Engine, state: DecodeState) -> DecodeState:
 
     new_search = tree.map_structure(new_if_running, search, stepped.search)
     return stepped._replace(search=new_search)
+
+
+def _rewritten_in_place(x: Tensor) -> Tensor:
+    """Returns `x`, from an op that costs nothing if its output has the input's buffer.
+
+    An input that is simply returned would be copied: see `boundary.py`.
+    """
+    return backend.update_slice(x, x[:, :, :1], 0, axis=2)
 
 
 def _resized_axes(before: Tree, after: Tree) -> dict[str, int]:

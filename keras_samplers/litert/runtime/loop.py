@@ -52,17 +52,19 @@ def run(
     inputs |= _prompt_inputs(manifest, call, rows)
     state = runtime.run("prefill", **inputs)
     time_axes = {}  # A file without a manifest does not say which they are.
+    in_place = set()
     if (layout := manifest.state) is not None:
         state[layout.seeds] = call.seeds[rows]
         state[layout.max_new_tokens] = call.limits.max_new_tokens[rows]
         time_axes = layout.time_axes
+        in_place = {*time_axes, *layout.unchanged}
     position = int(inputs["prompt_lengths"].min().clip(1))
     while True:
         # The KV cache is kept short, and grows in stages. A step fills one position.
         length = min(stage_length(position), manifest.max_length)
         for name, axis in time_axes.items():
             state[name] = resize(state[name], length, axis)
-        stepper = runtime.stepper(state, time_axes)
+        stepper = runtime.stepper(state, in_place)
         state = {}  # Frees the arrays, which the runtime has copied.
         while not time_axes or position <= length:
             tracker.update(stepper.step())

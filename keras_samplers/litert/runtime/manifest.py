@@ -6,6 +6,7 @@ of earlier releases must still fit.
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from keras_samplers.datatypes.aliases import Tensor
@@ -34,11 +35,15 @@ class StateLayout(NamedTuple):
         time_axes: By the name of each tensor of the KV cache, its axis of positions.
             `step` also takes these tensors cut short along that axis. Empty if it
             takes only a cache of the full length.
+        unchanged: The names of the encoder's keys and values. `step` does not copy one
+            whose output has the buffer of its input. Only the JSON of an
+            `EncoderDecoder`'s file has this key.
     """
 
     max_new_tokens: str
     seeds: str
     time_axes: dict[str, int]
+    unchanged: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +96,8 @@ class Manifest:
         fields = {"format": FORMAT_VERSION} | vars(self)
         if self.state is not None:
             fields["state"] = self.state._asdict()
+            if self.encoder_decoder is None:
+                del fields["state"]["unchanged"]
         if self.encoder_decoder is None:
             del fields["encoder_decoder"]
         return json.dumps(fields, ensure_ascii=False).encode()

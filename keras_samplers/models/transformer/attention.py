@@ -23,13 +23,14 @@ class AttentionMetadata(NamedTuple):
     Attributes:
         bias: The mask, as float32 `[B, 1 or kv_heads, num_queries * group_size, keys]`
             that is added to the scores. The third axis is 1 if all queries share it.
+            `None` if each query sees all keys.
         num_queries: How many tokens of the pass attend to each row of the keys.
         num_slots: How many beams share each row of the keys. See `KVCache`.
         write_index: Where in the KV cache the keys and values of the pass go.
         rotation: RoPE at the positions of the pass.
     """
 
-    bias: Tensor
+    bias: Tensor | None
     num_queries: int
     num_slots: int = 1
     write_index: Tensor | None = None

@@ -39,6 +39,9 @@ class CrossAttentionCache(NamedTuple):
     layers: LayerCaches
     mask: Tensor
 
+    def map_layers(self, function: Callable[[Tensor], Tensor]) -> "CrossAttentionCache":
+        return self._replace(layers=_map_layers(function, self.layers))
+
     def resize(self, source_length: int) -> "CrossAttentionCache":
         layers = _map_layers(lambda x: resize_axis(x, source_length, 2), self.layers)
         return CrossAttentionCache(layers, resize_axis(self.mask, source_length, 1))

@@ -45,6 +45,7 @@ class Transformer(NamedTuple):
         encoder: `None` for a decoder-only model, and where `front_end` is all there is.
         front_end: For a source that `encoder` does not read as ids. It takes a batch's
             `model_inputs`, and returns a sequence `[B, S, width]` and a mask `[B, S]`.
+            The mask may be `None` if no source is ever padded.
         context: The longest sequence, for a model in which only the layers show it.
     """
 

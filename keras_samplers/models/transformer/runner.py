@@ -64,18 +64,21 @@ class TransformerRunner:
             source = ops.where(mask, ops.cast(model_inputs[SOURCE_IDS], "int32"), 0)
         else:
             source, mask = transformer.front_end(model_inputs)
-            mask = ops.cast(mask, "bool")
+        has_padding = mask is not None
+        mask = ops.cast(mask if has_padding else ops.ones_like(source[:, :, 0]), "bool")
         length = source.shape[1]
         hidden = ops.reshape(source, (-1, *source.shape[2:]))
         if transformer.encoder is not None:
-            hidden = self._run_encoder(transformer.encoder, hidden, mask)
+            hidden = self._run_encoder(transformer.encoder, hidden, mask, has_padding)
         layers = tuple(
             residual and residual.branch.keys_and_values(hidden, length)
             for residual in (x.cross_attention for x in transformer.decoder.blocks)
         )
         return CrossAttentionCache(layers, ops.cast(mask, "int32"))
 
-    def _run_encoder(self, encoder: Stack, source: Tensor, mask: Tensor) -> Tensor:
+    def _run_encoder(
+        self, encoder: Stack, source: Tensor, mask: Tensor, has_padding: bool
+    ) -> Tensor:
         """Returns `[N, hidden size]` for a flattened `source` and its mask `[B, S]`."""
         length = mask.shape[1]
         columns = positions(mask)
@@ -84,6 +87,8 @@ class TransformerRunner:
         if encoder.relative_bias is not None:
             scores = encoder.relative_bias(columns[:, :, None] - columns[:, None])
             bias = bias + backend.cast(scores, "float32")
+        elif not has_padding:
+            bias = None
         metadata = AttentionMetadata(bias, length)
 
         def run_layer(index: int, hidden: Tensor) -> Tensor:

@@ -26,7 +26,13 @@ class Convolution(NamedTuple):
         _, length, width = x.shape
         num_taps, _, num_outputs = self.dense.kernel.shape
         padded = ops.pad(x, [[0, 0], [num_taps // 2] * 2, [0, 0]])
-        taps = [padded[:, i : i + length : self.stride] for i in range(num_taps)]
+        # Each row holds one stride's positions, since a strided slice is slow.
+        shape = (-1, padded.shape[1] // self.stride, self.stride * width)
+        strides = backend.reshape(padded, shape)
+        taps = [
+            strides[:, row : row + length // self.stride, i * width : (i + 1) * width]
+            for row, i in (divmod(tap, self.stride) for tap in range(num_taps))
+        ]
         patches = backend.reshape(ops.concatenate(taps, 2), (-1, num_taps * width))
         shape = (-1, length // self.stride, num_outputs)
         return backend.reshape(self.dense(patches), shape)
@@ -38,10 +44,9 @@ class FrontEnd(NamedTuple):
     num_mel_bins: int
     convolutions: tuple[Convolution, ...]
 
-    def __call__(self, model_inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+    def __call__(self, model_inputs: Mapping[str, Tensor]) -> tuple[Tensor, None]:
         samples = model_inputs[SOURCE_FLOATS]
         hidden = log_mel(samples, self.num_mel_bins, model_inputs.get(SOURCE_CONTEXT))
         for convolution in self.convolutions:
             hidden = convolution(hidden)
-        mask = ops.ones_like(hidden[:, :, 0], dtype="bool")
-        return hidden, mask
+        return hidden, None
