@@ -51,6 +51,12 @@ def test_a_tokenizer_that_cannot_be_stored_is_named():
     assert stored is None
 
 
+def test_a_fixed_length_may_be_shorter_than_the_texts_that_test_the_copy():
+    layer = keras.layers.TextVectorization(vocabulary=["fox"], output_sequence_length=3)
+    copy = from_stored(for_sources(tokenizer_for(None, layer), None), seq2seq=False)
+    assert copy.encode(["The Fox!"]).rows() == [[1, 2]]
+
+
 def keeping_brackets(texts):
     """As in Keras's tutorial on translation."""
     stripped = string.punctuation.replace("[", "").replace("]", "") + "¿"

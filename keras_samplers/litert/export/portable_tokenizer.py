@@ -151,7 +151,7 @@ def _surrounding_ids(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
     The empty text has just these. Those that also begin a longer text come before.
     """
     special_ids = _encode(tokenizer, "")
-    probe_ids = _encode(tokenizer, _PROBE_TEXT)
+    probe_ids = _encode(tokenizer, "a" if tokenizer.padding else _PROBE_TEXT)
     num_before = len(special_ids)
     while probe_ids[:num_before] != special_ids[:num_before]:
         num_before -= 1
@@ -262,4 +262,8 @@ def _encode_alike(original: Tokenizer, copy: Tokenizer, texts: list[str]) -> boo
     probes = [_PROBE_TEXT]
     probes += [text for text in texts if text]
     probes += [text.upper() + "!" for text in texts]
+    if original.padding is not None:  # It refuses a text beyond its fixed length.
+        probes += _PROBE_TEXT.split()
+        length = original.padding.length
+        probes = [text for text in probes if len(_encode(copy, text)) < length]
     return all(_encode(original, text) == _encode(copy, text) for text in probes)
