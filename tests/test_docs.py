@@ -1,7 +1,7 @@
 """Runs the examples of each page of the manual, in order.
 
-For speed, each pretrained model is replaced by a tiny corner of distilgpt2, with its
-tokenizer. The notebooks and the README's first command run on real weights.
+For speed, each pretrained text model is replaced by a tiny corner of distilgpt2, with
+its tokenizer. The notebooks and the README's first command run on real weights.
 """
 
 import json
@@ -89,7 +89,7 @@ def test_the_examples_run(examples, request, tmp_path, monkeypatch):
     preset = request.getfixturevalue("tiny_preset") if needs_model else ""
     namespace = {}
     for language, code in examples:
-        code = re.sub(r"hf://[\w/.-]+", preset, code)
+        code = re.sub(r"hf://(?!openai/whisper)[\w/.-]+", preset, code)
         # If the command has a `--model` of its own, that comes later and wins.
         code = re.sub(r"keras-samplers \w+", rf"\g<0> --model {preset}", code)
         if code.startswith(RUN_AS):
