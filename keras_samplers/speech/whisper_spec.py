@@ -62,8 +62,9 @@ class WhisperSpec(EncoderDecoderSpec):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
+        fields = dict(config, forced_ids=tuple(config["forced_ids"]))
         return cls(
-            **config | {"forced_ids": tuple(config["forced_ids"])},
+            **fields,
             source_shape=(config["window_length"],),
             takes_ids=False,
             paddable=True,

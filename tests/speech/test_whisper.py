@@ -118,6 +118,29 @@ def test_the_rules_hold_under_a_sampler_that_draws(model):
     assert all(segment.start <= segment.end for segment in segments)
 
 
+@pytest.mark.turns(3)
+@pytest.mark.parametrize("name", ["prompt_lookup", "speculative", "ensemble", "xla"])
+def test_other_ways_to_the_greedy_transcript(model, name):
+    other = ks.Generator(model.model)
+    if name == "ensemble":
+        other = ks.Generator.ensemble([model, model])
+    elif name == "speculative":
+        other.compile(sampler=name, draft_model=model, jit_compile=False)
+    elif name == "prompt_lookup":
+        other.compile(sampler=name, jit_compile=False)
+    else:
+        other.compile(jit_compile=True)
+    assert other.transcribe(RECORDINGS[0]) == model.transcribe(RECORDINGS)[0]
+
+
+@pytest.mark.turns(3)
+def test_contrastive_search_and_a_constraint_work(model):
+    sampler = ks.ContrastiveSampler(k=2, alpha=0.0)
+    assert model.transcribe(CLIPS[0], sampler=sampler) == model.transcribe(CLIPS)[0]
+    choices = [" the fox", " home"]
+    assert model.generate(CLIPS[0], constraint=ks.Choice(choices)) in choices
+
+
 def test_the_encoder_runs_once_although_the_language_is_detected(model, monkeypatch):
     calls = []
     call = FrontEnd.__call__

@@ -37,16 +37,17 @@ class WhisperAdapter(FastAdapter):
         self.encoder_decoder = spec
         self.vocab_size = model.token_embedding.input_dim
         self.context = spec.max_target_length
-        self.processor_tables = SuppressedTokens.batch_tables(
+        tables: dict[str, Tensor] = SuppressedTokens.batch_tables(
             spec.suppressed_ids, spec.first_suppressed_ids, self.vocab_size
         )
         if spec.no_timestamps_id is not None:
             latest = spec.max_initial_timestamp
-            self.processor_tables |= Timestamps.batch_tables(
+            tables |= Timestamps.batch_tables(
                 spec.end_token_id,
                 spec.no_timestamps_id,
                 self.vocab_size if latest is None else latest,
             )
+        self.processor_tables = tables
 
     def complete_prompts(self, batch: Batch) -> Batch:
         """Detects the languages, and keeps the encoder's output for the prefill."""
