@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import keras_samplers as ks
 from keras_samplers.cli import model_files
 from keras_samplers.cli.files.fields import Prompt
+from keras_samplers.cli.flags import sampler_flags
 from keras_samplers.cli.line_settings import (
     FileLineSettings,
     LineSettings,
@@ -19,6 +20,7 @@ from keras_samplers.cli.line_settings import (
     StoredSampler,
 )
 from keras_samplers.process import native_logs
+from keras_samplers.settings import resolver
 from keras_samplers.settings.resolver import Values
 from keras_samplers.settings.table import MODE_SETTINGS
 
@@ -92,6 +94,17 @@ def load_for_prompts(
         }
 
     return LoadedModel(generator, lines, digests)
+
+
+def keeps_checkpoint_sampler(args: argparse.Namespace) -> bool:
+    """Whether `--model` is a checkpoint, and no flag asks for another kind of search.
+
+    A `.keras` or `.tflite` file has its own sampler, which is the default already.
+    """
+    is_file = model_files.is_saved(args.model) or model_files.is_exported(args.model)
+    if is_file or args.sampler or args.draft_model or args.temperature:
+        return False
+    return all(resolver.accepts("greedy", name) for name in sampler_flags.values(args))
 
 
 def load_without_sampler(args: argparse.Namespace) -> "ks.Generator":

@@ -95,7 +95,7 @@ print(json.dumps(dataclasses.asdict(transcript)))
     assert json.loads(process.stdout) == expected
 
 
-@pytest.mark.turns(3)
+@pytest.mark.turns(6)
 def test_a_saved_model_detects_the_language_too(live, tmp_path):
     live.export(tmp_path / "saved", max_length=CONTEXT, verbose=False)
     saved = tf.saved_model.load(tmp_path / "saved")
@@ -104,7 +104,7 @@ def test_a_saved_model_detects_the_language_too(live, tmp_path):
     assert array(outputs["token_ids"]).tolist() == array(expected).tolist()
 
 
-@pytest.mark.turns(3)
+@pytest.mark.turns(6)
 def test_an_english_file_that_is_too_short_warns(tmp_path):
     model = ks.Generator.from_preset(whisper.write(tmp_path, multilingual=False))
     short = export(model, tmp_path, max_length=3).loaded
@@ -114,7 +114,7 @@ def test_an_english_file_that_is_too_short_warns(tmp_path):
         assert short.transcribe(window).language == "en"
 
 
-@pytest.mark.turns(4)
+@pytest.mark.turns(6)
 def test_whisper_tiny_in_float32_gives_the_live_transcripts(tmp_path):
     model = ks.Generator.from_preset("hf://openai/whisper-tiny")
     model.compile(jit_compile=False)

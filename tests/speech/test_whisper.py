@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import keras_samplers as ks
+from keras_samplers import cli
+from keras_samplers.cli import model_files
 from keras_samplers.models.whisper.front_end import FrontEnd
 from keras_samplers.models.whisper.log_mel import log_mel
 from keras_samplers.speech import features
@@ -72,6 +74,7 @@ def test_each_window_is_a_slice_of_the_whole_spectrogram(num_bins):
             np.testing.assert_allclose(actual, whole[first : first + 100], atol=2e-4)
 
 
+@pytest.mark.turns(2)
 @pytest.mark.parametrize("num_beams", [1, 3])
 def test_generate_gives_transformers_tokens(model, peer, num_beams):
     sampler = ks.BeamSampler(num_beams, length_penalty=2.0) if num_beams > 1 else None
@@ -84,6 +87,7 @@ def test_generate_gives_transformers_tokens(model, peer, num_beams):
     assert [x.text for x in answers] == list(map(peer.text, expected))
 
 
+@pytest.mark.turns(2)
 @pytest.mark.parametrize(
     "options",
     [{}, {"language": "French", "task": "translate"}, {"prompt": "the fox"}],
@@ -102,10 +106,12 @@ def test_transcribe_gives_transformers_segments(model, peer, num_beams, options,
     assert len(transcripts[0].segments) > 3
 
 
+@pytest.mark.turns(2)
 def test_a_long_list_gives_what_each_recording_gives_in_a_short_one(model):
     assert model.transcribe(RECORDINGS * 3) == model.transcribe(RECORDINGS) * 3
 
 
+@pytest.mark.turns(2)
 def test_the_rules_hold_under_a_sampler_that_draws(model):
     spec = model.model.spec
     wild = ks.RandomSampler(temperature=5.0, logit_bias={0: 99.0})
@@ -151,6 +157,7 @@ def test_the_encoder_runs_once_although_the_language_is_detected(model, monkeypa
     assert len(calls) == 1
 
 
+@pytest.mark.reference
 def test_stream_score_and_evaluate_agree_with_transformers(model, peer):
     import torch
 
@@ -166,7 +173,7 @@ def test_stream_score_and_evaluate_agree_with_transformers(model, peer):
     assert loss == pytest.approx(-expected.mean(), abs=1e-3)
 
 
-@pytest.mark.turns(2)
+@pytest.mark.turns(3)
 def test_a_lora_trains_and_survives_saving_and_pickling(folder, tmp_path):
     model = ks.Generator.from_preset(folder)
     model.enable_lora(2)
@@ -183,7 +190,7 @@ def test_a_lora_trains_and_survives_saving_and_pickling(folder, tmp_path):
         np.testing.assert_allclose(copy.score(CLIPS, " the fox"), after, atol=1e-4)
 
 
-@pytest.mark.turns(2)
+@pytest.mark.turns(3)
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "mixed_float16"])
 def test_half_precision_stays_close(folder, model, dtype):
     half = load(folder, dtype=dtype)
@@ -204,7 +211,7 @@ SIBLINGS = {
 }
 
 
-@pytest.mark.turns(2)
+@pytest.mark.turns(4)
 @pytest.mark.parametrize("name", SIBLINGS)
 def test_a_sibling_answers_as_in_transformers(name, tmp_path):
     model = load(whisper.write(tmp_path, **SIBLINGS[name]))
@@ -245,6 +252,27 @@ def test_a_setting_that_we_cannot_honour_is_named(folder, tmp_path, file, key, v
         ks.Generator.from_preset(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("", "GreedySampler()"),
+        ("--repetition-penalty 1.5", "GreedySampler(repetition_penalty=1.5)"),
+        ("--num-beams 2", "BeamSampler(num_beams=2)"),
+    ],
+)
+def test_the_command_exports_with_the_checkpoints_sampler(
+    model, monkeypatch, flags, expected
+):
+    samplers = []
+    generator = ks.Generator(model.model)
+    monkeypatch.setattr(model_files, "open_model", lambda name: generator)
+    monkeypatch.setattr(
+        ks.Generator, "export", lambda self, *_, **__: samplers.append(self.sampler)
+    )
+    assert cli.main(f"export w.tflite --max-length 8 {flags}".split()) == 0
+    assert list(map(repr, samplers)) == [expected]
+
+
 def test_integer_samples_are_scaled(model):
     integers = (CLIPS[0] * 2**15).astype("int16")
     assert model.score(integers, "a") == model.score(integers / 2**15, "a")
@@ -282,6 +310,7 @@ def test_a_wrong_argument_is_named(model, options, error, message):
         model.transcribe(CLIPS[0], **options)
 
 
+@pytest.mark.turns(2)
 def test_a_window_without_a_usable_token_warns(model):
     with pytest.warns(UserWarning, match="at 0 s may be incomplete"):
         model.transcribe(CLIPS[0], sampler=ks.GreedySampler(allowed_token_ids=[1]))

@@ -35,6 +35,7 @@ SUBSETS = {
         "tests/models/test_own_cache.py",
         "tests/models/test_own_models.py",
         "tests/models/transformer",
+        "tests/speech/test_whisper.py::test_stream_score",
         "tests/text/test_constrained.py",
         "tests/text/test_streaming.py",
     ),

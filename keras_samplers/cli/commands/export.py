@@ -3,7 +3,8 @@
 import argparse
 from typing import TextIO
 
-from keras_samplers.cli import loading, model_files
+import keras_samplers as ks
+from keras_samplers.cli import loading, model_files, sampler_choice
 from keras_samplers.cli.command import Command
 from keras_samplers.cli.files.output_file import show
 from keras_samplers.cli.flags import constraint_flags, sampler_flags, setting_flags
@@ -61,6 +62,13 @@ def run(args: argparse.Namespace, stdout: TextIO) -> None:
         )
     constraints = constraint_flags.for_export(args)
     generator, _ = loading.load(args)
+    # The only checkpoint that gives such a model is Whisper, which is not for top-k.
+    is_whisper = isinstance(generator.model, ks.EncoderDecoder)
+    if is_whisper and loading.keeps_checkpoint_sampler(args):
+        generator.sampler = "model"
+        generator.sampler = sampler_choice.amend_checkpoint_sampler(
+            generator.sampler, sampler_flags.values(args)
+        )
     native_logs.hide_at_exit()
     with loading.quiet():
         generator.export(

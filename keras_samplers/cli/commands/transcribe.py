@@ -5,7 +5,7 @@ import os
 from typing import TextIO
 
 from keras_samplers.arguments import checks
-from keras_samplers.cli import model_files
+from keras_samplers.cli import loading, model_files
 from keras_samplers.cli.command import Command
 from keras_samplers.cli.files import transcripts
 from keras_samplers.cli.flags import sampler_flags
@@ -35,7 +35,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, stdout: TextIO) -> int:
     _check(args)
-    if _keeps_checkpoint_sampler(args):
+    if loading.keeps_checkpoint_sampler(args):
         args.sampler = "model"
     if args.progress is False:
         os.environ["TQDM_DISABLE"] = "1"  # tqdm reads this when it is imported.
@@ -67,17 +67,6 @@ def _check(args: argparse.Namespace) -> None:
             "`transcribe` gives one transcript for a file. "
             f"Received: --num-return-sequences {args.num_return_sequences}"
         )
-
-
-def _keeps_checkpoint_sampler(args: argparse.Namespace) -> bool:
-    """Whether `--model` is a checkpoint, and no flag asks for another kind of search.
-
-    A `.keras` or `.tflite` file has its own sampler, which is the default already.
-    """
-    is_file = model_files.is_saved(args.model) or model_files.is_exported(args.model)
-    if is_file or args.sampler or args.draft_model or args.temperature:
-        return False
-    return all(resolver.accepts("greedy", name) for name in sampler_flags.values(args))
 
 
 COMMAND = Command(
