@@ -62,7 +62,8 @@ class WhisperSpec(EncoderDecoderSpec):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        fields = dict(config, forced_ids=tuple(config["forced_ids"]))
+        fields = dict(config)
+        fields["forced_ids"] = tuple(config["forced_ids"])
         return cls(
             **fields,
             source_shape=(config["window_length"],),
