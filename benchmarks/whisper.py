@@ -49,7 +49,10 @@ def with_timestamps(transcript) -> str:
 
 def decode_tokens(tokenizer, token_ids: list[int]) -> str:
     text = tokenizer.decode(
-        token_ids, skip_special_tokens=True, decode_with_timestamps=True
+        token_ids,
+        skip_special_tokens=True,
+        decode_with_timestamps=True,
+        clean_up_tokenization_spaces=False,
     )
     return text.replace("|> ", "|>")
 
@@ -81,7 +84,9 @@ def export(name: str, folder: Path, quantize: str | None) -> None:
     for num_beams in BEAMS.values():
         model.compile(sampler=our_sampler(num_beams))
         path = folder / f"{quantize}-{num_beams}.tflite"
-        model.export(path, "litert", max_length=MAX_LENGTH, quantize=quantize)
+        model.export(
+            path, "litert", max_length=MAX_LENGTH, quantize=quantize, verbose=False
+        )
 
 
 def our_file(name: str, folder: Path, quantize: str | None) -> Transcribe:

@@ -8,12 +8,16 @@ import sys
 
 import numpy as np
 import pytest
+import soundfile
 import tensorflow as tf
 
 import keras_samplers as ks
+from keras_samplers.litert.export.flatbuffer import OPS, FlatbufferFile
+from keras_samplers.litert.runtime import reading
 from keras_samplers.speech.features import CONTEXT_SIZE
 from tests import ROOT
 from tests.support import array, exports, speech, whisper
+from tests.support.tiny_configs import TINY_CONFIGS
 from tests.support.whisper import CONTEXT, WINDOW, noise
 
 pytestmark = [pytest.mark.hub, pytest.mark.peers, pytest.mark.slow]
@@ -93,6 +97,37 @@ print(json.dumps(dataclasses.asdict(transcript)))
     assert process.returncode == 0, process.stderr
     expected = dataclasses.asdict(live.transcribe(RECORDINGS)[0])
     assert json.loads(process.stdout) == expected
+
+
+def test_the_command_runs_the_file_without_tensorflow(live, file, tmp_path):
+    good = str(tmp_path / "good.wav")
+    soundfile.write(good, RECORDINGS[0], 16_000, "FLOAT")
+    arguments = ["transcribe", "missing.wav", good, "--model", str(file.path)]
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys(["tensorflow", "keras"]))
+from keras_samplers import cli
+sys.exit(cli.main({[*arguments, "--format", "json", "--no-progress"]}))
+"""
+    python = os.environ.get("LITERT_PYTHON", sys.executable)
+    process = subprocess.run(
+        [python, "-c", script], cwd=ROOT, capture_output=True, encoding="utf-8"
+    )
+    (error,) = process.stderr.splitlines()
+    assert (process.returncode, "missing.wav" in error) == (1, True)
+    expected = dataclasses.asdict(live.transcribe(RECORDINGS)[0])
+    assert json.loads(process.stdout) == {"file": good} | expected
+
+
+def test_a_step_does_not_copy_the_encoders_keys_and_values(file):
+    unchanged = reading.read_manifest(file.path).state.unchanged
+    assert len(unchanged) == 2 * TINY_CONFIGS["whisper"]["decoder_layers"]
+    content = FlatbufferFile(file.path.read_bytes())
+    (step,) = [x for x in content.model.signatureDefs if x.signatureKey == b"step"]
+    ops = content.subgraphs[step.subgraphIndex].ops
+    producers = {op.outputs[0]: content.builtin_code(op) for op in ops}
+    codes = {x.name.decode(): producers[x.tensorIndex] for x in step.outputs}
+    assert {codes[name] for name in unchanged} == {OPS.DYNAMIC_UPDATE_SLICE}
 
 
 @pytest.mark.turns(6)

@@ -95,9 +95,10 @@ class Manifest:
         """The manifest as JSON in UTF-8, with the version of the format."""
         fields = {"format": FORMAT_VERSION} | vars(self)
         if self.state is not None:
-            fields["state"] = self.state._asdict()
+            state = self.state._asdict()
             if self.encoder_decoder is None:
-                del fields["state"]["unchanged"]
+                del state["unchanged"]
+            fields["state"] = state
         if self.encoder_decoder is None:
             del fields["encoder_decoder"]
         return json.dumps(fields, ensure_ascii=False).encode()
