@@ -93,7 +93,7 @@ class Manifest:
 
     def encode(self) -> bytes:
         """The manifest as JSON in UTF-8, with the version of the format."""
-        fields = {"format": FORMAT_VERSION} | vars(self)
+        fields: dict[str, Any] = {"format": FORMAT_VERSION} | vars(self)
         if self.state is not None:
             state = self.state._asdict()
             if self.encoder_decoder is None:
