@@ -21,7 +21,7 @@ from keras_samplers.models.adapters.base import Adapter
 from keras_samplers.models.adapters.ensemble import check_same_tokens
 from keras_samplers.models.adapters.keras_model import KerasModelAdapter
 from keras_samplers.models.adapters.model_set import ModelCache
-from keras_samplers.models.encoder_decoder.inspection import build_on_first_source
+from keras_samplers.models.encoder_decoder.first_trial import build_on_first_source
 from keras_samplers.models.encoder_decoder.model import EncoderDecoder
 from keras_samplers.models.keras_hub import saving
 from keras_samplers.models.keras_hub.classes import is_hub
@@ -160,7 +160,9 @@ class BaseGenerator(Trainable):
     def _pipeline_for(self, inputs: object) -> Pipeline:
         """As `_pipeline`, for a call whose `inputs` may have to build the model."""
         build_on_first_source(self.model, inputs)
-        return self._pipeline()
+        pipeline = self._pipeline()
+        self.built = self.built or self.model.built  # Else `save` would warn.
+        return pipeline
 
     def get_config(self) -> dict[str, Any]:
         if not (self.tokenizer is None or hasattr(self.tokenizer, "get_config")):

@@ -15,7 +15,7 @@ from keras_samplers.models.adapters import choice
 from keras_samplers.models.adapters.base import Adapter
 from keras_samplers.models.adapters.ensemble import Ensemble
 from keras_samplers.models.checkpoints.attached import checkpoint_of
-from keras_samplers.models.encoder_decoder.inspection import build_on_first_source
+from keras_samplers.models.encoder_decoder.first_trial import build_on_first_source
 from keras_samplers.models.encoder_decoder.model import EncoderDecoder
 from keras_samplers.models.keras_hub.overflow import refuse_hidden_overflow
 from keras_samplers.text.chat_template import compile_template

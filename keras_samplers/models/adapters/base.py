@@ -28,6 +28,8 @@ class Adapter(ModelFacts, abc.ABC):
     """The shortest buffer that is worth a compilation of its own."""
     from_logits: bool = True
     """Whether the model returns logits, and not probabilities."""
+    num_input_only_tokens: int = 0
+    """How many ids at the end of the vocabulary the model reads, but never predicts."""
     min_rows_for_xla: float = math.inf
     """The fewest rows for which XLA is faster. Infinite if XLA may fail to compile."""
     allows_left_padding: bool = False
@@ -92,10 +94,15 @@ class Adapter(ModelFacts, abc.ABC):
 
         A sampler would take a token whose logit is `+inf`, or choose among those that
         are not NaN. So all the logits of such a position become NaN, which ends its row
-        with `NO_TOKEN`.
+        with `NO_TOKEN`. It also adds the input-only tokens, as impossible ones.
         """
         dtypes = self.compute_dtype, dtype_of(logits)
         logits = backend.cast(logits, "float32")
+        if self.num_input_only_tokens:
+            widths = [[0, 0] for _ in logits.shape]
+            widths[-1][1] = self.num_input_only_tokens
+            impossible = -np.inf if self.from_logits else 0.0
+            logits = ops.pad(logits, widths, constant_values=impossible)
         if "float16" not in dtypes:
             return logits
         # `-inf` is a ban, and no overflow. A sum propagates NaN in every runtime.

@@ -67,6 +67,7 @@ class CustomCacheAdapter(Adapter):
     def __init__(self, methods: CacheMethods, uncached: Adapter) -> None:
         self.methods = methods
         self.vocab_size = uncached.vocab_size
+        self.num_input_only_tokens = uncached.num_input_only_tokens
         self.from_logits = uncached.from_logits
         self.seq2seq = uncached.seq2seq
         self.encoder_decoder = uncached.encoder_decoder
@@ -98,11 +99,12 @@ class CustomCacheAdapter(Adapter):
         cache, memory = state
         outputs = self.methods.call_with_cache(last_tokens, cache, index - 1, memory)
         is_pair = isinstance(outputs, tuple | list) and len(outputs) == 2
-        expected_shape = (last_tokens.shape[0], 1, self.vocab_size)
+        output_size = self.vocab_size - self.num_input_only_tokens
+        expected_shape = (last_tokens.shape[0], 1, output_size)
         if not (is_pair and backend.matches_shape(outputs[0], expected_shape)):
             shapes = [tuple(getattr(x, "shape", ())) for x in tree.flatten(outputs)]
             raise ValueError(
-                f"`call_with_cache` must return logits `[batch, 1, {self.vocab_size}]` "
+                f"`call_with_cache` must return logits `[batch, 1, {output_size}]` "
                 f"and the cache. Received: shapes={shapes}"
             )
         output, cache = outputs

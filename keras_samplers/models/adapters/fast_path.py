@@ -62,6 +62,7 @@ class FastAdapter(Adapter):
         self._fallback = fallback
         self._use(transformer, deployment)
         self.vocab_size = fallback.vocab_size
+        self.num_input_only_tokens = fallback.num_input_only_tokens
         self.seq2seq = fallback.seq2seq
         self.encoder_decoder = fallback.encoder_decoder
         self.from_logits = fallback.from_logits

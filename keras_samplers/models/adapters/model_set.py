@@ -34,13 +34,18 @@ class GuardedAdapter:
             choice.adapter_for(model, deployment)  # Its trial calls build the model.
         self._read_layers = functools.partial(layer_values, [model])
         self._guard = Guard(self._read_layers())
+        self._source_tokenizer = _source_tokenizer(model)
         # The model may keep a record of those calls.
         with self._guard.running(self._read_layers):
             self.adapter = choice.adapter_for(model, deployment)
 
     def is_valid_for(self, model: keras.Model) -> bool:
         """Whether the adapter was made for `model`, and for its present layers."""
-        return model is self.model and self._guard.holds(self._read_layers())
+        return (
+            model is self.model
+            and _source_tokenizer(model) is self._source_tokenizer
+            and self._guard.holds(self._read_layers())
+        )
 
     def running(self) -> contextlib.AbstractContextManager[None]:
         """Returns a scope in which the model's changes to itself do not count."""
@@ -49,6 +54,11 @@ class GuardedAdapter:
         if self.adapter.is_fast and not backend.is_tracing():
             return contextlib.nullcontext()
         return self._guard.running(self._read_layers)
+
+
+def _source_tokenizer(model: keras.Model) -> object:
+    """That of an `EncoderDecoder`. Its adapter holds it, and it need not be a layer."""
+    return getattr(choice.primary_model(model), "source_tokenizer", None)
 
 
 class ModelSet:

@@ -19,7 +19,8 @@ class EncoderDecoderAdapter(Adapter):
     Args:
         split: The encoder and the decoder.
         spec: The sources that they take.
-        vocab_size: The size of the output's last axis.
+        vocab_size: The number of target tokens.
+        output_size: The size of the output's last axis. It may lack the start token.
         from_logits: Whether the output is logits, and not probabilities.
         context: The most target positions that the decoder can read.
     """
@@ -34,12 +35,14 @@ class EncoderDecoderAdapter(Adapter):
         spec: EncoderDecoderSpec,
         *,
         vocab_size: int,
+        output_size: int,
         from_logits: bool,
         context: int | None,
     ) -> None:
         self.split = split
         self.encoder_decoder = spec
         self.vocab_size = vocab_size
+        self.num_input_only_tokens = vocab_size - output_size
         self.from_logits = from_logits
         self.context = context
         self._fixed_length = spec.target_length

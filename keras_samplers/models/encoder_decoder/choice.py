@@ -30,6 +30,7 @@ def encoder_decoder_adapter(net: EncoderDecoder, deployment: Deployment) -> Adap
             model,
             inspection.spec,
             vocab_size=inspection.vocab_size,
+            output_size=inspection.output_size,
             from_logits=inspection.from_logits,
             context=context,
         )

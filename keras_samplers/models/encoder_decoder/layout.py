@@ -143,6 +143,9 @@ def _inputs_of(model: keras.Layer) -> tuple[type | None, list[Input]] | None:
     if isinstance(model, keras.Model) and getattr(model, "inputs", None):
         is_sequential = isinstance(model, keras.Sequential)
         structure = model.inputs[0] if is_sequential else model.input
+        if is_sequential and structure.shape[0] is not None:
+            # It had no `Input`, and made one of its first batch. That fixes no size.
+            structure = structure.shape
     else:
         structure = (model.get_build_config() or {}).get("input_shape")
     if structure is None:

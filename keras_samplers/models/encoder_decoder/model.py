@@ -12,6 +12,7 @@ from keras_samplers.arguments.checks import complaint, is_integer
 from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.models import model_io
 from keras_samplers.models.encoder_decoder.layout import Input, InputLayout, Role
+from keras_samplers.models.keras_hub import private
 from keras_samplers.models.plain_tokenizer import PlainTokenizer
 from keras_samplers.text.prompt_batch import SOURCE_FLOATS, SOURCE_IDS, SOURCE_MASK
 
@@ -224,11 +225,23 @@ class EncoderDecoder(keras.Model):
             )
         return [leaf is candidates[0] for leaf in leaves].index(True)
 
+    def _refuse_shared_weights(self) -> None:
+        """Keras could write such a model to a file, but could not load it again."""
+        in_model = set(map(id, self.model.weights))
+        in_encoder = [] if self.encoder is None else self.encoder.weights
+        if shared := [weight.path for weight in in_encoder if id(weight) in in_model]:
+            raise ValueError(
+                "To be saved whole, `encoder` and `model` may share no layer. Use "
+                "`save_weights`, or put all the layers in one model. "
+                f"Received: shared weights={shared[:3]}"
+            )
+
     def get_config(self) -> dict[str, Any]:
         tokenizer = self.source_tokenizer
         if not (tokenizer is None or hasattr(tokenizer, "get_config")):
             expected = "a Keras object, with `get_config`, for the model to be saved"
             raise TypeError(complaint("source_tokenizer", expected, tokenizer))
+        self._refuse_shared_weights()
         target_input = self.target_input
         if self.model.built and (layout := self._layout()).container is dict:
             # A loaded model may list its keys in another order.
@@ -248,4 +261,21 @@ class EncoderDecoder(keras.Model):
     def from_config(cls, config: dict[str, Any]) -> Self:
         names = ("model", "encoder", "source_tokenizer")
         parts = {name: deserialize_keras_object(config[name]) for name in names}
+        if parts["encoder"] is not None:
+            _build_inner_layers(parts["encoder"])
         return cls(**config | parts)
+
+
+def _build_inner_layers(encoder: keras.Layer) -> None:
+    """Calls an encoder that was made from its config, if a layer in it is not built.
+
+    Keras marks a custom layer as built without building the layers in it. Those would
+    then silently get none of their saved weights.
+    """
+    layout = InputLayout.of_encoder(encoder)
+    shape = layout.input_for(Role.SOURCE).shape
+    if shape is None or all(layer.built for layer in private.all_layers(encoder)):
+        return
+    shapes = [(1, *shape), (1, *shape[:1])]  # Of the source and of its mask.
+    make_tensor = keras.KerasTensor if None in shape else ops.ones
+    encoder(layout.pack(*map(make_tensor, shapes)), training=False)

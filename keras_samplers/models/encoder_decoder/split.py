@@ -107,6 +107,28 @@ def split(net: EncoderDecoder, spec: EncoderDecoderSpec, trial: Trial) -> SplitM
     return traced
 
 
+def encoder_works(net: EncoderDecoder, trial: Trial) -> bool:
+    """Whether all that does not depend on the target gives values, and no NaN."""
+    try:
+        with backend.checked_lookups():
+            inputs, _ = _decoder_inputs(net, trial)
+            symbols = tree.flatten(inputs)
+            if keras_graph.is_functional(net.model):
+                symbols = _decoder_arguments(keras_graph.inline(net.model, symbols))
+            encoded = [symbol for symbol in symbols if not symbol.needs_target]
+            values = _evaluate(encoded, _trial_values(trial))
+    except Exception:  # Each backend and layer raises another kind.
+        return False
+    arrays = (ops.convert_to_numpy(ops.cast(values[x], "float32")) for x in encoded)
+    return all(array.size and not np.isnan(array).any() for array in arrays)
+
+
+def _decoder_arguments(outputs: list[Symbol]) -> list[Symbol]:
+    """The inputs of all the calls that lead to `outputs` and depend on the target."""
+    calls = keras_graph.calls_for(outputs, {})
+    return [x for call in calls if call.output().needs_target for x in call.inputs]
+
+
 def split_at_encoder(net: EncoderDecoder, trial: Trial) -> tuple[SplitModel, Tree]:
     """Cuts after `net.encoder`. Also returns the symbols that `net.model` takes."""
     inputs, _ = _decoder_inputs(net, trial)

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 
+import keras
 import numpy as np
 from keras import ops, tree
 
@@ -16,6 +17,9 @@ from keras_samplers.models.encoder_decoder.model import (
 )
 from keras_samplers.text.encoder_decoder_spec import Shape
 from keras_samplers.text.prompt_batch import SOURCE_FLOATS, SOURCE_IDS, SOURCE_MASK
+
+# A weight below this is taken to be closed at its start, and to open in training.
+_NEGLIGIBLE_WEIGHT = 1e-3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,3 +119,18 @@ def largest_working(
         index = bisect.bisect_left(sizes, True, 1, last, key=lambda x: not works(x))
         working, failing = sizes[index - 1], sizes[index]
     return working
+
+
+def opened_weights(net: EncoderDecoder) -> keras.StatelessScope:
+    """A scope in which the weights that are still zero have random values.
+
+    A path that such a weight closes may open in training, so a trial must see it.
+    """
+    rng = np.random.default_rng(0)
+    mapping = [
+        (weight, rng.uniform(0, 0.1, weight.shape).astype("float32"))
+        for weight in net.weights
+        if keras.backend.is_float_dtype(weight.dtype)
+        and ops.max(ops.abs(weight)) < _NEGLIGIBLE_WEIGHT
+    ]
+    return keras.StatelessScope(mapping)

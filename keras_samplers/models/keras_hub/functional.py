@@ -221,6 +221,8 @@ class _GraphWalker:
             return _GraphValue(probe, masked_token_id=token_id)
         if isinstance(operation, keras.Layer):
             self.calls.append(self._layer_call(operation, arguments, options))
+        elif type(operation).__name__ in ("Softmax", "LogSoftmax"):
+            self.calls.append(_softmax_call(operation, arguments))
         else:
             require(is_from_keras(type(operation)) and not options)
             self.calls.append(_arithmetic_call(operation, arguments))
@@ -318,6 +320,15 @@ def _per_token_layer(layer: keras.Layer, input_size: int) -> Layer:
     require(getattr(layer, "axis", -1) in (-1, 2))
     require_class(layer, "Activation", "ReLU", "Softmax")
     return KerasLayer(layer, (input_size,))
+
+
+def _softmax_call(operation: keras.Operation, operands: list[Any]) -> LayerCall:
+    """Describes `ops.softmax` or `ops.log_softmax` along the last axis."""
+    (operand,) = operands
+    require(is_from_keras(type(operation)) and operation.axis in (-1, 2))
+    require(operand.is_activation)
+    is_log = type(operation).__name__ == "LogSoftmax"
+    return LayerCall(ops.log_softmax if is_log else ops.softmax, (operand.index,))
 
 
 def _arithmetic_call(operation: keras.Operation, operands: list[Any]) -> LayerCall:
