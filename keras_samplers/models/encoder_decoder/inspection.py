@@ -82,9 +82,12 @@ class Inspection:
             self._net, forward, length, self.output_size, self.from_logits
         )
         if position is not None:
+            hint = ""
+            if self._net.start_token_id == 0:
+                hint = "It may not mask its start token, as `mask_zero=True` does. "
             raise ValueError(
                 "The decoder must be causal, as with `use_causal_mask=True`, and the "
-                "target its last input or the one that `target_input` names. "
+                f"target its last input or the one that `target_input` names. {hint}"
                 f"Received: a model whose output before position {position} depends on "
                 "later target ids"
             )

@@ -31,9 +31,9 @@ def ignores_padding(
     length = min(_SOURCE_LENGTH, padded_length - 1)
     rng = np.random.default_rng(0)
     ids = rng.integers(1, source_vocab_size or 3, (1, length), "int32")
-    # An odd and an even length, since a strided layer may treat them differently. And a
-    # single id, since among many a maximum may never take the padding.
-    sources = [ids, ids[:, 1:], ids[:, :1]]
+    # An odd and an even length, since a strided layer may treat them differently. And
+    # one id twice, since among many ids a maximum may never take the padding.
+    sources = [ids, ids[:, 1:], ids[:, :1].repeat(2, axis=1)]
     if length < 2 or not all(Trial(x, target).works(net) for x in sources):
         return False
     epsilon = max(model_checks.coarsest_epsilon(net), _FINEST_ROUNDING)
@@ -47,6 +47,6 @@ def ignores_padding(
         padded = np.stack([logits(resize(x, padded_length)) for x in sources])
     effect = model_checks.distance(alone[0], alone[1:])
     is_unbanned = np.isfinite(alone) & (alone > -1e4)
-    rounding = epsilon * abs(alone).max(initial=0, where=is_unbanned)
+    rounding = epsilon * float(abs(alone).max(initial=0, where=is_unbanned))
     tolerance = _TOLERATED_SHARE * effect + _TOLERATED_ROUNDINGS * rounding
     return effect > 2 * tolerance and np.allclose(alone, padded, 0, tolerance)

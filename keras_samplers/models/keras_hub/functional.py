@@ -214,14 +214,17 @@ class _GraphWalker:
         options.pop("mask", None)  # Keras's implicit mask, which the probes carry.
         require(arguments and not any(getattr(x, "source", None) for x in arguments))
         probe = operation(*probe_args, **probe_kwargs)
-        if type(operation).__name__ == "NotEqual" and is_from_keras(type(operation)):
+        name = type(operation).__name__ if is_from_keras(type(operation)) else None
+        if name in ("NotEqual", "Greater"):
             compared, token_id = arguments
             require(getattr(compared, "index", None) == _TOKEN_IDS)
-            require(isinstance(token_id, int))
+            require(isinstance(token_id, int) and (name == "NotEqual" or token_id == 0))
             return _GraphValue(probe, masked_token_id=token_id)
+        if name == "Cast" and arguments[0].index is None:  # It is still that mask.
+            return dataclasses.replace(arguments[0], probe=probe)
         if isinstance(operation, keras.Layer):
             self.calls.append(self._layer_call(operation, arguments, options))
-        elif type(operation).__name__ in ("Softmax", "LogSoftmax"):
+        elif name in ("Softmax", "LogSoftmax"):
             self.calls.append(_softmax_call(operation, arguments))
         else:
             require(is_from_keras(type(operation)) and not options)
@@ -325,8 +328,7 @@ def _per_token_layer(layer: keras.Layer, input_size: int) -> Layer:
 def _softmax_call(operation: keras.Operation, operands: list[Any]) -> LayerCall:
     """Describes `ops.softmax` or `ops.log_softmax` along the last axis."""
     (operand,) = operands
-    require(is_from_keras(type(operation)) and operation.axis in (-1, 2))
-    require(operand.is_activation)
+    require(operand.is_activation and operation.axis in (-1, 2))
     is_log = type(operation).__name__ == "LogSoftmax"
     return LayerCall(ops.log_softmax if is_log else ops.softmax, (operand.index,))
 

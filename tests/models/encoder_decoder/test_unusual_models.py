@@ -104,11 +104,13 @@ def hub_decoder():
     hub = pytest.importorskip("keras_hub").layers
     memory, target = keras.Input((None, WIDTH)), ids_input()
     hidden = layers.Embedding(VOCAB + 1, WIDTH)(target)
-    logits = layers.Dense(VOCAB)(hub.TransformerDecoder(8, 2)(hidden, memory))
+    mask = ops.cast(target > 0, "int32")
+    hidden = hub.TransformerDecoder(8, 2)(hidden, memory, decoder_padding_mask=mask)
+    logits = layers.Dense(VOCAB)(hidden)
     return keras.Model([memory, target], ops.log_softmax(logits))
 
 
-@pytest.mark.turns(2)
+@pytest.mark.turns(4)
 @pytest.mark.parametrize("use_hub", [False, True])
 def test_a_start_token_that_the_model_never_predicts(use_hub, mode):
     encoder = keras.Sequential([ids_input(), layers.Embedding(20, WIDTH)])
@@ -122,6 +124,9 @@ def test_a_start_token_that_the_model_never_predicts(use_hub, mode):
     expected = sum(oracle.log_probs(model, [START], best))
     assert beams.score(SOURCES[1], best) == pytest.approx(expected, abs=1e-4)
     assert beams._adapter().is_fast == use_hub
+    assert beams.score(SOURCES[1], [0, 4]) == pytest.approx(
+        sum(oracle.log_probs(model, [START], [0, 4])), abs=1e-4
+    )
 
 
 @pytest.mark.turns(3)
