@@ -49,10 +49,7 @@ def with_timestamps(transcript) -> str:
 
 def decode_tokens(tokenizer, token_ids: list[int]) -> str:
     text = tokenizer.decode(
-        token_ids,
-        skip_special_tokens=True,
-        decode_with_timestamps=True,
-        clean_up_tokenization_spaces=False,
+        token_ids, skip_special_tokens=True, decode_with_timestamps=True
     )
     return text.replace("|> ", "|>")
 
@@ -124,8 +121,9 @@ def transformers(name: str, folder: Path) -> Transcribe:
 
 def ctranslate2(name: str, folder: Path, dtype: str) -> Transcribe:
     import ctranslate2
-    from transformers import AutoProcessor
+    from transformers import AutoProcessor, logging
 
+    logging.set_verbosity_error()
     processor = AutoProcessor.from_pretrained(name)
     converted = str(folder / f"ctranslate2-{dtype}")
     converter = ctranslate2.converters.TransformersConverter(name)
