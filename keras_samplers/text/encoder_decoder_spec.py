@@ -33,6 +33,7 @@ class EncoderDecoderSpec:
         max_source_length: The most ids in a source, or `None` if no limit is known.
         limit_name: What an error calls that limit.
         source_vocab_size: A source's ids must be below it, if it is known.
+        first_shape: That of the source in the first call of a model that declares none.
         target_length: The only length that the target may have, if there is one.
         source_tokenizer: Reads source texts, in the place of the target's tokenizer.
         shape_checks: Each raises for a shape that only running the model shows wrong.
@@ -52,6 +53,7 @@ class EncoderDecoderSpec:
     max_source_length: int | None = None
     limit_name: str = "the model's limit"
     source_vocab_size: int | None = None
+    first_shape: OpenShape | None = None
     target_length: int | None = None
     source_tokenizer: Tokenizer | None = None
     shape_checks: tuple[Callable[[Shape], None], ...] = ()

@@ -246,6 +246,26 @@ def test_each_style_exports(style, method, tmp_path):
 
 
 @slow
+@pytest.mark.hub
+@pytest.mark.turns(12)
+def test_a_custom_embedding_and_the_shape_of_the_first_call(tmp_path):
+    from keras_hub import layers as hub
+
+    memory = keras.Input((None, WIDTH))
+    target = keras.Input((None,), dtype="int32")
+    x = toys.PositionalEmbedding(toys.TARGET_POSITIONS, toys.VOCAB)(target)
+    logits = layers.Dense(toys.VOCAB)(hub.TransformerDecoder(8, 2)(x, memory))
+    encoder = layers.Conv1D(WIDTH, 3)
+    clips = toys.CLIPS[::2]
+    encoder(clips[0][None])
+    net = toys.wrapped(keras.Model([memory, target], logits), encoder=encoder)
+    live = generator(net, BEAMS)
+    expected = [ByHand(net, clip).beams(STEPS) for clip in clips]
+    assert export(live, tmp_path).loaded.generate(clips) == expected
+    assert live._adapter().is_fast
+
+
+@slow
 @pytest.mark.turns(12)
 def test_a_masked_bidirectional_encoder_takes_any_batch(tmp_path):
     source = keras.Input((None,), dtype="int32")

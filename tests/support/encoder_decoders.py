@@ -242,7 +242,7 @@ class ByHand:
         self._source = np.array(source)[None]
         if net.encoder is not None:
             self._source = net.encoder(self._source)
-        elif lengths[0]:
+        elif lengths[0] and self._source.ndim == 2:
             self._source = np.pad(self._source, [(0, 0), (0, lengths[0] - len(source))])
         self._logits = {}
 

@@ -50,8 +50,11 @@ def file_spec(
 def _default_shape(
     spec: EncoderDecoderSpec, max_length: int, tokenizer: Tokenizer | None
 ) -> Shape:
-    fixed_sizes = tuple(size for size in spec.source_shape if size is not None)
-    if fixed_sizes == spec.source_shape:
+    shape = spec.source_shape
+    if not spec.takes_ids and spec.first_shape is not None:
+        shape = spec.first_shape
+    fixed_sizes = tuple(size for size in shape if size is not None)
+    if fixed_sizes == shape:
         return fixed_sizes
     if not spec.takes_ids:
         expected = f"given, since the model leaves sizes open in {spec.source_shape}"

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Mapping
 
+import keras
 from keras import ops
 
 from keras_samplers.datatypes.aliases import Tensor
@@ -13,9 +14,11 @@ from keras_samplers.models.adapters.fast_path import FastAdapter
 from keras_samplers.models.encoder_decoder import split
 from keras_samplers.models.encoder_decoder.adapter import EncoderDecoderAdapter
 from keras_samplers.models.encoder_decoder.cached_decoder import DecoderCacheMethods
+from keras_samplers.models.encoder_decoder.custom_embedding import CustomEmbedding
 from keras_samplers.models.encoder_decoder.inspection import Inspection
 from keras_samplers.models.encoder_decoder.model import EncoderDecoder
 from keras_samplers.models.encoder_decoder.split import SplitModel
+from keras_samplers.models.encoder_decoder.trials import opened_weights
 from keras_samplers.models.keras_hub import functional, stock
 from keras_samplers.models.transformer.layers import Deployment
 from keras_samplers.models.transformer.model import Transformer
@@ -53,9 +56,24 @@ def encoder_decoder_adapter(net: EncoderDecoder, deployment: Deployment) -> Adap
 
 def _describe(model: SplitModel, inspection: Inspection) -> Transformer:
     """Describes a decoder of KerasHub's layers, or raises `Unsupported`."""
+
+    def describe_embedding(layer: keras.Layer, dtype: str) -> CustomEmbedding:
+        length = inspection.longest_target()
+        # A layer that takes only a fixed length cannot be shown shorter trials.
+        stock.require(length and inspection.spec.target_length is None)
+        assert length is not None
+        embedding = CustomEmbedding(layer, dtype, length)
+        with opened_weights(layer):
+            embedding.check(inspection.vocab_size)
+        return embedding
+
     memory = model.encoder_values(inspection.trial.tensors())
     transformer, attended = functional.describe_graph(
-        model.output, split.TARGET, split.TARGET_PADDING_MASK, memory
+        model.output,
+        split.TARGET,
+        split.TARGET_PADDING_MASK,
+        memory,
+        describe_embedding,
     )
     stock.require(attended is not None)
     # If the start token is masked, the first position has nothing to attend to.

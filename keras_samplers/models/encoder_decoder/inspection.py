@@ -141,6 +141,7 @@ class Inspection:
 
     def _source_spec(self, shape: OpenShape, takes_ids: bool) -> EncoderDecoderSpec:
         net = self._net
+        source = net._source_input()
         tokenizer = None
         if net.source_tokenizer is not None:
             if not takes_ids:
@@ -172,6 +173,7 @@ class Inspection:
             min_source_length=shortest,
             max_source_length=longest,
             source_vocab_size=vocab_size,
+            first_shape=None if source.dtype else source.shape,
             target_length=self._fixed_target_length(),
             source_tokenizer=tokenizer,
             shape_checks=(self._check_shape,),

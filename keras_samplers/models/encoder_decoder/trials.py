@@ -121,7 +121,7 @@ def largest_working(
     return working
 
 
-def opened_weights(net: EncoderDecoder) -> keras.StatelessScope:
+def opened_weights(layer: keras.Layer) -> keras.StatelessScope:
     """A scope in which the weights that are still zero have random values.
 
     A path that such a weight closes may open in training, so a trial must see it.
@@ -129,7 +129,7 @@ def opened_weights(net: EncoderDecoder) -> keras.StatelessScope:
     rng = np.random.default_rng(0)
     mapping = [
         (weight, rng.uniform(0, 0.1, weight.shape).astype("float32"))
-        for weight in net.weights
+        for weight in layer.weights
         if keras.backend.is_float_dtype(weight.dtype)
         and ops.max(ops.abs(weight)) < _NEGLIGIBLE_WEIGHT
     ]

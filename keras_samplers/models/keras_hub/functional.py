@@ -49,6 +49,11 @@ _ARITHMETIC: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
+# From a layer and the dtype of its ids, to a function of token ids and position ids.
+# That has the most positions that it takes as its `length`.
+DescribeEmbedding = Callable[[keras.Layer, str], Layer]
+
+
 class LayerCall(NamedTuple):
     """One call in a `LayerGraph`.
 
@@ -117,7 +122,11 @@ def describe_functional(model: keras.Model) -> Transformer:
 
 
 def describe_graph(
-    output: Symbol, token_ids: Symbol, padding_mask: Symbol, memory: Values
+    output: Symbol,
+    token_ids: Symbol,
+    padding_mask: Symbol,
+    memory: Values,
+    describe_embedding: DescribeEmbedding | None = None,
 ) -> tuple[Transformer, AttendedSource | None]:
     """Describes the decoder that leads to `output`, or raises `Unsupported`.
 
@@ -126,6 +135,7 @@ def describe_graph(
         token_ids: The decoder's input.
         padding_mask: The mask of those ids.
         memory: Each tensor that comes from an encoder, with its value for one source.
+        describe_embedding: Describes a layer that is not stock, and reads only the ids.
 
     Returns:
         The description, and what its layers attend to, if anything.
@@ -136,7 +146,7 @@ def describe_graph(
     inputs[padding_mask] = _GraphValue(probe_ids >= 0)
     operations = (x.operation for x in keras_graph.calls_for([output], inputs))
     require(any(has_class(x, "TransformerDecoder") for x in operations))
-    walker = _GraphWalker()
+    walker = _GraphWalker(describe_embedding)
     keras_graph.evaluate([output], inputs, walker.add)
     require(len(walker.attended) < 2)
 
@@ -190,7 +200,8 @@ class _GraphWalker:
     `_GraphValue`, or a constant such as a number. `options` are its keyword arguments.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, describe_embedding: DescribeEmbedding | None) -> None:
+        self._describe_embedding = describe_embedding
         self.calls: list[LayerCall] = []
         self.blocks: list[Block] = []
         self.position_table_lengths: list[int] = []
@@ -202,6 +213,13 @@ class _GraphWalker:
         probe_args, probe_kwargs = tree.map_structure(_probe_of, (args, kwargs))
         if isinstance(operation, ModelInput):
             return dataclasses.replace(args[0], probe=operation(*probe_args))
+        if self._describe_embedding and _is_custom_embedding(operation, args, kwargs):
+            dtype = keras.backend.standardize_dtype(args[0].probe.dtype)
+            embedding = self._describe_embedding(operation, dtype)
+            self.position_table_lengths.append(embedding.length)
+            self.calls.append(LayerCall(embedding, (_TOKEN_IDS, _POSITION_IDS)))
+            probe = operation(*probe_args, training=False)
+            return _GraphValue(probe, _POSITION_IDS + len(self.calls))
         require(not isinstance(operation, keras.Model))
         if isinstance(operation, keras.Layer):
             require_stock(operation)
@@ -269,6 +287,16 @@ class _GraphWalker:
     def _position_table(self, layer: keras.Layer) -> Layer:
         self.position_table_lengths.append(layer.sequence_length)
         return describe.position_embedding(layer)
+
+
+def _is_custom_embedding(operation: object, args: Tree, kwargs: Tree) -> bool:
+    options = {name for name, value in kwargs.items() if value is not None}
+    return (
+        isinstance(operation, keras.Layer)
+        and not is_from_keras(type(operation))
+        and [getattr(x, "index", None) for x in args] == [_TOKEN_IDS]
+        and options <= {"training"}
+    )
 
 
 def _probe_of(argument: object) -> object:

@@ -15,9 +15,11 @@ from tests.support.encoder_decoders import (
     IMAGES,
     SOURCES,
     START,
+    TARGET_POSITIONS,
     VOCAB,
     WIDTH,
     ByHand,
+    PositionalEmbedding,
     Subclassed,
     randomized,
 )
@@ -172,6 +174,40 @@ def test_a_subclassed_model_of_hub_layers_gets_the_kv_cache():
     assert answers == [ByHand(net, source).beams(4) for source in SOURCES]
     assert translator._adapter().is_fast
     assert not net.model.head._inbound_nodes
+
+
+class Smeared(PositionalEmbedding):
+    """Each position also sees the tokens before it."""
+
+    def call(self, ids):
+        return ops.cumsum(super().call(ids), axis=1)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    ("embedding", "is_cached"), [(PositionalEmbedding, True), (Smeared, False)]
+)
+def test_a_custom_embedding_keeps_the_cache_if_it_reads_each_token_alone(
+    embedding, is_cached
+):
+    from keras_hub import layers as hub
+
+    source, target = keras.Input((4, WIDTH)), ids_input("target")
+    hidden = hub.TransformerDecoder(8, 2)(
+        embedding(TARGET_POSITIONS, VOCAB)(target), source
+    )
+    model = keras.Model([source, target], layers.Dense(VOCAB)(hidden))
+    net = randomized(ks.EncoderDecoder(model, **OPTIONS))
+    reader = generator(net, **FEW_STEPS)
+    features = IMAGES[0].reshape(4, WIDTH)
+    answer = reader.generate(features, max_new_tokens=4, details=True)
+    by_hand = ByHand(net, features)
+    expected = oracle.log_probs(by_hand, [START], answer.token_ids)
+    np.testing.assert_allclose(answer.token_log_probs, expected, atol=1e-4)
+    with_padding = sum(oracle.log_probs(by_hand, [START], [5, 0, 7]))
+    assert reader.score(features, [5, 0, 7]) == pytest.approx(with_padding, abs=1e-3)
+    assert reader._adapter().is_fast == is_cached
+    assert reader._adapter().context == TARGET_POSITIONS
 
 
 class CachedDecoder(keras.Model):
