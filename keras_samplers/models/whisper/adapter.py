@@ -7,11 +7,11 @@ from keras_samplers.decoding.batch import Batch
 from keras_samplers.logits.processors.suppressed_tokens import SuppressedTokens
 from keras_samplers.logits.processors.timestamps import Timestamps
 from keras_samplers.models.adapters.fast_path import FastAdapter
-from keras_samplers.models.families import whisper
 from keras_samplers.models.keras_hub.stock import Unsupported
 from keras_samplers.models.transformer.layers import Deployment
 from keras_samplers.models.transformer.outliers import keep_outliers_in_float
 from keras_samplers.models.transformer.runner import DecoderRows, TransformerRunner
+from keras_samplers.models.whisper.description import describe_model
 from keras_samplers.models.whisper.model import Whisper, with_language
 from keras_samplers.speech.whisper_spec import WhisperSpec
 
@@ -24,7 +24,7 @@ class WhisperAdapter(FastAdapter):
 
     def __init__(self, model: Whisper, deployment: Deployment) -> None:
         try:
-            transformer = whisper.describe_model(model)
+            transformer = describe_model(model)
         except Unsupported:
             raise ValueError(
                 "A Whisper must keep its layers, apart from LoRA and quantization. "
