@@ -1,7 +1,8 @@
 """Turns a user's recording, a path or samples, into float32 mono samples at 16 kHz."""
 
+import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from keras_samplers.arguments import checks, host_arrays
 from keras_samplers.speech import audio_file
 
 SAMPLING_RATE = 16_000
+MAX_CHANNELS = 8
 
 _LOWEST_RATE = 4_000
 _HIGHEST_RATE = 768_000
-_MAX_CHANNELS = 8
 # Lossy codecs and mixes overshoot 1. Unscaled integers peak in the hundreds or more.
 _MAX_PEAK = 16.0
 _RECORDINGS = "a path, an array of samples, or a list of these"
@@ -58,9 +59,31 @@ def _is_frame(value: object) -> bool:
     """Whether `value` is a list of one sample for each channel."""
     return (
         isinstance(value, list | tuple)
-        and 0 < len(value) <= _MAX_CHANNELS
+        and 0 < len(value) <= MAX_CHANNELS
         and _is_number(value[0])
     )
+
+
+def readers(
+    recordings: list[Any], sampling_rate: float | None
+) -> list[Callable[[], np.ndarray]]:
+    """For each recording, a function that calls `read` on it.
+
+    The paths are checked at once, so that a misspelt one wastes no work on the others.
+    In a list of both files and samples, `sampling_rate` is that of the samples.
+    """
+    paths = list(filter(_is_path, recordings))
+    for path in paths:
+        audio_file.check_path(os.fsdecode(path))
+    file_rate = sampling_rate if len(paths) == len(recordings) else None
+    return [
+        functools.partial(read, x, file_rate if _is_path(x) else sampling_rate)
+        for x in recordings
+    ]
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
 
 
 def read(recording: Any, sampling_rate: float | None = None) -> np.ndarray:
@@ -80,7 +103,7 @@ def read(recording: Any, sampling_rate: float | None = None) -> np.ndarray:
     """
     if sampling_rate is not None:
         checks.number("sampling_rate", sampling_rate, _LOWEST_RATE, _HIGHEST_RATE)
-    if isinstance(recording, str | os.PathLike):
+    if _is_path(recording):
         return _read_file(os.fsdecode(recording), sampling_rate)
     return _read_samples(recording, sampling_rate or SAMPLING_RATE)
 
@@ -134,10 +157,10 @@ def _frames_first(samples: np.ndarray) -> np.ndarray:
         return samples.reshape(-1, 1)
     if samples.ndim == 2:
         rows, columns = samples.shape
-        if columns <= _MAX_CHANNELS < rows:
+        if columns <= MAX_CHANNELS < rows:
             return samples
         # More rows than two could as well be a batch.
-        if rows == 2 and columns > _MAX_CHANNELS:
+        if rows == 2 and columns > MAX_CHANNELS:
             return samples.T
     raise ValueError(
         "Samples must have the shape `[frames]`, `[frames, channels]` or "

@@ -42,7 +42,7 @@ def import_extra(name: str, purpose: str) -> Any:
 @contextlib.contextmanager
 def opened(path: str) -> Iterator[tuple[int, Iterator[np.ndarray]]]:
     """Gives the file's sampling rate, and its float32 blocks `[frames, channels]`."""
-    _check_path(path)
+    check_path(path)
     soundfile = import_extra("soundfile", "Reading an audio file")
 
     class SequentialFile(soundfile.SoundFile):  # type: ignore[name-defined]
@@ -65,7 +65,8 @@ def opened(path: str) -> Iterator[tuple[int, Iterator[np.ndarray]]]:
             raise _damaged(path, error.error_string.rstrip(".")) from error
 
 
-def _check_path(path: str) -> None:
+def check_path(path: str) -> None:
+    """Raises unless `path` is a file with some content."""
     if not os.path.exists(path):
         raise FileNotFoundError(f"There is no such audio file. Received: {path!r}")
     if not os.path.isfile(path):

@@ -107,7 +107,7 @@ class Transcriber:
         from tqdm import tqdm
 
         recordings, is_list = audio_reader.split_recordings(audio)
-        waiting = enumerate(recordings)
+        waiting = enumerate(audio_reader.readers(recordings, sampling_rate))
         running: dict[int, _Job] = {}
         finished: dict[int, Transcript] = {}
         with tqdm(
@@ -119,10 +119,11 @@ class Transcriber:
             leave=False,
         ) as progress:
             while len(finished) < len(recordings):
-                if work := len(finished) + sum(x.share_done for x in running.values()):
-                    progress.update(work - progress.n)
-                for i, item in itertools.islice(waiting, _BATCH_SIZE - len(running)):
-                    running[i] = self._start(item, sampling_rate)
+                num_done = len(finished) + sum(x.share_done for x in running.values())
+                if num_done:
+                    progress.update(num_done - progress.n)
+                for i, read in itertools.islice(waiting, _BATCH_SIZE - len(running)):
+                    running[i] = self._start(read())
                 self._advance(list(running.values()))
                 for i in [i for i, job in running.items() if job.share_done == 1]:
                     finished[i] = self._transcript(running.pop(i))
@@ -150,8 +151,7 @@ class Transcriber:
             )
         return [self._spec.previous_text_id, *token_ids]
 
-    def _start(self, item: object, sampling_rate: float | None) -> _Job:
-        samples = audio_reader.read(item, sampling_rate)
+    def _start(self, samples: np.ndarray) -> _Job:
         spec = self._spec
         recording = features.Recording(samples, spec.window_length, spec.num_mel_bins)
         return _Job(recording, self._prompt)
@@ -175,8 +175,7 @@ class Transcriber:
             new_segments, covered = split_window(
                 sequence[len(job.prompt) :], self._first_timestamp_id, window.num_frames
             )
-            if covered == window.num_frames:
-                self._warn_if_cut(reason, job.position)
+            self._warn_if_cut(reason, job.position)
             job.segments += [
                 x._replace(start=job.position + x.start, end=job.position + x.end)
                 for x in new_segments
@@ -194,7 +193,7 @@ class Transcriber:
             return
         warnings.warn(
             f"The text of the window at {position / _FRAMES_PER_SECOND:g} s may be "
-            f"incomplete, since {cause}.",
+            f"incomplete or less accurate, since {cause}.",
             stacklevel=5,
         )
 

@@ -74,11 +74,12 @@ class WhisperSpec(EncoderDecoderSpec):
 
     def convert_source(self, array: np.ndarray) -> np.ndarray:
         """Scales integer samples, and refuses what is not one window of one channel."""
-        lengths = range(features.HOP_LENGTH, self.window_length + 1)
+        # `[frames, channels]` looks like a batch of sources of a few samples each.
+        lengths = range(audio.MAX_CHANNELS + 1, self.window_length + 1)
         if array.ndim != 1 or len(array) not in lengths:
             seconds = self.window_length / audio.SAMPLING_RATE
             raise ValueError(
-                f"Whisper's source is 0.01 to {seconds:g} s of mono samples at 16 kHz. "
+                f"Whisper's source is up to {seconds:g} s of mono samples at 16 kHz. "
                 "`transcribe` takes files, several channels and any length. "
                 f"Received: a source of shape {array.shape}"
             )

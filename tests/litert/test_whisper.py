@@ -80,6 +80,21 @@ def test_an_app_gives_samples_a_language_and_a_task(live, file):
     assert 0 < timed[3] - spec.no_timestamps_id <= spec.max_initial_timestamp + 1
 
 
+def test_a_prompt_without_the_start_token_gets_no_tokens(live, file):
+    inputs = app_inputs(live.model.spec, [0], [0])
+    inputs["token_ids"] = np.roll(inputs["token_ids"], 1, axis=1)  # Into the padding.
+    outputs = file.interpreter["generate"](**inputs)
+    assert outputs["finish_reasons"].tolist() == [[ks.FinishReason.NO_TOKEN]]
+
+
+def test_a_cut_window_warns_although_the_next_one_reads_the_rest(file, monkeypatch):
+    monkeypatch.setattr(file.loaded._facts, "context", CONTEXT - 1)
+    with pytest.warns(UserWarning, match="filled the file's `max_length`") as caught:
+        file.loaded.transcribe(RECORDINGS[0])
+    assert "at 0 s" in str(caught[0].message)
+    assert "at 0.98 s" in str(caught[1].message)
+
+
 def test_the_file_transcribes_without_tensorflow(live, file, tmp_path):
     np.save(tmp_path / "samples.npy", RECORDINGS[0])
     script = f"""

@@ -271,3 +271,17 @@ def test_the_extra_is_named_only_where_it_is_needed(tmp_path, monkeypatch):
         audio.read(path)
     with pytest.raises(ImportError, match=r"needs soxr.*\[audio\]"):
         audio.read(tones(), 8_000)
+
+
+def test_beside_samples_a_file_keeps_its_own_rate(tmp_path):
+    path = written(tmp_path, "wav", tones(48_000))
+    for read in audio.readers([path, tones(8000)], 8000):
+        assert_tones(read(), 1e-3)
+    (read,) = audio.readers([path], 8000)
+    with pytest.raises(ValueError, match="leave out `sampling_rate`"):
+        read()
+
+
+def test_a_missing_file_is_named_before_any_recording_is_read(tmp_path):
+    with pytest.raises(FileNotFoundError, match="missing"):
+        audio.readers([tones(), tmp_path / "missing.wav"], None)

@@ -273,6 +273,11 @@ def test_the_command_exports_with_the_checkpoints_sampler(
     assert list(map(repr, samplers)) == [expected]
 
 
+def test_a_source_of_a_millisecond_is_padded(model):
+    source = CLIPS[0][:16]
+    assert model.score(source, "a") == model.score(np.pad(source, (0, 500)), "a")
+
+
 def test_integer_samples_are_scaled(model):
     integers = (CLIPS[0] * 2**15).astype("int16")
     assert model.score(integers, "a") == model.score(integers / 2**15, "a")

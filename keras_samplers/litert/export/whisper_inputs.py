@@ -18,7 +18,7 @@ def extend_prompts(
 
     Returns:
         The new `token_ids` and `prompt_lengths`, and bool `[B]`: whether the row's
-        three inputs are valid, and its prompt still fits.
+        three inputs are valid, and its prompt has the start token and still fits.
     """
     language, valid_language = _token_or_default(
         inputs["language"], spec.language_ids, spec.language_id(None)
@@ -35,9 +35,11 @@ def extend_prompts(
     token_ids = inputs["token_ids"]
     lengths = inputs["prompt_lengths"]
     columns = positions(token_ids)
-    ends_in_start = ops.logical_and(
-        columns == lengths[:, None] - 1, token_ids == spec.start_token_id
+    is_start = ops.logical_and(
+        columns < lengths[:, None], token_ids == spec.start_token_id
     )
+    valid = ops.logical_and(valid, ops.any(is_start, axis=-1))
+    ends_in_start = ops.logical_and(is_start, columns == lengths[:, None] - 1)
     extends = ops.logical_and(valid, ops.any(ends_in_start, axis=-1))
     for token in (language, task, no_timestamps):
         appends = ops.logical_and(extends, token >= 0)

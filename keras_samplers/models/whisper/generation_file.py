@@ -5,10 +5,7 @@ from typing import Any
 
 from keras_samplers.arguments import checks
 from keras_samplers.models.checkpoints.config import Config, ConfigKeys
-from keras_samplers.models.checkpoints.refusals import (
-    require_one_of,
-    unsupported,
-)
+from keras_samplers.models.checkpoints.refusals import require_one_of, unsupported
 from keras_samplers.speech import languages
 from keras_samplers.speech.whisper_spec import TASKS
 from keras_samplers.text.hugging_face.checkpoint import Checkpoint
