@@ -334,6 +334,10 @@ def test_attention_over_many_keys_is_the_formula(num_queries, bias_shape, jit_co
     np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
+@pytest.mark.skipif(
+    tf.__version__.startswith("2.20."),
+    reason="The XLA of TensorFlow 2.20 copies the cache with or without the barrier",
+)
 def test_a_compiled_loop_does_not_copy_the_kv_cache():
     def step(index, queries, cache):
         cache = backend.write_cache(cache, tf.reshape(queries, (1, 2, 1, 24)), index)
