@@ -35,7 +35,7 @@ SUBSETS = {
         "tests/models/test_own_cache.py",
         "tests/models/test_own_models.py",
         "tests/models/transformer",
-        "tests/speech/test_whisper.py::test_stream_score",
+        "tests/speech/test_whisper.py::test_stream_score_and_evaluate_agree_with_transformers",
         "tests/text/test_constrained.py",
         "tests/text/test_streaming.py",
     ),
