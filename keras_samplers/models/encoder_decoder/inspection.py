@@ -13,6 +13,7 @@ from keras import ops
 from keras_samplers.arguments.checks import complaint
 from keras_samplers.models import model_io
 from keras_samplers.models.adapters import model_checks
+from keras_samplers.models.encoder_decoder import sliding_windows
 from keras_samplers.models.encoder_decoder.first_trial import first_trial
 from keras_samplers.models.encoder_decoder.layout import Role
 from keras_samplers.models.encoder_decoder.model import EncoderDecoder
@@ -56,7 +57,8 @@ class Inspection:
             net, ops.convert_to_tensor(output)
         )
         self._check_token_ids()
-        self._largest_shape = self.trial.source.shape[1:]
+        self._smallest_shape = self.trial.source.shape[1:]
+        self._largest_shape = self._smallest_shape
         if source.dtype is None:
             shape = self._open_axes()
         self.spec = self._source_spec(shape, takes_ids)
@@ -176,7 +178,7 @@ class Inspection:
             first_shape=None if source.dtype else source.shape,
             target_length=self._fixed_target_length(),
             source_tokenizer=tokenizer,
-            shape_checks=(self._check_shape,),
+            shape_checks=(self._check_large_enough, self._check_small_enough),
         )
 
     def _shortest_source(self) -> int:
@@ -204,7 +206,20 @@ class Inspection:
         sizes = model_io.table_sizes(self._net)
         return largest_working(takes_ids_below, 2, max(sizes, default=2) + 1, sizes)
 
-    def _check_shape(self, shape: Shape) -> None:
+    def _check_large_enough(self, shape: Shape) -> None:
+        """Raises if a source of floats is too small for a convolution or a pooling."""
+        if self.spec.takes_ids or np.greater_equal(shape, self._smallest_shape).all():
+            return
+        has_windows = sliding_windows.unpadded_layers(self._net)
+        if has_windows and not self.trial.with_source_shape(shape).works(self._net):
+            raise ValueError(
+                "The model cannot read a source of this size, as when it is smaller "
+                f"than a convolution needs. Received: a source of shape {shape}"
+            )
+        if np.less_equal(shape, self._smallest_shape).all():
+            self._smallest_shape = shape
+
+    def _check_small_enough(self, shape: Shape) -> None:
         """Raises if a source is too long for a table of positions in the model.
 
         Under XLA, an index beyond a table would silently get the table's last row.

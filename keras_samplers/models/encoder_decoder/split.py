@@ -17,6 +17,7 @@ from keras import ops, tree
 from keras_samplers import backend
 from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.models import keras_graph, keras_masks
+from keras_samplers.models.encoder_decoder import sliding_windows
 from keras_samplers.models.encoder_decoder.model import (
     TARGET_IDS,
     TARGET_MASK,
@@ -110,7 +111,7 @@ def split(net: EncoderDecoder, spec: EncoderDecoderSpec, trial: Trial) -> SplitM
 def encoder_works(net: EncoderDecoder, trial: Trial) -> bool:
     """Whether all that does not depend on the target gives values, and no NaN."""
     try:
-        with backend.checked_lookups():
+        with backend.checked_lookups(), sliding_windows.checked(net):
             inputs, _ = _decoder_inputs(net, trial)
             symbols = tree.flatten(inputs)
             if keras_graph.is_functional(net.model):

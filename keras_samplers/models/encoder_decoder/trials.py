@@ -10,6 +10,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_samplers import backend
+from keras_samplers.models.encoder_decoder import sliding_windows
 from keras_samplers.models.encoder_decoder.model import (
     TARGET_IDS,
     TARGET_MASK,
@@ -85,7 +86,7 @@ class Trial:
         scope: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> np.ndarray:
         """Returns the model's float32 output. It may raise anything."""
-        with scope():
+        with scope(), sliding_windows.checked(net):
             output = net(self.tensors(), training=False)
         return ops.convert_to_numpy(ops.cast(output, "float32"))
 

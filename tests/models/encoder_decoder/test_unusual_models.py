@@ -154,6 +154,34 @@ def test_an_encoder_that_needs_a_long_waveform():
     check(wrapped(encoder), [np.ones((600, 1), "float32")])
 
 
+# Each with the shortest input that gives an output. All keep the number of channels,
+# so that a convolution which gives back its input would go unnoticed.
+WINDOWS = {
+    "convolution": (lambda: [layers.Conv1D(WIDTH, 2, strides=2)], 2),
+    "pooling": (lambda: [layers.AveragePooling1D(3)], 3),
+    "three": (lambda: [layers.Conv1D(WIDTH, 3, strides=2) for _ in range(3)], 15),
+}
+
+
+@pytest.mark.parametrize("takes_ids", [True, False], ids=["ids", "floats"])
+@pytest.mark.parametrize("name", WINDOWS)
+def test_a_source_that_is_smaller_than_a_window_is_refused(name, takes_ids):
+    make_layers, shortest = WINDOWS[name]
+    if takes_ids:
+        first_layers = [ids_input(), layers.Embedding(20, WIDTH)]
+        source = [*range(1, shortest + 1)]
+        message = f"at least {shortest} tokens"
+    else:
+        first_layers = [keras.Input((None, WIDTH))]
+        source = np.ones((shortest, WIDTH), "float32")
+        message = rf"smaller than a convolution needs.*\({shortest - 1}, {WIDTH}\)"
+    total = layers.Lambda(lambda x: ops.sum(x, axis=1))
+    net = wrapped(keras.Sequential([*first_layers, *make_layers(), total]))
+    check(net, [source])
+    with pytest.raises(ValueError, match=message):
+        generator(net, run_eagerly=True).generate(source[:-1], max_new_tokens=1)
+
+
 class Letters:
     def __init__(self, first_id):
         self._offset = ord("a") - first_id
