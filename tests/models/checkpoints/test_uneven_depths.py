@@ -18,8 +18,9 @@ from tests.support import array, exports, peer_checkpoints
 from tests.support.tiny_configs import TINY_CONFIGS
 
 pytestmark = [pytest.mark.hub, pytest.mark.peers, pytest.mark.slow]
-BART = TINY_CONFIGS["bart"]
-T5 = TINY_CONFIGS["t5"]
+# With dropout, one step of training may lower the score that it aims to raise.
+BART = TINY_CONFIGS["bart"] | {"dropout": 0.0}
+T5 = TINY_CONFIGS["t5"] | {"dropout_rate": 0.0}
 BYT5 = T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
 CONFIGS = {
     "shallow_bart": BART | {"encoder_layers": 3, "decoder_layers": 1},
