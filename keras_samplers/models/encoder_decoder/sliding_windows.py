@@ -14,7 +14,6 @@ from keras import layers
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.models.keras_hub import private
 
-# A subclass of one of these may pad its input by itself, so it does not count.
 _CLASSES = {
     layers.AveragePooling1D,
     layers.AveragePooling2D,
@@ -33,11 +32,17 @@ _CLASSES = {
 
 
 def unpadded_layers(model: keras.Layer) -> list[keras.Layer]:
-    """The layers of `model` that need an input at least as large as their window."""
+    """The layers of `model` that need an input at least as large as their window.
+
+    A subclass, or a layer whose `call` was replaced, may pad its input by itself, so
+    it does not count.
+    """
     return [
         layer
         for layer in private.all_layers(model)
-        if type(layer) in _CLASSES and layer.padding == "valid"
+        if type(layer) in _CLASSES
+        and layer.padding == "valid"
+        and "call" not in vars(layer)
     ]
 
 

@@ -182,6 +182,20 @@ def test_a_source_that_is_smaller_than_a_window_is_refused(name, takes_ids):
         generator(net, run_eagerly=True).generate(source[:-1], max_new_tokens=1)
 
 
+def test_a_convolution_keeps_the_call_that_a_user_gave_it():
+    convolution = layers.Conv1D(WIDTH, 3)
+
+    def padded_call(inputs):
+        padded = ops.pad(inputs, [[0, 0], [2, 0], [0, 0]])
+        return layers.Conv1D.call(convolution, padded)
+
+    convolution.call = padded_call
+    total = layers.Lambda(lambda x: ops.sum(x, axis=1))
+    net = wrapped(keras.Sequential([keras.Input((None, WIDTH)), convolution, total]))
+    check(net, [np.ones((1, WIDTH), "float32")])
+    assert convolution.call is padded_call
+
+
 class Letters:
     def __init__(self, first_id):
         self._offset = ord("a") - first_id
