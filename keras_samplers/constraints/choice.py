@@ -16,6 +16,7 @@ class Choice(Constraint):
 
     Args:
         choices: The allowed texts. Spaces and letter case must match too.
+        fast_forward: Whether to write forced text in its longest tokens.
 
     Example:
 
@@ -23,7 +24,8 @@ class Choice(Constraint):
     True
     """
 
-    def __init__(self, choices: Iterable[str]) -> None:
+    def __init__(self, choices: Iterable[str], *, fast_forward: bool = False) -> None:
+        super().__init__(fast_forward=fast_forward)
         is_list = isinstance(choices, Iterable) and not isinstance(choices, str | bytes)
         texts = list(choices) if is_list else []
         if not is_list or not all(isinstance(text, str) for text in texts):
@@ -40,7 +42,7 @@ class Choice(Constraint):
         return list(self._choices)
 
     def get_config(self) -> dict[str, Any]:
-        return {"choices": self.choices}
+        return {"choices": self.choices} | super().get_config()
 
 
 @functools.lru_cache(maxsize=size_limits.CACHED_AUTOMATA)

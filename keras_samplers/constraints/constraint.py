@@ -21,12 +21,25 @@ class Constraint:
     `FinishReason.STOP` is valid. A constraint does not depend on a vocabulary, so it
     works with every model. It is read-only, and two constraints with the same config
     are equal.
+
+    Args:
+        fast_forward: Where only one text can follow, such as the name of a property,
+            write it in the longest tokens that spell it, and let the speculative
+            samplers draft those. By default every spelling stays open.
     """
 
     # A subclass builds this in its constructor.
     _automaton: Automaton
     # What an error suggests if the constraint's token table is too large.
     _size_advice: str = "Make it shorter."
+
+    def __init__(self, *, fast_forward: bool = False) -> None:
+        self._fast_forward = checks.flag("fast_forward", fast_forward)
+
+    @property
+    def fast_forward(self) -> bool:
+        """Whether forced text is written in its longest tokens."""
+        return self._fast_forward
 
     def matches(self, text: str | bytes) -> bool:
         """Whether `text` is complete and valid, by the automaton that decoding uses.
@@ -73,7 +86,8 @@ class Constraint:
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, in a form that JSON can hold."""
-        raise NotImplementedError
+        # Left out when it is off, to equal the configs in files that predate it.
+        return {"fast_forward": True} if self._fast_forward else {}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -93,7 +107,8 @@ class Constraint:
 
     def __repr__(self) -> str:
         first_argument = next(iter(self.get_config().values()))
-        return f"{type(self).__name__}({reprlib.repr(first_argument)})"
+        keyword = ", fast_forward=True" if self._fast_forward else ""
+        return f"{type(self).__name__}({reprlib.repr(first_argument)}{keyword})"
 
 
 def _check_token_bytes(value: object) -> list[bytes]:

@@ -30,6 +30,8 @@ class JsonSchema(Constraint):
         max_depth: How many levels a recursive `$ref` may descend, and how deeply a
             value may nest where the schema does not describe it.
         additional_properties: `False` leaves out undeclared properties everywhere.
+        fast_forward: Whether to write forced text, such as the name of a required
+            property, in its longest tokens.
 
     Example:
 
@@ -45,7 +47,9 @@ class JsonSchema(Constraint):
         strict: bool = True,
         max_depth: int = 4,
         additional_properties: bool = True,
+        fast_forward: bool = False,
     ) -> None:
+        super().__init__(fast_forward=fast_forward)
         # The schema is stored as text, so that nothing can change it or reorder it.
         self._config: dict[str, Any] = {
             "schema": _as_text(schema),
@@ -68,7 +72,7 @@ class JsonSchema(Constraint):
         return json.loads(self._config["schema"])
 
     def get_config(self) -> dict[str, Any]:
-        return dict(self._config)
+        return self._config | super().get_config()
 
 
 def _as_text(schema: object) -> str:

@@ -16,6 +16,7 @@ class Regex(Constraint):
     Args:
         pattern: A regex in the syntax that Python and Rust share. `\d`, `\w` and `\s`
             match only ASCII. Look-around and back-references are refused.
+        fast_forward: Whether to write forced text in its longest tokens.
 
     Example:
 
@@ -23,7 +24,8 @@ class Regex(Constraint):
     True
     """
 
-    def __init__(self, pattern: str) -> None:
+    def __init__(self, pattern: str, *, fast_forward: bool = False) -> None:
+        super().__init__(fast_forward=fast_forward)
         if not isinstance(pattern, str):
             raise TypeError(complaint("pattern", "a string", pattern))
         self._pattern = pattern
@@ -39,7 +41,7 @@ class Regex(Constraint):
         return self._pattern
 
     def get_config(self) -> dict[str, Any]:
-        return {"pattern": self._pattern}
+        return {"pattern": self._pattern} | super().get_config()
 
 
 @functools.lru_cache(maxsize=size_limits.CACHED_AUTOMATA)

@@ -7,6 +7,11 @@ import numpy as np
 
 from keras_samplers.arguments import size_limits
 from keras_samplers.constraints.automaton import Automaton
+from keras_samplers.constraints.fast_forward import (
+    NO_TOKEN,
+    ForcedTokens,
+    ban_short_spellings,
+)
 from keras_samplers.constraints.token_classes import Moves, classify
 from keras_samplers.constraints.vocabulary import Vocabulary
 from keras_samplers.constraints.workspace import TooLarge
@@ -15,12 +20,18 @@ from keras_samplers.datatypes import table_layout as layout
 _MOVES_PER_CHUNK = 2**20  # About this many moves are sorted at a time, to save memory.
 
 
-def build_table(automaton: Automaton, vocabulary: Vocabulary) -> np.ndarray:
+def build_table(
+    automaton: Automaton, vocabulary: Vocabulary, fast_forward: bool
+) -> np.ndarray:
     """Builds `TokenTable.array`, in which no token is marked as a stop token yet."""
-    classes, effects = classify(automaton, vocabulary)
+    classes = classify(automaton, vocabulary)
+    forced = ForcedTokens.none(automaton)
+    if fast_forward:
+        classes, forced = ban_short_spellings(automaton, vocabulary, classes)
+    effects = classes.effects
     num_tokens = len(vocabulary)
     has_text = vocabulary.sizes[:num_tokens] > 0
-    token_classes = classes[:num_tokens][has_text]
+    token_classes = classes.inside[has_text]
 
     # The table has two more states: one after a stop token, and then the dead one.
     stopped_state = len(automaton.complete)
@@ -36,7 +47,7 @@ def build_table(automaton: Automaton, vocabulary: Vocabulary) -> np.ndarray:
     # At the start only state 0 matters, so its equal entries count as one class there.
     start_row = class_rows[row_of_state[0]]
     _, firsts, groups = np.unique(start_row, return_index=True, return_inverse=True)
-    start_classes = firsts[groups][classes[vocabulary.first_spellings]][has_text]
+    start_classes = firsts[groups][classes.first][has_text]
     class_pairs, columns = np.unique(
         np.stack([token_classes, start_classes]), axis=1, return_inverse=True
     )
@@ -50,10 +61,13 @@ def build_table(automaton: Automaton, vocabulary: Vocabulary) -> np.ndarray:
     states_offset = rows_offset + rows.size
     row_size = rows.shape[1]
     row_pointers = rows_offset + row_of_state * row_size
-    pointers, states = _state_records(states_offset, row_pointers, statuses, edges)
+    forced_tokens = np.append(forced.inside, [NO_TOKEN, NO_TOKEN])
+    fields = np.stack([row_pointers, statuses, forced_tokens], axis=1)
+    pointers, states = _state_records(states_offset, fields, edges)
     # The state `FIRST` is a copy of state 0 that points to the last row.
     first_state = states[: pointers[1] - pointers[0]].copy()
-    first_state[0] = states_offset - row_size
+    first_state[layout.ROW] = states_offset - row_size
+    first_state[layout.FORCED_TOKEN] = forced.first
     header = [num_tokens, pointers[0], states_offset + len(states), pointers[-1]]
     sections = header, token_columns, rows.ravel(), states, first_state
     return np.concatenate(sections, dtype="int32", casting="unsafe")
@@ -156,20 +170,23 @@ def _number_edges(moves: Moves, num_states: int) -> tuple[np.ndarray, Moves]:
 
 
 def _state_records(
-    offset: int, row_pointers: np.ndarray, statuses: np.ndarray, edges: Moves
+    offset: int, fields: np.ndarray, edges: Moves
 ) -> tuple[np.ndarray, np.ndarray]:
     """Builds the table's section of states, which is to begin at `offset`.
+
+    `fields` has a row for each state, with what comes before its edges.
 
     Returns:
         A pointer to each state, and the section.
     """
-    states = np.arange(len(row_pointers))
+    num_states, num_fields = fields.shape
     num_edges = len(edges.sources)
-    # Each state has one pair, which is followed by a pair for each of its edges.
-    state_slots = states + np.searchsorted(edges.sources, states)
-    edge_slots = edges.sources + np.arange(num_edges) + 1
-    pointers = offset + 2 * state_slots
-    pairs = np.zeros((len(states) + num_edges, 2), "int32")
-    pairs[state_slots] = np.stack([row_pointers, statuses], axis=1)
-    pairs[edge_slots] = np.stack([pointers[edges.targets], edges.new_slack], axis=1)
-    return pointers, pairs.ravel()
+    states = np.arange(num_states)
+    state_starts = num_fields * states + 2 * np.searchsorted(edges.sources, states)
+    edge_starts = num_fields * (edges.sources + 1) + 2 * np.arange(num_edges)
+    pointers = offset + state_starts
+    section = np.zeros(fields.size + 2 * num_edges, "int32")
+    section[state_starts[:, None] + np.arange(num_fields)] = fields
+    section[edge_starts] = pointers[edges.targets]
+    section[edge_starts + 1] = edges.new_slack
+    return pointers, section

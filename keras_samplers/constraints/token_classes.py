@@ -38,6 +38,20 @@ class Moves(NamedTuple):
         return Moves(*(field[index] for field in self))
 
 
+class TokenClasses(NamedTuple):
+    """The tokens of a vocabulary, grouped by their effect.
+
+    Attributes:
+        effects: The effect of each class.
+        inside: `[tokens]`, the class of each token inside a text.
+        first: `[tokens]`, its class when no text has come before.
+    """
+
+    effects: list[Moves]
+    inside: np.ndarray
+    first: np.ndarray
+
+
 def _extend(
     effect: Moves, automaton: Automaton, byte_class: int, has_caps: bool
 ) -> Moves:
@@ -95,10 +109,8 @@ class _EffectSet:
         return index
 
 
-def classify(
-    automaton: Automaton, vocabulary: Vocabulary
-) -> tuple[np.ndarray, list[Moves]]:
-    """Returns the class of each spelling in `vocabulary`, and each class's effect."""
+def classify(automaton: Automaton, vocabulary: Vocabulary) -> TokenClasses:
+    """Works out the effect of each token of `vocabulary` in `automaton`."""
     effect_set = _EffectSet(automaton)
     num_byte_classes = len(automaton.transitions)
     classes = np.zeros(len(vocabulary.sizes), int)  # Of each spelling's prefix so far.
@@ -119,4 +131,8 @@ def classify(
     # A token can add no bytes only in state 0, where its leading space was dropped.
     effects[0] = effects[0].select(slice(1))
     classes_in_use, classes = np.unique(classes, return_inverse=True)
-    return classes, [effects[index] for index in classes_in_use]
+    return TokenClasses(
+        effects=[effects[index] for index in classes_in_use],
+        inside=classes[: len(vocabulary)],
+        first=classes[vocabulary.first_spellings],
+    )

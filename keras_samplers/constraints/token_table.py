@@ -19,6 +19,7 @@ class TableSource(Hashable, Protocol):
     """What building a table needs of a `Constraint`. Equal sources share a table."""
 
     _automaton: Automaton
+    _fast_forward: bool
     _size_advice: str
 
 
@@ -34,11 +35,16 @@ def table_for(
 
     The most recently used tables are cached, up to `CACHED_TABLE_BYTES`.
     """
+    stop_ids = frozenset(stop_ids)
+    if constraint._fast_forward:  # A stop token must not be a text's only spelling.
+        vocabulary = vocabulary.without(stop_ids)
     key = constraint, vocabulary
     with _LOCK:
         if key not in _cache:
             try:
-                _cache[key] = build_table(constraint._automaton, vocabulary)
+                _cache[key] = build_table(
+                    constraint._automaton, vocabulary, constraint._fast_forward
+                )
             except TooLarge:
                 raise ValueError(
                     "The constraint is too large for a table of this vocabulary. "
@@ -48,7 +54,7 @@ def table_for(
         array = _cache[key]
         while len(_cache) > 1 and _cached_bytes() > size_limits.CACHED_TABLE_BYTES:
             _cache.popitem(last=False)
-    return TokenTable(key, frozenset(stop_ids), array)
+    return TokenTable(key, stop_ids, array)
 
 
 def _cached_bytes() -> int:

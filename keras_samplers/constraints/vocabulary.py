@@ -1,7 +1,7 @@
 """The bytes of a model's tokens, as arrays."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -45,6 +45,19 @@ class Vocabulary:
 
     def __hash__(self) -> int:
         return hash(self._digest)
+
+    def without(self, ids: Collection[int]) -> "Vocabulary":
+        """The vocabulary in which `ids` are special tokens."""
+        if not any(self.spellings[token] for token in ids):
+            return self
+        kept = [token not in ids for token in range(len(self))]
+        first_bytes = {
+            token: self.spellings[index]
+            for token, index in enumerate(self.first_spellings)
+            if kept[token] and index != token
+        }
+        token_bytes = [self.spellings[i] if kept[i] else b"" for i in range(len(self))]
+        return Vocabulary(token_bytes, first_bytes)
 
     def spell(self, ids: Sequence[int], at_start: bool) -> bytes:
         """The bytes that `ids` add to a text. `at_start` says that it was empty."""

@@ -9,9 +9,8 @@ pointer is an index into the vector. It has four sections, in this order:
 3. The rows, each with an entry for each column. States whose entries are equal share a
    row. An entry is `BANNED`, or `(slack used * EDGES + edge) * STATUSES + next status`,
    where `edge` numbers one of the state's edges.
-4. The states, each a run of pairs. The first pair is a pointer to the state's row, and
-   its status. Then each edge has a pair: a pointer to the next state, and the new
-   slack, or -1 to subtract the slack used from the old one.
+4. The states. Each has three fields, and then a pair for each edge: a pointer to the
+   next state, and the new slack, or -1 to subtract the slack used from the old one.
 
 The slack is the number of characters that a string with a `maxLength` has to spare; see
 `constraints/automaton.py`. A token is allowed if it uses no more slack than there is.
@@ -28,6 +27,12 @@ START = 1  # The start state, when the generated text continues a prompt's text.
 FIRST = 2  # The start state, when no text has come before.
 DEAD = 3  # The state that allows no token.
 COLUMNS = 4  # The end of the header, where the tokens' columns begin.
+
+# Offsets within a state.
+ROW = 0  # A pointer to its row.
+STATUS = 1
+FORCED_TOKEN = 2  # Under `fast_forward`, the next token of a forced text; or else -1.
+FIRST_EDGE = 3
 
 # Reserved columns.
 SPECIAL = 0  # For tokens that add no text.

@@ -157,6 +157,13 @@ class Chain:
                 return completion.final[:, 0]
         return None
 
+    def forced_tokens(self, state: Tree, count: int) -> Tensor | None:
+        """Returns `Processor.forced_tokens`, or `None` if there is no constraint."""
+        for processor, current in zip(self._processors, state, strict=True):
+            if (tokens := processor.forced_tokens(current, count)) is not None:
+                return tokens
+        return None
+
     def replay(self, context: Context) -> Tree:
         """Rebuilds the state from the whole history, for a caller that keeps none."""
         not_generated = ops.logical_not(context.generated_mask)

@@ -350,6 +350,8 @@ def test_constraints_come_from_flags_or_a_line_and_resuming_checks_them(run):
     assert re.search("line 3.*may not meet its constraint", err)
     assert run(f"{flags} --resume --choices a b").status == 0
     assert "regex was unset and is 'a'" in run(f"{flags} --resume --regex a").err
+    resumed = run(f"{flags} --resume --choices a b --fast-forward")
+    assert "fast_forward was unset and is set" in resumed.err
 
 
 @pytest.mark.filterwarnings("default:in.txt, line 1")

@@ -190,3 +190,28 @@ def test_bad_calls_are_named(mode):
 
     with pytest.raises(ValueError, match="a cache that grew"):
         decode(sampler, growing, [[2]], 6, cache=np.int32([[0]]), draft_next=DRAFT.next)
+
+
+LETTERS = [None, b"a", b"b", b"c", b"d", b"cd"]
+
+
+def forcing(pattern):
+    processor = ks.Regex(pattern, fast_forward=True).bind(LETTERS)
+    return ks.GreedySampler(processors=[processor])
+
+
+def test_prompt_lookup_drafts_the_text_that_a_constraint_forces():
+    calls = []
+    sampler = ks.PromptLookupSampler(5, 3, forcing("abcdba"), run_eagerly=True)
+    verify = verifier(MODEL.next, calls)
+    new, _ = decode(sampler, MODEL.next, [[0]], 12, verify_next=verify)
+    assert new == [[[1, 2, 5, 2, 1]]]
+    assert calls == [1]
+
+
+def test_forced_drafts_change_no_token(mode):
+    base = forcing("(a|bb)cdab[a-d]{3}dcd")
+    sampler = ks.PromptLookupSampler(3, 2, base, **mode)
+    new, _ = decode(sampler, MODEL.next, PROMPTS, 16, verify_next=VERIFY)
+    assert new == decode(base.replace(run_eagerly=True), MODEL.next, PROMPTS, 16)[0]
+    assert all(tokens[-2:] == [4, 5] for (tokens,) in new)

@@ -27,7 +27,8 @@ SCHEMA = {
     "required": ["a"],
     "additionalProperties": False,
 }
-CONSTRAINTS = [ks.JsonSchema(SCHEMA), ks.Regex("[0-9]{3}")]  # Those of `chat_file`.
+# Those of `chat_file`.
+CONSTRAINTS = [ks.JsonSchema(SCHEMA), ks.Regex("[0-9]{3} the fox", fast_forward=True)]
 
 
 class Export:

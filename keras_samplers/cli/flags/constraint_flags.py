@@ -54,6 +54,7 @@ def add(parser: argparse.ArgumentParser, several: bool = False) -> None:
 
     add = group.add_argument
     switch = argparse.BooleanOptionalAction
+    add("--fast-forward", action=switch, help="write forced text in its longest tokens")
     add("--strict", action=switch, help="refuse keywords that cannot be enforced")
     add("--max-depth", type=int, metavar="N", help="of recursion and free values")
     add("--additional-properties", action=switch, help="allow undeclared properties")
@@ -108,16 +109,17 @@ def from_override(
 
 
 def _constraint(kind: str, value: Any, args: argparse.Namespace) -> "ks.Constraint":
+    fast_forward = bool(args.fast_forward)
     if kind == "regex":
-        return ks.Regex(value)
+        return ks.Regex(value, fast_forward=fast_forward)
     if kind == "choices":
-        return ks.Choice(value)
+        return ks.Choice(value, fast_forward=fast_forward)
     options = {
         name: getattr(args, name)
         for name in _SCHEMA_OPTIONS
         if getattr(args, name) is not None
     }
-    return ks.JsonSchema(value, **options)
+    return ks.JsonSchema(value, fast_forward=fast_forward, **options)
 
 
 def describe(constraint: "ks.Constraint | None") -> dict[str, object]:
@@ -125,7 +127,11 @@ def describe(constraint: "ks.Constraint | None") -> dict[str, object]:
     if constraint is None:
         return {}
     config = constraint.get_config()
+    settings = {"fast_forward": config.get("fast_forward")}
     if "schema" not in config:
-        return {"regex": config.get("pattern"), "choices": config.get("choices")}
+        return settings | {
+            "regex": config.get("pattern"),
+            "choices": config.get("choices"),
+        }
     text = json.dumps([config[name] for name in ("schema", *_SCHEMA_OPTIONS)])
-    return {"json_schema": hashlib.sha256(text.encode()).hexdigest()[:16]}
+    return settings | {"json_schema": hashlib.sha256(text.encode()).hexdigest()[:16]}

@@ -90,6 +90,7 @@ class Sampling(Search):
         batch: The batch, with a row for each sequence.
         truncation: The temperature and the cuts, such as top-k and top-p.
         choose: The function from `SamplingConfig.chooser`.
+        chain: The processors.
     """
 
     def __init__(
@@ -103,7 +104,7 @@ class Sampling(Search):
         self.batch = batch
         self.truncation = Truncation(batch.params)
         self.choose = config.chooser(self.truncation)
-        self._chain = config.chain(batch, vocab_size)
+        self.chain = config.chain(batch, vocab_size)
         self._with_log_probs = with_log_probs
         self._top_log_probs = config.top_log_probs
         self._keys = None
@@ -123,8 +124,8 @@ class Sampling(Search):
             batch, self._with_log_probs, self._top_log_probs
         )
         context = batch.context(batch.token_ids, start)
-        processors = self._chain.init(context, batch.prompts)
-        if (ended := self._chain.ends_at_once(processors, context)) is not None:
+        processors = self.chain.init(context, batch.prompts)
+        if (ended := self.chain.ends_at_once(processors, context)) is not None:
             reasons = ops.where(ended, STOP, reasons)
         return SamplingState(start, sequences, reasons, processors)
 
@@ -145,9 +146,9 @@ class Sampling(Search):
 
     def process(self, logits: Tensor, state: SamplingState) -> Tensor:
         """Applies the logits processors to `logits` `[R, V]`."""
-        if not self._chain.changes_logits:
+        if not self.chain.changes_logits:
             return logits
-        return self._chain.apply(logits, state.processors, self._context(state))
+        return self.chain.apply(logits, state.processors, self._context(state))
 
     def noise(self, index: Tensor) -> Noise | None:
         """Returns the random numbers for position `index`, or `None` if none draws."""
@@ -177,19 +178,19 @@ class Sampling(Search):
         active = self.active(state)
         written = ops.logical_and(active, tokens >= 0)
         context = self._context(state)
-        stops = self._chain.stops(tokens[:, None], state.processors, context)[:, 0]
+        stops = self.chain.stops(tokens[:, None], state.processors, context)[:, 0]
         sequences = state.sequences.extend(state.index, written, tokens, log_probs)
         at_limit = sequences.counts >= self.batch.max_new_tokens
         reasons = ops.where(stops, STOP, ops.cast(at_limit, "int32") * LENGTH)
         reasons = ops.where(tokens < 0, NO_TOKEN, reasons)
         reasons = ops.where(active, reasons, state.reasons)
-        processors = self._chain.update(
+        processors = self.chain.update(
             state.processors, tokens, written, lambda: self.batch.prompt_at(state.index)
         )
         return SamplingState(state.index + 1, sequences, reasons, processors)
 
     def _context(self, state: SamplingState) -> Tree:
         """Returns the processors' `Context`, or `None` if there are no processors."""
-        if not self._chain:
+        if not self.chain:
             return None
         return self.batch.context(state.sequences.token_ids, state.index)

@@ -340,6 +340,7 @@ class DraftModelSpeculation(Speculation):
 class PromptLookup(Speculation):
     """Drafts the tokens that followed an earlier occurrence of the history's end.
 
+    Any tokens that a constraint forces come first, and the lookup goes on after them.
     The target draws each token itself, with that position's random numbers, so the
     output is that of the base sampler with the same seed.
     """
@@ -368,15 +369,28 @@ class PromptLookup(Speculation):
         return _cond(ops.logical_and(fits, all_match), verify, plain_step, state)
 
     def _draft(self, state: SamplingState) -> tuple[Draft, Tensor]:
-        """Returns the draft, and bool `[R]`: the rows whose history has a match."""
+        """Returns the draft, and bool `[R]`: the rows that have any guess in it."""
         buffer = self.buffer(state)
-        offsets = positions(buffer) - state.index
-        history_mask = ops.logical_and(self.batch.token_mask, offsets < 0)
+        num_forced = ops.zeros_like(buffer[:, :1])
+        forced = self.chain.forced_tokens(state.processors, self.k)
+        if forced is not None:
+            num_forced = ops.sum(ops.cast(forced >= 0, "int32"), -1, keepdims=True)
+            buffer = self._with_guesses(buffer, forced, state.index, num_forced)
+        start = state.index + num_forced
+        is_history = ops.logical_and(self.batch.token_mask, positions(buffer) < start)
         has_match, tokens = history.continuation(
-            buffer, history_mask, self._max_ngram_size, self.k
+            buffer, is_history, self._max_ngram_size, self.k
         )
-        in_round = ops.logical_and(offsets >= 0, offsets < self.k)
-        slots = ops.logical_and(self.batch.generate_mask, in_round)
-        drafted = backend.gather(tokens, ops.clip(offsets[0], 0, self.k - 1), axis=1)
-        slots = ops.logical_and(slots, has_match[:, None])
-        return Draft(ops.where(slots, drafted, buffer)), has_match
+        num_looked_up = ops.where(has_match[:, None], self.k - num_forced, 0)
+        buffer = self._with_guesses(buffer, tokens, start, num_looked_up)
+        return Draft(buffer), (num_forced + num_looked_up)[:, 0] > 0
+
+    def _with_guesses(
+        self, buffer: Tensor, tokens: Tensor, start: Tensor, count: Tensor
+    ) -> Tensor:
+        """Writes the first `count` `[R, 1]` of `tokens` `[R, k]`, from `start` on."""
+        offsets = positions(buffer) - (start + ops.zeros_like(count))
+        slots = ops.logical_and(offsets >= 0, offsets < count)
+        slots = ops.logical_and(slots, self.batch.generate_mask)
+        guesses = backend.gather_each(tokens, ops.clip(offsets, 0, self.k - 1))
+        return ops.where(slots, guesses, buffer)

@@ -158,6 +158,13 @@ class Processor:
         """
         return None
 
+    def forced_tokens(self, state: Tree, count: int) -> Tensor | None:
+        """Returns int32 `[R, count]`: the tokens of a text that must come next.
+
+        They are padded with -1, and serve as a draft, so they need not be certain.
+        """
+        return None
+
     def precompute(self, build: Callable[[int], Tensor]) -> Callable[[int], Tensor]:
         """Moves `build(vocab_size)` out of the loop, if that size is already known.
 

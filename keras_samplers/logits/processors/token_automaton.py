@@ -67,6 +67,10 @@ class AutomatonPosition(NamedTuple):
     slack: Tensor  # What is left of a length limit, such as a string's `maxLength`.
 
 
+# How many forced tokens have been read, the position after them, and those tokens.
+_ForcedLoop = tuple[Tensor, AutomatonPosition, Tensor]
+
+
 class TokenAutomaton(Processor):
     """Bans the tokens that a row's constraint does not allow next.
 
@@ -125,7 +129,8 @@ class TokenAutomaton(Processor):
         entries = self._entries(state, columns)
         allowed = self._is_allowed(entries, state)
         has_no_text = columns == layout.SPECIAL
-        edge_offset = 2 + 2 * (entries // layout.STATUSES % layout.EDGES)
+        edge_number = entries // layout.STATUSES % layout.EDGES
+        edge_offset = layout.FIRST_EDGE + 2 * edge_number
         edge = state.state + ops.where(allowed, edge_offset, 0)
         new_slack = self._read(edge + 1)  # -1 means that the old slack carries on.
         remaining_slack = state.slack - entries // layout.PER_SLACK
@@ -140,7 +145,7 @@ class TokenAutomaton(Processor):
     def completion(self, tokens: Tensor | None, step: ProcessorStep) -> Completion:
         position = self._within_table(step.state)
         if tokens is None:
-            status = self._read(position.state + 1)
+            status = self._read(position.state + layout.STATUS)
         else:
             entries = self._entries(position, self._columns_of(ops.maximum(tokens, 0)))
             entries = ops.where(self._is_allowed(entries, position), entries, 0)
@@ -149,6 +154,30 @@ class TokenAutomaton(Processor):
         if self._is_constrained is not None:
             final = ops.logical_and(final, self._is_constrained)
         return Completion(self._or_unconstrained(status >= layout.COMPLETE), final)
+
+    def forced_tokens(self, state: AutomatonPosition, count: int) -> Tensor:
+        def next_token(position: AutomatonPosition) -> Tensor:
+            return self._read(position.state + layout.FORCED_TOKEN)
+
+        def extend(loop: _ForcedLoop) -> _ForcedLoop:
+            offset, position, tokens = loop
+            token = next_token(position)
+            moved = self.update(position, token[:, 0])
+            # A row at the end of its forced text stays there.
+            position = AutomatonPosition(
+                state=ops.where(token >= 0, moved.state, position.state),
+                slack=ops.where(token >= 0, moved.slack, position.slack),
+            )
+            tokens = ops.where(backend.arange(count) == offset, token, tokens)
+            return offset + 1, position, tokens
+
+        def has_more(loop: _ForcedLoop) -> Tensor:
+            offset, position, _ = loop
+            return ops.logical_and(offset < count, ops.any(next_token(position) >= 0))
+
+        none = ops.tile(ops.zeros_like(state.state) - 1, (1, count))
+        start = ops.zeros((), "int32"), self._within_table(state), none
+        return backend.repeat(count, has_more, extend, start)[2]
 
     def _within_table(self, position: AutomatonPosition) -> AutomatonPosition:
         """Puts each row without a constraint in the dead state of the first table.
