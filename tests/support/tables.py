@@ -50,7 +50,7 @@ class Walker:
         read = self.table.item
         entry = read(read(state) + self.columns.item(token))
         slack_used, edge = divmod(entry // layout.STATUSES, layout.EDGES)
-        edge_pointer = state + 2 + 2 * edge
+        edge_pointer = state + layout.FIRST_EDGE + 2 * edge
         new_slack = read(edge_pointer + 1)
         return read(edge_pointer), slack - slack_used if new_slack < 0 else new_slack
 
