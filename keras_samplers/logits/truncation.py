@@ -55,6 +55,16 @@ class Truncation:
         """Returns one id for each row, or -1 where all tokens are banned."""
         if noise is None or not self.draws:
             return Blocks(logits).argmax()
+        if "may_all_be_greedy" not in self._params:
+            return self._sample_by_route(logits, noise)
+        return backend.shortcut_if(
+            lambda: ops.all(self._params["greedy"] > 0),
+            lambda: Blocks(logits).argmax(),
+            lambda: self._sample_by_route(logits, noise),
+        )
+
+    def _sample_by_route(self, logits: Tensor, noise: Noise) -> Tensor:
+        """Computes each route that some row may take, and gives each row its own."""
         tokens = None
         blocks = None
         if self._uses_full_vocabulary(logits):

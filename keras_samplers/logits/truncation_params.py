@@ -3,6 +3,7 @@
 | Param | Meaning |
 | --- | --- |
 | `greedy` | 1 in a row that takes the best token |
+| `may_all_be_greedy` | present if a program that draws should check that any row does |
 | `inverse_temperature` | multiplies the scores |
 | `full_vocabulary` | present if some row draws without a top-k |
 | `top_k` | 0 in a row without one |
@@ -97,6 +98,7 @@ def params_from_tensors(
     gap = -ops.log(ops.maximum(min_p, 1e-37)) * temperature * (1.0 + 2 * SLACK)
     return {
         "greedy": ops.cast(greedy, "int32"),
+        "may_all_be_greedy": True,
         "inverse_temperature": 1.0 / temperature,
         "full_vocabulary": ops.ones_like(top_k),
         "top_k": ops.where(greedy, 0, top_k),

@@ -16,6 +16,7 @@ import pytest
 
 import keras_samplers as ks
 from keras_samplers import cli
+from keras_samplers.litert.export.flatbuffer import OPS, FlatbufferFile
 from tests import ROOT
 from tests.support import array
 from tests.support.answers import joined
@@ -257,7 +258,17 @@ def decode_live(live, inputs, **options):
     )
 
 
-@pytest.mark.parametrize("rows", [SETTINGS, SETTINGS[:4], SETTINGS[6:]], ids=len)
+@pytest.mark.parametrize(
+    "rows",
+    [
+        SETTINGS,
+        SETTINGS[:4],
+        SETTINGS[6:],
+        SETTINGS[1:3],
+        [{"temperature": 0.0, "presence_penalty": 9.0}, {"top_k": 1}],
+    ],
+    ids=["all", "no penalty", "no top-k", "greedy", "greedy with a penalty"],
+)
 def test_each_row_gets_what_decode_gives_for_its_settings(live, signatures, rows):
     samplers = []
     for row in rows:
@@ -265,6 +276,17 @@ def test_each_row_gets_what_decode_gives_for_its_settings(live, signatures, rows
         samplers.append(ks.RandomSampler().replace(**settings))
     inputs = signature_inputs(rows)
     assert_gives(signatures, inputs, decode_live(live, inputs, sampler=samplers))
+
+
+def test_a_loop_copies_the_cache_by_no_op_of_its_own(path):
+    file = FlatbufferFile(path.read_bytes())
+    readers = set()
+    for graph in file.subgraphs:
+        codes = {op: file.builtin_code(op) for op in graph.ops}
+        writes = [op for op in graph.ops if codes[op] == OPS.DYNAMIC_UPDATE_SLICE]
+        caches = {op.outputs[0] for op in writes}
+        readers |= {codes[op] for op in graph.ops if caches.intersection(op.inputs)}
+    assert readers == {OPS.BATCH_MATMUL}
 
 
 def test_the_input_constraint_chooses_for_each_row(live, signatures):

@@ -1,4 +1,4 @@
-"""Mends the inputs and outputs of a converted file, so that every runtime runs it."""
+"""Mends the inputs and outputs of a converted file's signatures and loops."""
 
 from collections.abc import Mapping
 
@@ -18,11 +18,7 @@ def give_outputs_their_own_ops(file: FlatbufferFile) -> None:
     """
     for signature in file.model.signatureDefs:
         graph = file.subgraphs[signature.subgraphIndex]
-        updated_in_place = {
-            op.outputs[0]
-            for op in graph.ops
-            if file.builtin_code(op) == OPS.DYNAMIC_UPDATE_SLICE
-        }
+        updated_in_place = _updated_slices(graph)
         for output in signature.outputs:
             if output.tensorIndex in updated_in_place:
                 # A second output of the same tensor does need a copy.
@@ -49,6 +45,39 @@ def replace_identities(file: FlatbufferFile) -> None:
         for i, op in enumerate(graph.ops):
             if file.custom_name(op) == "Identity":
                 graph.ops[i] = graph.new_op(OPS.CAST, op.inputs, *op.outputs)
+
+
+def remove_copies_of_the_cache(file: FlatbufferFile) -> None:
+    """Removes each cast of an updated KV cache to the type that it has already.
+
+    The converter ends a loop's body with these, only to match the declared shapes.
+    """
+    for graph in file.subgraphs:
+        caches = _updated_slices(graph) - set(graph.outputs)
+        casts = [op for op in graph.ops if file.builtin_code(op) == OPS.CAST]
+        for cast in casts:
+            (source,) = cast.inputs
+            (target,) = cast.outputs
+            keeps_type = graph.tensors[source].type == graph.tensors[target].type
+            if source in caches and keeps_type:
+                graph.ops.remove(cast)
+                _rename(graph, source, target)
+
+
+def _updated_slices(graph: Subgraph) -> set[int]:
+    """The outputs of the graph's `DYNAMIC_UPDATE_SLICE` ops, such as the KV cache."""
+    return {
+        op.outputs[0]
+        for op in graph.ops
+        if graph.file.builtin_code(op) == OPS.DYNAMIC_UPDATE_SLICE
+    }
+
+
+def _rename(graph: Subgraph, old_index: int, new_index: int) -> None:
+    """Has all ops read and write one tensor in place of another."""
+    for op in graph.ops:
+        op.inputs = [new_index if i == old_index else i for i in op.inputs]
+        op.outputs = [new_index if i == old_index else i for i in op.outputs]
 
 
 def set_default_shapes(

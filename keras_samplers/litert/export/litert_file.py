@@ -95,6 +95,7 @@ def write(
         boundary.replace_identities(file)
         if custom_ops := file.custom_op_names():
             converter.refuse_ops(custom_ops)
+        boundary.remove_copies_of_the_cache(file)
         boundary.give_outputs_their_own_ops(file)
         boundary.set_default_shapes(file, default_shapes)
         manifest = dataclasses.replace(manifest, state=signatures.state_layout())

@@ -60,7 +60,7 @@ def params(
         valid_rows = ops.logical_and(valid_rows, in_range)
         values[name] = ops.where(in_range, value, setting.off)
     penalties = {name: values[name] for name in RUNTIME_PENALTIES}
-    batch_params = Penalties.qualify(penalties)
+    batch_params = Penalties.qualify(Penalties.params_from_tensors(**penalties))
     if "length_penalty" in values:
         batch_params["length_penalty"] = values["length_penalty"]
     if "temperature" in values:

@@ -4,6 +4,8 @@ The first is from Keskar et al. 2019, "CTRL", with the sign rule of Transformers
 other two are those of OpenAI's API.
 """
 
+import functools
+
 from keras_samplers import backend
 from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
@@ -21,22 +23,32 @@ from keras_samplers.logits.scatter import scatter
 _SCATTER_COST = 16
 
 
+def _off(name: str) -> float:
+    return 1.0 if name == "repetition_penalty" else 0.0
+
+
 def _one_hot(tokens: Tensor, counts: Tensor) -> Tensor:
     return tokens[:, None] == backend.arange(counts.shape[1])
 
 
 class Penalties(Processor):
-    """Lowers the scores of tokens that have occurred. Params are named as keywords."""
+    """Lowers the scores of tokens that have occurred. Params are named as keywords.
+
+    The optional param `all_off`, bool `[R]`, marks the rows that have no penalty.
+    """
 
     counts_tokens = True
     follows_history = True
 
     @staticmethod
     def params_for(**penalties: float) -> Params:
-        return {
-            name: Param(value, off=1.0 if name == "repetition_penalty" else 0.0)
-            for name, value in penalties.items()
-        }
+        return {name: Param(value, _off(name)) for name, value in penalties.items()}
+
+    @staticmethod
+    def params_from_tensors(**penalties: Tensor) -> dict[str, Tensor]:
+        """Like `params_for`, for settings `[R]` that are inputs of a program."""
+        is_off = (value == _off(name) for name, value in penalties.items())
+        return penalties | {"all_off": functools.reduce(ops.logical_and, is_off)}
 
     def init(self, context: Context) -> Tensor | None:
         """Returns the counts `[R, V]`, or `None` if recounting is cheaper."""
@@ -52,6 +64,15 @@ class Penalties(Processor):
         return ops.where(_one_hot(tokens, state), state + PROMPT_TOKEN_WEIGHT, state)
 
     def apply(self, logits: Tensor, step: ProcessorStep) -> Tensor:
+        if "all_off" not in self.params:
+            return self._penalize(logits, step)
+        return backend.shortcut_if(
+            lambda: ops.all(self.params["all_off"]),
+            lambda: logits,
+            lambda: self._penalize(logits, step),
+        )
+
+    def _penalize(self, logits: Tensor, step: ProcessorStep) -> Tensor:
         counts: Tensor = step.token_counts if step.state is None else step.state
         if (factor := column(self.params, "repetition_penalty")) is not None:
             scaled = ops.where(logits > 0.0, logits / factor, logits * factor)
