@@ -39,6 +39,10 @@ def outside_trace(create: Callable[[], T]) -> T:
     return create()
 
 
+def has_dynamic_shapes(mode: Mode | None = None) -> bool:
+    return False
+
+
 def effective_mode(mode: Mode) -> Mode:
     return mode
 
@@ -111,6 +115,10 @@ def to_ragged(x: Tensor, lengths: Tensor) -> Any:
 def to_row(x: Tensor, length: Tensor) -> Tensor | list[int]:
     """Cuts a single row to `length`: a tensor on TensorFlow, else a list."""
     return to_ragged(x[None], length[None])[0]
+
+
+def stored(x: Tensor) -> Tensor:
+    return x
 
 
 def constant(array: np.ndarray) -> Tensor:

@@ -3,7 +3,6 @@
 from keras import ops
 
 from keras_samplers.backend.defaults import (
-    arange,
     cast,
     constant,
     next_seed,
@@ -30,6 +29,7 @@ from keras_samplers.backend.tf_control import (
     while_loop,
 )
 from keras_samplers.backend.tf_ops import (
+    arange,
     argmax,
     attend,
     attend_live,
@@ -42,6 +42,7 @@ from keras_samplers.backend.tf_ops import (
     pad_to_length,
     register_dataclass,
     require,
+    stored,
     to_ragged,
     to_row,
     top_k,
@@ -64,6 +65,7 @@ from keras_samplers.backend.tf_tracing import (
     compiles,
     effective_mode,
     has_accelerator,
+    has_dynamic_shapes,
     is_tracing,
     output_shapes,
     outside_trace,
@@ -92,6 +94,7 @@ __all__ = [
     "gather",
     "gather_each",
     "has_accelerator",
+    "has_dynamic_shapes",
     "is_tracing",
     "known_value",
     "matmul",
@@ -116,6 +119,7 @@ __all__ = [
     "split_words",
     "stand_in",
     "step_mode",
+    "stored",
     "subroutine",
     "swap_axes",
     "swap_halves",

@@ -8,12 +8,13 @@ import tensorflow as tf
 from keras import ops
 from tensorflow.compiler.tf2xla.python import xla
 
+from keras_samplers.backend import defaults
 from keras_samplers.backend.defaults import attention_with
 from keras_samplers.backend.tf_tracing import has_accelerator, in_xla, is_tracing
 from keras_samplers.datatypes.aliases import Tensor
 
 Class = TypeVar("Class")
-_SMALL_KERNEL = 2**19  # In weights.
+_SMALL_KERNEL = 2**17  # In weights.
 _MANY_KEYS = 512
 _FEW_QUERIES = 8
 _MANY_SCORES = 2**20  # In one head.
@@ -22,6 +23,11 @@ _MANY_SCORES = 2**20  # In one head.
 def value_of(variable: keras.Variable) -> Tensor:
     """Returns a Keras variable as a tensor, without a copy."""
     return tf.convert_to_tensor(variable)
+
+
+def arange(start: int | Tensor, stop: int | None = None) -> Tensor:
+    """As in `defaults`, but a single argument may also be a tensor."""
+    return tf.range(start) if tf.is_tensor(start) else defaults.arange(start, stop)
 
 
 def argmax(x: Tensor) -> Tensor:
@@ -66,14 +72,24 @@ def write_cache(cache: Tensor, new: Tensor, index: Tensor) -> Tensor:
     """
     # XLA would repeat the write inside the reshape that follows, and so copy the whole
     # cache several times in each step.
-    return _stored_on_cpu(update_slice(cache, new, index, 2))
+    return stored(update_slice(cache, new, index, 2))
 
 
-def _stored_on_cpu(x: Tensor) -> Tensor:
+def stored(x: Tensor) -> Tensor:
     """On a CPU, keeps XLA from merging the op that made `x` with those that read it."""
     if not in_xla() or has_accelerator():
         return x
     return xla.optimization_barrier(x)[0]
+
+
+def _stored_by_rows(x: Tensor) -> Tensor:
+    """Like `stored`, and XLA cannot choose another order for the values.
+
+    It would keep a transposed matrix by columns, and transpose it for each reader.
+    """
+    if not in_xla() or has_accelerator():
+        return x
+    return tf.reshape(stored(tf.reshape(x, [-1])), tf.shape(x))
 
 
 def matmul(x: Tensor, y: Tensor, transposed: bool = False) -> Tensor:
@@ -105,7 +121,7 @@ def attend_live(
 def _keys_on_the_left(queries: Tensor, keys: Tensor, transposed: bool) -> Tensor:
     """Returns `queries @ keys.T` in a form for which XLA does not repack the keys."""
     product = tf.matmul(keys, tf.linalg.matrix_transpose(queries))
-    return tf.linalg.matrix_transpose(_stored_on_cpu(product))
+    return tf.linalg.matrix_transpose(stored(product))
 
 
 def _attend_head_by_head(
@@ -140,8 +156,7 @@ def dense(x: Tensor, kernel: Tensor, transposed: bool = False) -> Tensor:
         product = tf.matmul(kernel[None], tf.transpose(x)[None])[0]
         if in_xla():  # Otherwise XLA may fold the transpose, and swap the sides back.
             (product,) = xla.optimization_barrier(product)
-        # Later passes along a row are faster if XLA stores the result by rows.
-        return _stored_on_cpu(tf.transpose(product))
+        return _stored_by_rows(tf.transpose(product))
     if x.shape[0] != 1 or not in_xla():
         return tf.matmul(x, kernel)
     # For a single row XLA generates code for each product, which runs on one thread.

@@ -42,6 +42,16 @@ def in_xla() -> bool:
     return is_tracing() and tf.__internal__.get_enclosing_xla_context() is not None
 
 
+def has_dynamic_shapes(mode: Mode | None = None) -> bool:
+    """Whether a program for `mode` may have tensors whose sizes depend on its inputs.
+
+    By default it asks about the current trace, and is false if there is none.
+    """
+    if mode is None:
+        return is_tracing() and not in_xla()
+    return mode is Mode.GRAPH and compiles(mode)
+
+
 def outside_trace(create: Callable[[], T]) -> T:
     """Calls `create()` eagerly, even during a trace.
 

@@ -160,6 +160,10 @@ class Runner:
         prefix = None
         if self._cached_prefix is not None:
             prefix = self._cached_prefix.prefix(scheduled.batch, mode, length)
+        length_input: int | Tensor = length
+        if plan.prefills_exactly:
+            length = plan.first_length
+            length_input = ops.convert_to_tensor(length, "int32")
         prefill = functools.partial(self._prefill, engines)
         form = "prefill", self._with_log_probs
         execution = _Execution(
@@ -167,7 +171,7 @@ class Runner:
             program=program,
             layout=layout,
             batch=self._for_decoding(batch),
-            state=program.run(form, mode, prefill, batch, length, prefix),
+            state=program.run(form, mode, prefill, batch, length_input, prefix),
             length=length,
             stage_end=0,
             engines=engines,
@@ -322,10 +326,12 @@ class Runner:
             return self._engine(None, batch, length).step(state)
 
     def _engine(self, engines: Engines, batch: Batch, length: int) -> Engine:
-        engines = {} if engines is None else engines
-        if length not in engines:
-            models = self._models.bind(batch, length, self._config)
-            engines[length] = Engine(
-                self._config, batch, *models, with_log_probs=self._with_log_probs
-            )
-        return engines[length]
+        if engines is not None and length in engines:
+            return engines[length]
+        models = self._models.bind(batch, length, self._config)
+        engine = Engine(
+            self._config, batch, *models, with_log_probs=self._with_log_probs
+        )
+        if engines is not None:
+            engines[length] = engine
+        return engine

@@ -19,6 +19,7 @@ from keras_samplers.models.adapters.model_set import ModelSet
 _PREFILL_LENGTHS = (32, 128, 512, *(2**n for n in range(11, 18)))
 _HEADROOM = 32  # A stage with less room than this is not worth compiling.
 _ACCELERATOR_HEADROOM = 512  # Beside its weights, it hardly notices a longer KV cache.
+_COSTLY_CACHE_BYTES = 2**27  # With its copies, as `Adapter.row_bytes` counts them.
 
 
 class StagePlan(NamedTuple):
@@ -30,6 +31,8 @@ class StagePlan(NamedTuple):
         prefill_length: How much of the buffer the models see in that program.
         first_length: How much they see in the first stage of decoding.
         grows: Whether later stages may need more.
+        prefills_exactly: Whether the prefill takes `first_length` as an input instead.
+            One program then serves all lengths, and its cache needs no resizing.
     """
 
     mode: Mode
@@ -37,6 +40,7 @@ class StagePlan(NamedTuple):
     prefill_length: int
     first_length: int
     grows: bool
+    prefills_exactly: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,15 +79,26 @@ class StagePlanner:
         chose_xla = mode is Mode.XLA and self.requested_mode is None
         on_cpu = not backend.has_accelerator()
         prefill_mode = Mode.GRAPH if chose_xla and on_cpu and self._all_fast else mode
-        return StagePlan(mode, prefill_mode, prefill_length, first_length, grows)
+        prefills_exactly = backend.has_dynamic_shapes(prefill_mode) and all(
+            adapter.prefills_exactly(scheduled.batch, self.config)
+            for adapter in self.models.adapters
+        )
+        return StagePlan(
+            mode, prefill_mode, prefill_length, first_length, grows, prefills_exactly
+        )
 
     def stage_length(self, scheduled: ScheduledBatch, index: int) -> int:
         """How much of the buffer the models are to see from position `index` on."""
         headroom = _HEADROOM
         if self._all_fast and backend.has_accelerator():
             headroom = _ACCELERATOR_HEADROOM
-        wanted = min(index + headroom, scheduled.end)
+        end = scheduled.end
+        if self._all_fast and not self.config.needs_hidden:
+            end = max(end - 1, index)  # The last token is never fed to the model.
         shortest = max(adapter.min_buffer_length for adapter in self.models.adapters)
+        if end < shortest and self._cache_is_costly(scheduled.rows, shortest):
+            return min(end + -end % _HEADROOM, scheduled.buffer_length)
+        wanted = min(index + headroom, end)
         return bucket(max(wanted, shortest), scheduled.buffer_length)
 
     @property
@@ -101,6 +116,13 @@ class StagePlanner:
     @property
     def _all_fast(self) -> bool:
         return all(adapter.is_fast for adapter in self.models.adapters)
+
+    def _cache_is_costly(self, prompts: int, length: int) -> bool:
+        """Whether a step would spend much of its time on a KV cache of this length."""
+        if not self._all_fast or backend.has_accelerator():
+            return False
+        row_bytes = self.models.adapters[0].row_bytes(length, self.config)
+        return prompts * self.config.rows_per_prompt * row_bytes >= _COSTLY_CACHE_BYTES
 
     def _auto_mode(self, prompts: int) -> Mode:
         xla_rows = max(adapter.min_rows_for_xla for adapter in self.models.adapters)

@@ -84,7 +84,7 @@ def log_softmax(
     """
     best = peak(of if has_best else scores)
     shifted = log_weights(scores, best, scale)
-    total = ops.sum(ops.exp(shifted), axis=-1, keepdims=True)
+    total = ops.sum(backend.stored(ops.exp(shifted)), axis=-1, keepdims=True)
     if of is not None:
         shifted = log_weights(of, best, scale)
     return shifted - ops.log(ops.maximum(total, 1.0))

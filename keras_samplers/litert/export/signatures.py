@@ -20,9 +20,9 @@ from keras_samplers.litert.runtime.manifest import (
     StateLayout,
     stage_length,
 )
-from keras_samplers.models.adapters.fast_path import SMALLEST_CHUNK
 from keras_samplers.models.adapters.model_set import ModelSet
 from keras_samplers.models.transformer.kv_cache import KVCache
+from keras_samplers.models.transformer.prefill import SMALLEST_CHUNK
 
 TracedFunction: TypeAlias = tf.types.experimental.PolymorphicFunction
 

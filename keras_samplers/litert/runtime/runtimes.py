@@ -217,7 +217,7 @@ class CompiledModelRuntime(Runtime):
             else:
                 shape = ()
             capacity = math.prod(default_shape) * self._max_batch_factor
-            memory = _aligned_empty(capacity, details[name]["dtype"])
+            memory = aligned_empty(capacity, details[name]["dtype"])
             arrays[name] = memory[: math.prod(shape)].reshape(shape)
             buffers[name] = self._wrap_as_buffer(memory)
         return arrays, buffers
@@ -253,7 +253,7 @@ def _shapes(arrays: Arrays) -> Shapes:
     return {name: array.shape for name, array in arrays.items()}
 
 
-def _aligned_empty(count: int, dtype: DTypeLike) -> np.ndarray:
+def aligned_empty(count: int, dtype: DTypeLike) -> np.ndarray:
     """An uninitialized vector of `count` items, which the runtime can use in place."""
     num_bytes = count * np.dtype(dtype).itemsize
     # Room to align the start, and as much again since XNNPACK may read past the end.
@@ -268,6 +268,6 @@ def _environment() -> "Environment":
     from ai_edge_litert.compiled_model import Environment, TensorBuffer
 
     # The first use of a buffer logs too. Provoke that now, while the log is hidden.
-    array = _aligned_empty(1, "int32")
+    array = aligned_empty(1, "int32")
     TensorBuffer.create_from_host_memory(array).write(array)
     return Environment.create()

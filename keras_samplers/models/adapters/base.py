@@ -65,6 +65,13 @@ class Adapter(ModelFacts, abc.ABC):
     def row_bytes(self, length: int, config: SearchConfig) -> int:
         """Estimates the memory that the model holds for one row of this length."""
 
+    def prefills_exactly(self, batch: Batch, config: SearchConfig) -> bool:
+        """Whether, given dynamic shapes, its prefill costs only what the prompts need.
+
+        For that prefill, `bind` also takes a tensor as its `length`.
+        """
+        return False
+
     def prefill_bytes(self, length: int) -> int:
         """Estimates the extra memory that it needs to read a prompt of this length."""
         return 0

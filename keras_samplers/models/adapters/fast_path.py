@@ -10,37 +10,23 @@ from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.decoding import footprint, rows
 from keras_samplers.decoding.alignment import shift_axis
 from keras_samplers.decoding.batch import Batch
-from keras_samplers.decoding.buckets import bucket, fine_bucket
+from keras_samplers.decoding.branches import run_if
+from keras_samplers.decoding.buckets import bucket
 from keras_samplers.decoding.language_model import LanguageModel, Prediction, Prefix
 from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.models.adapters.base import Adapter
 from keras_samplers.models.transformer.float16 import with_float32_residuals
-from keras_samplers.models.transformer.kv_cache import KVCache, LayerCaches
+from keras_samplers.models.transformer.kv_cache import KVCache, LastHidden
 from keras_samplers.models.transformer.layers import Deployment, read_variables
 from keras_samplers.models.transformer.model import Transformer
+from keras_samplers.models.transformer.prefill import PromptReader, fixed_chunk_size
 from keras_samplers.models.transformer.runner import DecoderRows, TransformerRunner
 from keras_samplers.text.prompt_batch import SOURCE_MASK, PromptBatch
 
 # In a shared cache, each beam computes scores for the slots of all beams. With more
 # beams than this, it is faster to give each its own copy of the cache.
 _MAX_SLOTS = 16
-SMALLEST_CHUNK = 16
 _SHORTEST_MEMORY = 32
-
-# The state of a chunked prefill: the next position, the cache and any hidden states.
-_PrefillState = tuple[Tensor, LayerCaches, Tensor | None]
-
-
-def _prefill_chunk_size(length: int | Tensor, unread: Tensor) -> int:
-    """Returns how many of the `unread` positions one pass reads, of `length` in all."""
-    if not isinstance(length, int):
-        return SMALLEST_CHUNK
-    if not backend.is_tracing():  # Eager code can fit the pass to the prompt.
-        most = 512 if backend.has_accelerator() else 128
-        return min(fine_bucket(max(int(unread), SMALLEST_CHUNK)), most, length)
-    if backend.has_accelerator():  # There, hundreds take little longer than one.
-        return min(512, length)
-    return min(SMALLEST_CHUNK if length < 256 else 64, length)
 
 
 class FastAdapter(Adapter):
@@ -92,6 +78,13 @@ class FastAdapter(Adapter):
             return self._fallback.bind(batch, length, config)
         return FastModel(self, batch, length, config)
 
+    def prefills_exactly(self, batch: Batch, config: SearchConfig) -> bool:
+        # A seq2seq model's prompts are a token or a few, which the loop reads faster.
+        if self.seq2seq or config.needs_hidden or not self.serves(batch):
+            return False
+        has_fixed_rows = batch.token_ids.shape[0] is not None
+        return has_fixed_rows and self.deployment is Deployment.LIVE
+
     def logits(self, hidden: Tensor, transformer: Transformer | None = None) -> Tensor:
         """Returns float32 logits `[N, vocabulary]` for hidden states `[N, size]`.
 
@@ -122,7 +115,8 @@ class FastAdapter(Adapter):
 class FastModel(LanguageModel):
     """A `Transformer` that is bound to a batch. It can read any range of positions.
 
-    In an exported file, `length` may be a tensor. It is then at least `SMALLEST_CHUNK`.
+    `length` may be a tensor in a prefill that `prefills_exactly`. It may also be one in
+    an exported file, where it is at least `SMALLEST_CHUNK`.
     """
 
     length: int
@@ -138,24 +132,28 @@ class FastModel(LanguageModel):
         self._runner = TransformerRunner(adapter.transformer, adapter.deployment)
         self._batch = batch
         self._needs_hidden = config.needs_hidden
+        self._prefills_exactly = adapter.prefills_exactly(batch, config)
         self._rows_per_prompt = config.rows_per_prompt
         shares_cache = config.reorders and config.rows_per_prompt <= _MAX_SLOTS
         self._num_slots = config.rows_per_prompt if shares_cache else 1
 
     def prefill(self) -> tuple[KVCache, Tensor | None]:
-        return self._prefill_from(self._empty_cache(), ops.zeros((), "int32"))
+        # Not a constant, for whose size a growing cache's loop would be traced first.
+        start = ops.minimum(self._batch.start, 0)
+        return self._prefill_from(self._empty_cache(self._length_at(start)), start)
 
     def prefill_after(self, prefix: Prefix) -> tuple[KVCache, None]:
         # In each row, the prefix follows that row's padding. A cached key depends on
         # its position id and not on its column, so it stays valid when it moves.
-        cache = prefix.cache.spread(self._decoder_rows().position_ids)
+        position_ids = self._decoder_rows().position_ids
+        cache = prefix.cache.spread(position_ids[:, : self._length_at(prefix.length)])
         return self._prefill_from(cache, prefix.length)[0], None
 
     def hidden_states(self, max_chunk_size: int) -> Tensor:
         """Returns `[prompts, length, hidden size]` for the whole buffer."""
         num_chunks = math.ceil(self.length / max_chunk_size)
-        _, hidden_states = self._feed_in_chunks(
-            self._empty_cache(),
+        _, hidden_states = self._reader().read_in_fixed_chunks(
+            self._empty_cache(self.length),
             start=ops.zeros((), "int32"),
             end=self.length,
             chunk_size=math.ceil(self.length / num_chunks),
@@ -167,7 +165,19 @@ class FastModel(LanguageModel):
         self._search_rows = self._decoder_rows(self._rows_per_prompt, self._num_slots)
 
     def forward(self, token_ids: Tensor, cache: KVCache, index: Tensor) -> Prediction:
-        return self._predict(token_ids, cache, index, 1)
+        last_hidden = cache.last_hidden
+        if last_hidden is None:
+            return self._predict(token_ids, cache, index, 1)
+
+        def read_last_token(before: tuple[Tensor, KVCache]) -> tuple[Tensor, KVCache]:
+            _, hidden, cache = self._runner.decode(
+                self._search_rows, token_ids, before[1], index - 1, 1
+            )
+            return hidden, cache
+
+        is_unread = ops.logical_not(ops.all(last_hidden.is_current))
+        hidden, cache = run_if(is_unread, read_last_token, (last_hidden.state, cache))
+        return self._adapter.logits(hidden), hidden, cache.outdated()
 
     def verify(
         self, token_ids: Tensor, cache: KVCache, index: Tensor, k: int
@@ -188,10 +198,18 @@ class FastModel(LanguageModel):
             cache = cache._replace(source=cache.source.resize(source_length))
         return cache.map_time_axis(lambda x, axis: shift_axis(x, by, self.length, axis))
 
-    def _empty_cache(self) -> KVCache:
+    @property
+    def _reads_exactly(self) -> bool:
+        return self._prefills_exactly and backend.has_dynamic_shapes()
+
+    def _length_at(self, start: Tensor) -> int | Tensor:
+        """The length of the cache with which a prefill begins at position `start`."""
+        return start if self._reads_exactly else self.length
+
+    def _empty_cache(self, length: int | Tensor) -> KVCache:
         """Returns a cache with a row for each prompt. It runs the encoder, if any."""
         num_prompts = ops.shape(self._batch.token_ids)[0]
-        cache = self._transformer.empty_cache(num_prompts, self.length)
+        cache = self._transformer.empty_cache(num_prompts, length)
         if not self._adapter.seq2seq:
             return cache
         model_inputs = self._batch.model_inputs
@@ -208,65 +226,34 @@ class FastModel(LanguageModel):
     def _prefill_from(
         self, cache: KVCache, start: Tensor
     ) -> tuple[KVCache, Tensor | None]:
-        """Reads the prompts from `start` on, and widens the cache to the search's rows.
-
-        It reads in chunks, so the cost follows the prompts' length, not the buffer's.
-        """
-        # The first step reads the last prompt token, unless its hidden state is needed.
-        end = self._batch.start if self._needs_hidden else self._batch.start - 1
-        chunk_size = _prefill_chunk_size(self.length, end - start)
-        cache, hidden_states = self._feed_in_chunks(
-            cache, start, end, chunk_size, self._needs_hidden
-        )
+        """Reads the prompts from `start` on, and widens the cache for the search."""
+        reader = self._reader()
+        end = self._batch.start
+        hidden_states = None
+        if self._reads_exactly:
+            cache, hidden = reader.read_exactly(cache, start, end)
+            last_hidden = LastHidden(hidden, ops.ones_like(hidden[:, 0], dtype="bool"))
+            last_hidden = rows.repeat(last_hidden, self._rows_per_prompt)
+            cache = cache._replace(last_hidden=last_hidden)
+        else:
+            if not self._needs_hidden:  # The first step reads the last prompt token.
+                end = end - 1
+            chunk_size = fixed_chunk_size(self.length, end - start)
+            cache, hidden_states = reader.read_in_fixed_chunks(
+                cache, start, end, chunk_size, self._needs_hidden
+            )
         if self._num_slots > 1:
             return cache.with_slots(self._num_slots), hidden_states
         return cache.repeat(self._rows_per_prompt), hidden_states
 
-    def _feed_in_chunks(
-        self,
-        cache: KVCache,
-        start: Tensor,
-        end: int | Tensor,
-        chunk_size: int,
-        keep_hidden: bool,
-    ) -> tuple[KVCache, Tensor | None]:
-        """Feeds the positions from `start` to `end`, with one row for each prompt.
-
-        Returns:
-            The cache, and with `keep_hidden`, `[prompts, length, hidden size]`.
-        """
-        token_ids = self._batch.token_ids
-        prompt_rows = self._decoder_rows()
-        hidden_size = self._transformer.hidden_size
-        hidden_states = None
-        if keep_hidden:
-            shape = (ops.shape(token_ids)[0], self.length, hidden_size)
-            hidden_states = ops.zeros(shape, self._transformer.dtype)
-
-        def feed_chunk(state: _PrefillState) -> _PrefillState:
-            position, layers, hidden_states = state
-            # The last chunk moves back to fit, and so reads some positions again.
-            chunk_start = ops.minimum(position, self.length - chunk_size)
-            _, hidden, updated = self._runner.decode(
-                prompt_rows,
-                token_ids,
-                cache._replace(layers=layers),
-                chunk_start,
-                chunk_size,
-            )
-            if hidden_states is not None:
-                hidden = ops.reshape(hidden, (-1, chunk_size, hidden_size))
-                hidden_states = backend.update_slice(
-                    hidden_states, hidden, chunk_start, axis=1
-                )
-            return position + chunk_size, updated.layers, hidden_states
-
-        _, layers, hidden_states = backend.while_loop(
-            lambda state: state[0] < end,
-            feed_chunk,
-            (start, cache.layers, hidden_states),
+    def _reader(self) -> PromptReader:
+        return PromptReader(
+            self._transformer,
+            self._runner,
+            self._decoder_rows(),
+            self._batch.token_ids,
+            self.length,
         )
-        return cache._replace(layers=layers), hidden_states
 
     def _decoder_rows(
         self, rows_per_prompt: int = 1, num_slots: int = 1
@@ -288,4 +275,4 @@ class FastModel(LanguageModel):
         transformer, hidden, cache = self._runner.decode(
             self._search_rows, token_ids, cache, index - 1, num_positions
         )
-        return self._adapter.logits(hidden, transformer), hidden, cache
+        return self._adapter.logits(hidden, transformer), hidden, cache.outdated()

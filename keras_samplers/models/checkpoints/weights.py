@@ -85,7 +85,9 @@ class CheckpointWeights:
         """Assigns a value that was made from the tensor `name`, if its shape fits."""
         if value.shape != tuple(variable.shape):
             raise _misfit(name, variable, value)
-        variable.assign(value.astype(variable.dtype, copy=False))
+        # Cast last, so that a 16-bit checkpoint is rearranged and copied at half size.
+        stored = keras.ops.convert_to_tensor(np.asarray(value, order="C"))
+        variable.assign(keras.ops.cast(stored, variable.dtype))
         self._assigned_ids.add(id(variable))
 
     def is_assigned(self, variable: keras.Variable) -> bool:

@@ -1,6 +1,6 @@
 """Multi-head attention, over a KV cache or over an encoder's keys and values."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from keras import ops
 
@@ -15,6 +15,7 @@ from keras_samplers.models.transformer.layers import (
 from keras_samplers.models.transformer.positions import Rotation
 
 KeysAndValues = tuple[Tensor, Tensor]  # Each `[B, kv_heads, L, slots * D]`.
+Size: TypeAlias = int | Tensor  # A tensor where it is unknown when tracing.
 
 
 class AttentionMetadata(NamedTuple):
@@ -26,12 +27,13 @@ class AttentionMetadata(NamedTuple):
             `None` if each query sees all keys.
         num_queries: How many tokens of the pass attend to each row of the keys.
         num_slots: How many beams share each row of the keys. See `KVCache`.
-        write_index: Where in the KV cache the keys and values of the pass go.
+        write_index: Where in the KV cache the keys and values of the pass go. If it is
+            `None`, they are appended.
         rotation: RoPE at the positions of the pass.
     """
 
     bias: Tensor | None
-    num_queries: int
+    num_queries: Size
     num_slots: int = 1
     write_index: Tensor | None = None
     rotation: Rotation | None = None
@@ -68,7 +70,7 @@ class Attention(NamedTuple):
     def keys_and_values(
         self,
         hidden: Tensor,
-        num_positions: int,
+        num_positions: Size,
         num_slots: int = 1,
         rotation: Rotation | None = None,
     ) -> KeysAndValues:
@@ -135,16 +137,21 @@ class Attention(NamedTuple):
         return apply_optional(rotation, apply_optional(norm, x))
 
 
-def _swap_middle_axes(x: Tensor, first: int, second: int, last: int) -> Tensor:
+def _is_one(size: Size) -> bool:
+    """Whether `size` is known to be 1."""
+    return isinstance(size, int) and size == 1
+
+
+def _swap_middle_axes(x: Tensor, first: Size, second: Size, last: Size) -> Tensor:
     """Reads `x` as `[-1, first, second, last]`, and swaps the two middle axes."""
-    if 1 in (first, second):  # No value moves, so a reshape is enough.
+    if _is_one(first) or _is_one(second):  # No value moves, so a reshape is enough.
         return backend.reshape(x, (-1, second, first, last))
     return backend.swap_axes(backend.reshape(x, (-1, first, second, last)), 1, 2)
 
 
 def score_bias(
     visible: Tensor,
-    num_queries: int,
+    num_queries: Size,
     group_size: int,
     extra_bias: Tensor | None = None,
     slot_mask: Tensor | None = None,
@@ -165,14 +172,15 @@ def score_bias(
     if extra_bias is not None:
         bias = bias + backend.cast(extra_bias, "float32")
         heads = extra_bias.shape[1]
+    num_beams = 1
     if slot_mask is not None:
+        num_beams = slot_mask.shape[2]
         bias = backend.reshape(bias, (-1, heads * num_positions, num_keys, 1))
         bias = bias + _mask_to_bias(slot_mask)[:, None]
-        num_keys = num_keys * slot_mask.shape[2]
-    num_beams = num_queries // num_positions
+        num_keys = num_keys * num_beams
     bias = _swap_middle_axes(bias, num_beams, heads, num_positions * num_keys)
     bias = backend.reshape(bias, (-1, heads, num_queries, num_keys))
-    if num_queries == 1 or group_size == 1:  # A single query's bias broadcasts.
+    if _is_one(num_queries) or group_size == 1:  # A single query's bias broadcasts.
         return bias
     query_indices = backend.arange(num_queries * group_size) // group_size
     return backend.gather(bias, query_indices, axis=2)

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from keras import ops
+
 from keras_samplers import backend
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.models.transformer.attention import AttentionMetadata, KeysAndValues
@@ -75,6 +77,8 @@ def run_block(
 
     def write(old: Tensor, new: Tensor) -> Tensor:
         new = backend.cast(new, old.dtype)
+        if metadata.write_index is None:
+            return ops.concatenate([old, new], axis=2)
         return backend.write_cache(old, new, metadata.write_index)
 
     def self_attend(x: Tensor) -> Tensor:

@@ -1,10 +1,12 @@
 """`Transformer`: the description of a whole model."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 from keras import ops
 
+from keras_samplers import backend
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.models.transformer.attention import Attention
 from keras_samplers.models.transformer.block import Block
@@ -65,10 +67,10 @@ class Transformer(NamedTuple):
     def empty_cache(self, num_rows: int | Tensor, length: int) -> KVCache:
         """Returns a KV cache of zeros, with one slot in each row."""
 
-        def zeros(attention: Attention) -> Tensor:
-            shape = (num_rows, attention.kv_heads, length, attention.head_size)
-            return ops.zeros(shape, self.dtype)
+        def zeros(kv_heads: int, head_size: int) -> Tensor:
+            return ops.zeros((num_rows, kv_heads, length, head_size), self.dtype)
 
-        return KVCache(
-            tuple((zeros(layer), zeros(layer)) for layer in self.self_attentions)
-        )
+        if backend.has_dynamic_shapes():  # In such a graph, layers can share one op.
+            zeros = functools.cache(zeros)
+        sizes = [(layer.kv_heads, layer.head_size) for layer in self.self_attentions]
+        return KVCache(tuple((zeros(*size), zeros(*size)) for size in sizes))

@@ -10,7 +10,11 @@ from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.decoding import rows
 from keras_samplers.decoding.batch import positions
-from keras_samplers.models.transformer.attention import AttentionMetadata, score_bias
+from keras_samplers.models.transformer.attention import (
+    AttentionMetadata,
+    Size,
+    score_bias,
+)
 from keras_samplers.models.transformer.block import AttentionSpec, Block, run_block
 from keras_samplers.models.transformer.kv_cache import CrossAttentionCache, KVCache
 from keras_samplers.models.transformer.layers import Deployment, read_variables
@@ -34,6 +38,12 @@ class DecoderRows(NamedTuple):
     rows_per_prompt: int
     num_slots: int
     vocab_size: int
+
+    def up_to(self, end: Tensor) -> "DecoderRows":
+        """Returns the rows without their positions from `end` on."""
+        return self._replace(
+            token_mask=self.token_mask[:, :end], position_ids=self.position_ids[:, :end]
+        )
 
 
 class TransformerRunner:
@@ -103,7 +113,8 @@ class TransformerRunner:
         token_ids: Tensor,
         cache: KVCache,
         start: Tensor,
-        num_positions: int,
+        num_positions: Size,
+        appends: bool = False,
     ) -> tuple[Transformer, Tensor, KVCache]:
         """Runs the decoder on `num_positions` columns of `token_ids`, from `start` on.
 
@@ -113,6 +124,7 @@ class TransformerRunner:
             cache: Has the keys and values of the positions before `start`.
             start: int32 `[]`.
             num_positions: 1 for a step, and more for a prefill or to verify a draft.
+            appends: Whether the cache ends at `start`, and is to grow.
 
         Returns:
             The transformer with its variables read, so that the caller can run its
@@ -121,7 +133,7 @@ class TransformerRunner:
         transformer = self._read_variables()
         layers: list[Tensor] = list(cache.layers)
         builder = _MetadataBuilder(
-            transformer, decoder_rows, token_ids, cache, start, num_positions
+            transformer, decoder_rows, token_ids, cache, start, num_positions, appends
         )
         sources = None
         if cache.source is not None:
@@ -150,7 +162,7 @@ class TransformerRunner:
             backend.reshape(builder.position_ids, (-1,)),
             run_layer,
         )
-        cache = KVCache(tuple(layers), builder.beam_slots, cache.source)
+        cache = cache._replace(layers=tuple(layers), beam_slots=builder.beam_slots)
         return transformer, hidden, cache
 
 
@@ -172,7 +184,8 @@ class _MetadataBuilder:
         token_ids: Tensor,
         cache: KVCache,
         start: Tensor,
-        num_positions: int,
+        num_positions: Size,
+        appends: bool,
     ) -> None:
         self._transformer = transformer
         self._rows = decoder_rows
@@ -184,9 +197,10 @@ class _MetadataBuilder:
 
         token_mask = decoder_rows.token_mask
         key_columns = positions(token_mask)
-        self._write_index = backend.write_index(
-            start, num_positions, token_mask.shape[1]
-        )
+        self._write_index = None
+        if not appends:
+            length = token_mask.shape[1]
+            self._write_index = backend.write_index(start, num_positions, length)
         self._visible = ops.logical_and(  # [R, num_positions, L]
             token_mask[:, None], (key_columns <= self._query_columns[:, None])[None]
         )
