@@ -1,6 +1,6 @@
-"""Translation beside Transformers and CTranslate2, and the effect of a prompt cache.
+"""Real tasks: translation, the first token, a prompt cache, and a JSON record.
 
-python -m benchmarks.checkpoints
+python -m benchmarks.checkpoints [--only PART ...]
 """
 
 import argparse
@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 
+from benchmarks import sides
 from benchmarks.text import TEXT
 from benchmarks.timing import print_setup, print_table, seconds, take_turns
 
@@ -21,6 +22,18 @@ NEW_TOKENS = 32
 WORDS = TEXT.split()
 SOURCES = [
     f"translate English to German: {' '.join(WORDS[4 * i :][:20])}" for i in range(8)
+]
+FIELDS = {
+    "customer_full_name": {"type": "string", "maxLength": 20},
+    "customer_age_in_years": {"type": "integer", "minimum": 0, "maximum": 120},
+    "has_active_subscription": {"type": "boolean"},
+    "preferred_contact_method": {"enum": ["email", "telephone", "letter"]},
+}
+RECORD = {"type": "object", "properties": FIELDS, "required": list(FIELDS)}
+CUSTOMERS = [
+    "a subscriber of 36 who likes email",
+    "a retired teacher who has cancelled, and answers only letters",
+    "a student who subscribes, and prefers the telephone",
 ]
 Translate = Callable[[list[str]], list[str]]
 _translators: dict[str, Translate] = {}  # In a worker: its side, once it is loaded.
@@ -112,6 +125,64 @@ def translation(rounds: int) -> None:
         pool.shutdown()
 
 
+def first_token(rounds: int) -> None:
+    """Times SmolLM2's first token after prompts of several lengths."""
+    import torch
+
+    import keras_samplers as ks
+
+    model = ks.Generator.from_preset(f"hf://{CHAT}", dtype="float32")
+    model.compile(sampler="greedy")
+    peer = sides.Transformers(CHAT).model
+    ids = model.tokenize(" ".join([TEXT] * 9))
+    rows = []
+    for length in (16, 100, 512):
+        prompts = [ids[:length]]
+        rivals = {
+            "ours": functools.partial(model.generate, prompts, max_new_tokens=1),
+            "peer": functools.partial(
+                peer.generate, torch.tensor(prompts), max_new_tokens=1, do_sample=False
+            ),
+        }
+        ours, theirs = take_turns(rivals, 3 * rounds, turn_seconds=0).values()
+        times = (f"{time * 1e3:.0f}" for time in (ours, theirs))
+        rows.append([length, *times, f"{theirs / ours:.2f}"])
+    print_table(["Prompt tokens", "Ours, ms", "Transformers, ms", "Ratio"], rows)
+
+
+def fast_forward(rounds: int) -> None:
+    """Times greedy records with four long keys, with and without `fast_forward`."""
+    import keras_samplers as ks
+
+    model = ks.Generator.from_preset(f"hf://{CHAT}")
+    chats = [
+        [{"role": "user", "content": f"Write a JSON record of {customer}."}]
+        for customer in CUSTOMERS
+    ]
+
+    def write(sampler: str, fast_forward: bool) -> list[ks.Answer]:
+        constraint = ks.JsonSchema(RECORD, fast_forward=fast_forward)
+        options = {"sampler": sampler, "constraint": constraint, "details": True}
+        return [model.generate(chat, max_new_tokens=128, **options) for chat in chats]
+
+    rivals = {
+        "without": functools.partial(write, "greedy", False),
+        "`fast_forward`": functools.partial(write, "greedy", True),
+        "`fast_forward` and prompt lookup": functools.partial(
+            write, "prompt_lookup", True
+        ),
+    }
+    times = take_turns(rivals, rounds, turn_seconds=0)
+    rows = []
+    for name, time in times.items():
+        tokens = statistics.mean(len(answer.token_ids) for answer in rivals[name]())
+        speed_up = times["without"] / time
+        rows.append(
+            [name, f"{tokens:.0f}", f"{time / len(chats):.2f}", f"{speed_up:.2f}"]
+        )
+    print_table(["A record", "Tokens", "Seconds", "Speed-up"], rows)
+
+
 def prompt_cache(rounds: int) -> None:
     """Times the first token with and without a `PromptCache`."""
     import keras_samplers as ks
@@ -157,14 +228,15 @@ def prompt_cache(rounds: int) -> None:
 
 
 def main() -> None:
+    all_parts = translation, first_token, fast_forward, prompt_cache
+    parts = {part.__name__: part for part in all_parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=("translation", "prompt_cache"))
+    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     args = parser.parse_args()
     print_setup("tensorflow", "keras", "keras-hub", "transformers", "ctranslate2")
-    for part in (translation, prompt_cache):
-        if args.only in (None, part.__name__):
-            part(args.rounds)
+    for name in args.only:
+        parts[name](args.rounds)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from benchmarks.generate import CELLS
 from benchmarks.sides import NEW_TOKENS, PROMPT_TOKENS, Cell
 from benchmarks.text import TEXT
 from benchmarks.timing import print_setup, print_table, seconds, take_turns
+from keras_samplers.litert.runtime.reading import read_manifest
 
 Run = Callable[[], object]
 GREEDY = CELLS[0]
@@ -58,13 +59,12 @@ class Files:
         return path
 
 
-def ways(path: Path, cell: Cell, count: int = NEW_TOKENS) -> dict[str, Run]:
-    """The two ways to run a file: `load_litert`, and one call of its signature."""
-    file = ks.load_litert(path)
-    runner = Interpreter(model_path=str(path), num_threads=os.cpu_count())
-    generate = runner.get_signature_runner("generate")
-    length = generate.get_input_details()["token_ids"]["shape"][1]
-    values = file.settings | {
+def signature_inputs(
+    path: Path, cell: Cell, count: int = NEW_TOKENS
+) -> dict[str, np.ndarray]:
+    """The inputs with which a file's `generate` writes `count` tokens for `cell`."""
+    manifest = read_manifest(path)
+    values = manifest.settings | {
         "max_new_tokens": count,
         "prompt_lengths": PROMPT_TOKENS,
         "seed": 0,
@@ -73,9 +73,16 @@ def ways(path: Path, cell: Cell, count: int = NEW_TOKENS) -> dict[str, Run]:
         name: np.full(cell.batch_size, value, f"{type(value).__name__}32")
         for name, value in values.items()
     }
-    inputs["token_ids"] = np.pad(
-        np.int32(cell.prompts), [(0, 0), (0, length - PROMPT_TOKENS)]
-    )
+    padding = [(0, 0), (0, manifest.max_length - PROMPT_TOKENS)]
+    return inputs | {"token_ids": np.pad(np.int32(cell.prompts), padding)}
+
+
+def ways(path: Path, cell: Cell, count: int = NEW_TOKENS) -> dict[str, Run]:
+    """The two ways to run a file: `load_litert`, and one call of its signature."""
+    file = ks.load_litert(path)
+    runner = Interpreter(model_path=str(path), num_threads=os.cpu_count())
+    generate = runner.get_signature_runner("generate")
+    inputs = signature_inputs(path, cell, count)
     return {
         "`load_litert`": lambda: file.generate(cell.prompts, max_new_tokens=count),
         "`generate`": lambda: generate(**inputs),

@@ -2,10 +2,12 @@
 
 import os
 import platform
+import re
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import metadata
+from pathlib import Path
 from typing import TypeVar
 
 Key = TypeVar("Key")
@@ -53,6 +55,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def print_setup(*packages: str) -> None:
-    """Prints the kind of machine, and the versions of `packages`."""
+    """Prints the processor, and the versions of `packages`."""
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in packages)
-    print(f"{platform.machine()}, {os.cpu_count()} cores; {versions}\n")
+    processor = platform.machine()
+    if (cpu_info := Path("/proc/cpuinfo")).exists():
+        names = re.findall(r"model name\s*: (.*)", cpu_info.read_text())
+        processor = names[0] if names else processor
+    print(f"{processor}, {os.cpu_count()} cores; {versions}\n")
