@@ -29,7 +29,12 @@ FIELDS = {
     "has_active_subscription": {"type": "boolean"},
     "preferred_contact_method": {"enum": ["email", "telephone", "letter"]},
 }
-RECORD = {"type": "object", "properties": FIELDS, "required": list(FIELDS)}
+RECORD = {
+    "type": "object",
+    "properties": FIELDS,
+    "required": list(FIELDS),
+    "additionalProperties": False,
+}
 CUSTOMERS = [
     "a subscriber of 36 who likes email",
     "a retired teacher who has cancelled, and answers only letters",
@@ -160,7 +165,7 @@ def fast_forward(rounds: int) -> None:
         for customer in CUSTOMERS
     ]
 
-    def write(sampler: str, fast_forward: bool) -> list[ks.Answer]:
+    def write(sampler: object, fast_forward: bool) -> list[ks.Answer]:
         constraint = ks.JsonSchema(RECORD, fast_forward=fast_forward)
         options = {"sampler": sampler, "constraint": constraint, "details": True}
         return [model.generate(chat, max_new_tokens=128, **options) for chat in chats]
@@ -168,10 +173,10 @@ def fast_forward(rounds: int) -> None:
     rivals = {
         "without": functools.partial(write, "greedy", False),
         "`fast_forward`": functools.partial(write, "greedy", True),
-        "`fast_forward` and prompt lookup": functools.partial(
-            write, "prompt_lookup", True
-        ),
     }
+    for count in (5, 10):
+        name = f"and prompt lookup, with {count} draft tokens"
+        rivals[name] = functools.partial(write, ks.PromptLookupSampler(count), True)
     times = take_turns(rivals, rounds, turn_seconds=0)
     rows = []
     for name, time in times.items():
