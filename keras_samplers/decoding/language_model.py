@@ -52,6 +52,10 @@ class LanguageModel(abc.ABC):
         """Like `prefill`, but skips a cached `prefix`, and returns no hidden states."""
         raise NotImplementedError
 
+    def use_packed(self, kernels: Tree) -> None:
+        """Has its steps read the weights that `Adapter.packed_kernels` returned."""
+        raise NotImplementedError
+
     def prepare(self) -> None:  # noqa: B027
         """Computes, before the loop, what all calls of `forward` and `verify` share."""
 

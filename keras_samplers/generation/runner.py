@@ -13,7 +13,7 @@ from keras import ops
 
 from keras_samplers import backend
 from keras_samplers.backend import Mode
-from keras_samplers.datatypes.aliases import Tensor
+from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.datatypes.result import Result
 from keras_samplers.decoding import rows
 from keras_samplers.decoding.batch import Batch, to_tensors
@@ -49,6 +49,7 @@ class _Execution:
         length: How much of the buffer the caches in `state` have room for.
         stage_end: The `length` of the stage that is running; 0 before the first.
         cached_prefix: Gets the first row's keys and values after each stage.
+        packed_kernels: The target model's weights in another layout, or `None`.
     """
 
     plan: StagePlan
@@ -60,6 +61,7 @@ class _Execution:
     stage_end: int
     engines: Engines
     cached_prefix: CachedPrefix | None
+    packed_kernels: Tree
 
 
 @dataclasses.dataclass
@@ -176,7 +178,12 @@ class Runner:
             stage_end=0,
             engines=engines,
             cached_prefix=self._cached_prefix,
+            packed_kernels=None,
         )
+        if joining is not None:
+            execution.packed_kernels = joining._execution.packed_kernels
+        elif plan.packs_kernels and self._replicas.count == 1:
+            execution.packed_kernels = self._models.adapters[0].packed_kernels(batch)
         unfinished = np.arange(scheduled.rows) < len(scheduled.prompt_indices)
         return RunningBatch(scheduled, scheduled.longest_prompt, unfinished, execution)
 
@@ -202,6 +209,7 @@ class Runner:
             execution.batch,
             execution.length,
             execution.state,
+            execution.packed_kernels,
             ops.convert_to_tensor(max_steps, "int32"),
             ops.convert_to_tensor(min_unfinished, "int32"),
         )
@@ -309,6 +317,7 @@ class Runner:
         batch: Batch,
         length: int,
         state: DecodeState,
+        packed_kernels: Tree,
         max_steps: Tensor,
         min_unfinished: Tensor,
     ) -> tuple[DecodeState, Result, Tensor]:
@@ -317,7 +326,7 @@ class Runner:
             form = "step", self._with_log_probs
             step = functools.partial(program.run, form, mode, self._step, batch, length)
         with self._models.running():
-            engine = self._engine(engines, batch, length)
+            engine = self._engine(engines, batch, length, packed_kernels)
             state = engine.decode(state, max_steps, min_unfinished, step)
         return state, engine.result(state), engine.unfinished(state)
 
@@ -325,10 +334,14 @@ class Runner:
         with self._models.running():
             return self._engine(None, batch, length).step(state)
 
-    def _engine(self, engines: Engines, batch: Batch, length: int) -> Engine:
+    def _engine(
+        self, engines: Engines, batch: Batch, length: int, packed_kernels: Tree = None
+    ) -> Engine:
         if engines is not None and length in engines:
             return engines[length]
         models = self._models.bind(batch, length, self._config)
+        if packed_kernels is not None:
+            models[0].use_packed(packed_kernels)
         engine = Engine(
             self._config, batch, *models, with_log_probs=self._with_log_probs
         )

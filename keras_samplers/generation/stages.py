@@ -33,6 +33,7 @@ class StagePlan(NamedTuple):
         grows: Whether later stages may need more.
         prefills_exactly: Whether the prefill takes `first_length` as an input instead.
             One program then serves all lengths, and its cache needs no resizing.
+        packs_kernels: Whether decoding is faster on a packed copy of the weights.
     """
 
     mode: Mode
@@ -41,6 +42,7 @@ class StagePlan(NamedTuple):
     first_length: int
     grows: bool
     prefills_exactly: bool
+    packs_kernels: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +86,13 @@ class StagePlanner:
             for adapter in self.models.adapters
         )
         return StagePlan(
-            mode, prefill_mode, prefill_length, first_length, grows, prefills_exactly
+            mode=mode,
+            prefill_mode=prefill_mode,
+            prefill_length=prefill_length,
+            first_length=first_length,
+            grows=grows,
+            prefills_exactly=prefills_exactly,
+            packs_kernels=self._packs_kernels(scheduled.rows, mode),
         )
 
     def stage_length(self, scheduled: ScheduledBatch, index: int) -> int:
@@ -123,6 +131,12 @@ class StagePlanner:
             return False
         row_bytes = self.models.adapters[0].row_bytes(length, self.config)
         return prompts * self.config.rows_per_prompt * row_bytes >= _COSTLY_CACHE_BYTES
+
+    def _packs_kernels(self, prompts: int, mode: Mode) -> bool:
+        if backend.NAME != "tensorflow" or backend.has_accelerator():
+            return False
+        has_rows = prompts * self.config.rows_per_prompt > 1 or self.config.speculates
+        return has_rows and mode is Mode.XLA
 
     def _auto_mode(self, prompts: int) -> Mode:
         xla_rows = max(adapter.min_rows_for_xla for adapter in self.models.adapters)

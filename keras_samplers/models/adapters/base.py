@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_samplers import backend
-from keras_samplers.datatypes.aliases import Tensor
+from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.decoding.batch import Batch
 from keras_samplers.decoding.language_model import LanguageModel
 from keras_samplers.decoding.search.base import SearchConfig
@@ -71,6 +71,10 @@ class Adapter(ModelFacts, abc.ABC):
         For that prefill, `bind` also takes a tensor as its `length`.
         """
         return False
+
+    def packed_kernels(self, batch: Batch) -> Tree:
+        """Returns a copy of weights for `LanguageModel.use_packed`, or `None`."""
+        return None
 
     def prefill_bytes(self, length: int) -> int:
         """Estimates the extra memory that it needs to read a prompt of this length."""

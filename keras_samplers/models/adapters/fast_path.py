@@ -1,5 +1,6 @@
 """The adapter of the fast path, for any model that a `Transformer` describes."""
 
+import functools
 import math
 
 import numpy as np
@@ -17,8 +18,9 @@ from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.models.adapters.base import Adapter
 from keras_samplers.models.transformer.float16 import with_float32_residuals
 from keras_samplers.models.transformer.kv_cache import KVCache, LastHidden
-from keras_samplers.models.transformer.layers import Deployment, read_variables
+from keras_samplers.models.transformer.layers import Deployment, Layer, read_variables
 from keras_samplers.models.transformer.model import Transformer
+from keras_samplers.models.transformer.packing import KernelPacker, Kernels, with_packed
 from keras_samplers.models.transformer.prefill import PromptReader, fixed_chunk_size
 from keras_samplers.models.transformer.runner import DecoderRows, TransformerRunner
 from keras_samplers.text.prompt_batch import SOURCE_MASK, PromptBatch
@@ -85,15 +87,20 @@ class FastAdapter(Adapter):
         has_fixed_rows = batch.token_ids.shape[0] is not None
         return has_fixed_rows and self.deployment is Deployment.LIVE
 
-    def logits(self, hidden: Tensor, transformer: Transformer | None = None) -> Tensor:
+    def packed_kernels(self, batch: Batch) -> Kernels | None:
+        return self._packer.kernels() if self.serves(batch) else None
+
+    @functools.cached_property
+    def _packer(self) -> KernelPacker:
+        return KernelPacker(self.transformer)
+
+    def logits(self, hidden: Tensor, head: Layer | None = None) -> Tensor:
         """Returns float32 logits `[N, vocabulary]` for hidden states `[N, size]`.
 
-        Pass `transformer` if its variables have been read already.
+        Pass the `head` if its variables have been read already.
         """
-        if transformer is None:
+        if head is None:
             head = read_variables(self.transformer.head, self.deployment)
-        else:
-            head = transformer.head
         output = self.checked_logits(head(hidden))
         return output if self.from_logits else ops.log(output)
 
@@ -161,6 +168,10 @@ class FastModel(LanguageModel):
         )
         return hidden_states
 
+    def use_packed(self, kernels: Kernels) -> None:
+        self._transformer = with_packed(self._transformer, kernels)
+        self._runner = TransformerRunner(self._transformer, self._adapter.deployment)
+
     def prepare(self) -> None:
         self._search_rows = self._decoder_rows(self._rows_per_prompt, self._num_slots)
 
@@ -177,7 +188,8 @@ class FastModel(LanguageModel):
 
         is_unread = ops.logical_not(ops.all(last_hidden.is_current))
         hidden, cache = run_if(is_unread, read_last_token, (last_hidden.state, cache))
-        return self._adapter.logits(hidden), hidden, cache.outdated()
+        head = read_variables(self._transformer.head, self._adapter.deployment)
+        return self._adapter.logits(hidden, head), hidden, cache.outdated()
 
     def verify(
         self, token_ids: Tensor, cache: KVCache, index: Tensor, k: int
@@ -275,4 +287,4 @@ class FastModel(LanguageModel):
         transformer, hidden, cache = self._runner.decode(
             self._search_rows, token_ids, cache, index - 1, num_positions
         )
-        return self._adapter.logits(hidden, transformer), hidden, cache.outdated()
+        return self._adapter.logits(hidden, transformer.head), hidden, cache.outdated()

@@ -9,7 +9,7 @@ from keras_samplers import backend
 from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.decoding import rows
-from keras_samplers.decoding.batch import positions
+from keras_samplers.decoding.batch import mask_ends, positions
 from keras_samplers.models.transformer.attention import (
     AttentionMetadata,
     Size,
@@ -21,6 +21,9 @@ from keras_samplers.models.transformer.layers import Deployment, read_variables
 from keras_samplers.models.transformer.model import Stack, Transformer
 from keras_samplers.models.transformer.positions import Rotary, Rotation
 from keras_samplers.text.prompt_batch import SOURCE_IDS, SOURCE_MASK
+
+# A longer source is faster in a fixed shape, which lets it attend head by head.
+_MAX_TRIMMED_SOURCE = 512
 
 
 class DecoderRows(NamedTuple):
@@ -72,11 +75,27 @@ class TransformerRunner:
         if transformer.front_end is None:
             mask = ops.cast(model_inputs[SOURCE_MASK], "bool")
             source = ops.where(mask, ops.cast(model_inputs[SOURCE_IDS], "int32"), 0)
+            if self._trims(source):
+                end = ops.maximum(ops.max(mask_ends(mask)), 1)
+                trimmed = self._encode(transformer, source[:, :end], mask[:, :end])
+                return trimmed.resize(source.shape[1])
         else:
             source, mask = transformer.front_end(model_inputs)
+        return self._encode(transformer, source, mask)
+
+    def _trims(self, source: Tensor) -> bool:
+        """Whether to leave out the padding that all rows of `source` end in."""
+        is_live = self._deployment is Deployment.LIVE
+        is_short = source.shape[1] <= _MAX_TRIMMED_SOURCE
+        has_fixed_rows = source.shape[0] is not None
+        return is_live and is_short and has_fixed_rows and backend.has_dynamic_shapes()
+
+    def _encode(
+        self, transformer: Transformer, source: Tensor, mask: Tensor | None
+    ) -> CrossAttentionCache:
         has_padding = mask is not None
         mask = ops.cast(mask if has_padding else ops.ones_like(source[:, :, 0]), "bool")
-        length = source.shape[1]
+        length = ops.shape(source)[1]
         hidden = ops.reshape(source, (-1, *source.shape[2:]))
         if transformer.encoder is not None:
             hidden = self._run_encoder(transformer.encoder, hidden, mask, has_padding)
@@ -90,7 +109,7 @@ class TransformerRunner:
         self, encoder: Stack, source: Tensor, mask: Tensor, has_padding: bool
     ) -> Tensor:
         """Returns `[N, hidden size]` for a flattened `source` and its mask `[B, S]`."""
-        length = mask.shape[1]
+        length = ops.shape(mask)[1]
         columns = positions(mask)
         position_ids = columns + ops.zeros_like(mask, dtype="int32")
         bias = score_bias(mask[:, None], 1, 1)  # All queries share it.

@@ -62,7 +62,7 @@ class WhisperAdapter(FastAdapter):
             transformer, hidden, _ = runner.decode(
                 decoder_rows, start_ids, cache, ops.zeros((), "int32"), 1
             )
-            return self.logits(hidden, transformer)
+            return self.logits(hidden, transformer.head)
 
         token_ids = with_language(batch.token_ids, self.encoder_decoder, first_logits)
         model_inputs = batch.model_inputs | {self.encoded_key: source}

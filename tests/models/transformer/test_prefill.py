@@ -7,6 +7,7 @@ import pytest
 import keras_samplers as ks
 from keras_samplers.generation import runner, stages
 from keras_samplers.models.transformer import prefill
+from tests.models.transformer.test_families import assert_as_uncached, shared
 from tests.support import array
 from tests.support.models import family, generator, shared_generator
 from tests.support.whole_pass import assert_scored_by, first_sequences
@@ -32,6 +33,13 @@ def assert_as_one_pass(live, prompts, steps=3, **options):
 @pytest.mark.parametrize("lengths", [(1, 1, 1), (2, 17, 9), (86, 3, 85), (300, 1, 171)])
 def test_prompts_around_the_ends_of_chunks(lengths):
     assert_as_one_pass(shared_generator("llama"), random_prompts(*lengths))
+
+
+@reads_exactly
+@pytest.mark.parametrize("name", ["t5", "bart"])
+def test_an_encoder_that_skips_its_padding_gives_the_same(name):
+    """The sources have up to 24 tokens, and are padded to 32."""
+    assert_as_uncached(shared(name), "greedy", 3, jit_compile=False)
 
 
 @reads_exactly
