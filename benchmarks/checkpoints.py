@@ -160,32 +160,32 @@ def fast_forward(rounds: int) -> None:
     import keras_samplers as ks
 
     model = ks.Generator.from_preset(f"hf://{CHAT}")
-    chats = [
-        [{"role": "user", "content": f"Write a JSON record of {customer}."}]
-        for customer in CUSTOMERS
-    ]
 
-    def write(sampler: object, fast_forward: bool) -> list[ks.Answer]:
+    def write(request: str, sampler: object, fast_forward: bool) -> list[ks.Answer]:
+        chats = [[{"role": "user", "content": f"{request} {x}."}] for x in CUSTOMERS]
         constraint = ks.JsonSchema(RECORD, fast_forward=fast_forward)
         options = {"sampler": sampler, "constraint": constraint, "details": True}
         return [model.generate(chat, max_new_tokens=128, **options) for chat in chats]
 
-    rivals = {
-        "without": functools.partial(write, "greedy", False),
-        "`fast_forward`": functools.partial(write, "greedy", True),
+    ways = {
+        "without": ("greedy", False),
+        "`fast_forward`": ("greedy", True),
+        "and prompt lookup": ("prompt_lookup", True),
     }
-    for count in (5, 10):
-        name = f"and prompt lookup, with {count} draft tokens"
-        rivals[name] = functools.partial(write, ks.PromptLookupSampler(count), True)
-    times = take_turns(rivals, rounds, turn_seconds=0)
-    rows = []
-    for name, time in times.items():
-        tokens = statistics.mean(len(answer.token_ids) for answer in rivals[name]())
-        speed_up = times["without"] / time
-        rows.append(
-            [name, f"{tokens:.0f}", f"{time / len(chats):.2f}", f"{speed_up:.2f}"]
-        )
-    print_table(["A record", "Tokens", "Seconds", "Speed-up"], rows)
+    requests = "Write a JSON record of", "Describe"
+    table = {name: [name] for name in ways}
+    for request in requests:
+        rivals = {
+            name: functools.partial(write, request, *way) for name, way in ways.items()
+        }
+        times = take_turns(rivals, rounds, turn_seconds=0)
+        for name, time in times.items():
+            tokens = statistics.mean(len(answer.token_ids) for answer in rivals[name]())
+            speed_up = times["without"] / time
+            table[name].append(
+                f"{tokens:.0f}, {time / len(CUSTOMERS):.2f}, {speed_up:.2f}"
+            )
+    print_table(["Tokens, seconds and speed-up", *requests], table.values())
 
 
 def prompt_cache(rounds: int) -> None:

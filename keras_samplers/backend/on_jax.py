@@ -83,7 +83,17 @@ def repeat(
     return while_loop(condition, body, state)
 
 
-retry = repeat
+def retry(
+    times: int,
+    condition: Callable[[Tree], Tensor],
+    body: Callable[[Tree], Tree],
+    state: Tree,
+    usual_times: int,
+) -> Tree:
+    return repeat(times, condition, body, state)
+
+
+pure_loop = while_loop
 
 
 def shortcut_if(

@@ -22,6 +22,7 @@ from keras_samplers.backend.defaults import (
 )
 from keras_samplers.backend.tf_checksum import checksum_function
 from keras_samplers.backend.tf_control import (
+    pure_loop,
     repair_unless,
     repeat,
     retry,
@@ -106,6 +107,7 @@ __all__ = [
     "outside_trace",
     "pad_to_length",
     "prevent_folding",
+    "pure_loop",
     "register_dataclass",
     "repair_unless",
     "repeat",

@@ -42,6 +42,7 @@ from keras_samplers.backend.torch_control import (  # noqa: F401
     CompiledFunction,
     compiles,
     is_tracing,
+    pure_loop,
     repeat,
     retry,
     step_mode,

@@ -48,8 +48,15 @@ def repeat(
     return while_loop(condition, body, state)
 
 
-retry = repeat
-"""Like `repeat`, for a loop that needs at least one iteration, and seldom many."""
+def retry(
+    times: int,
+    condition: Callable[[State], Tensor],
+    body: Callable[[State], State],
+    state: State,
+    usual_times: int,
+) -> State:
+    """Like `repeat`, for at least one iteration, and seldom over `usual_times`."""
+    return while_loop(condition, body, state)
 
 
 class _ShapesChanged(Exception):
@@ -103,6 +110,10 @@ def while_loop(
             invariants = change.invariants
         else:
             return pack(outputs)
+
+
+pure_loop = while_loop
+"""A `while_loop` whose body has no side effects, and may run twice on one state."""
 
 
 def _loosen(before: tf.TensorShape, after: tf.TensorShape) -> tf.TensorShape:

@@ -148,13 +148,45 @@ def repeat(
     return state
 
 
+@torch.inference_mode()
+def pure_loop(
+    condition: Callable[[Tree], Tensor], body: Callable[[Tree], Tree], state: Tree
+) -> Tree:
+    """Waits for the device once an iteration, to read `condition` and all doubts.
+
+    A *doubt* is true if a `retry` has stopped too soon. The iteration then runs again.
+    """
+    goes_on = bool(condition(state))
+    while goes_on:
+        doubts: list[Tensor] = []
+        _thread.doubts = doubts
+        try:
+            new_state = body(state)
+        finally:
+            _thread.doubts = None
+        goes_on, *failures = torch.stack([condition(new_state), *doubts]).tolist()
+        if any(failures):
+            new_state = body(state)
+            goes_on = bool(condition(new_state))
+        state = new_state
+    return state
+
+
 def retry(
     times: int,
     condition: Callable[[Tree], Tensor],
     body: Callable[[Tree], Tree],
     state: Tree,
+    usual_times: int,
 ) -> Tree:
-    """Like `repeat`, but eager code reads `condition` between the iterations."""
+    """Like `repeat`, but eager code reads `condition` between the iterations.
+
+    In a `pure_loop` it stops after `usual_times`, and leaves the check to that loop.
+    """
+    if (doubts := getattr(_thread, "doubts", None)) is not None:
+        state = repeat(usual_times, condition, body, state)
+        doubts.append(condition(state))
+        return state
     for iterations_left in reversed(range(times)):
         state = body(state)
         if iterations_left and not is_tracing():

@@ -88,7 +88,15 @@ class Engine:
             return more
 
         advance = functools.partial(self._search.advance, self._models)
+        if step is None and self._steps_are_pure:
+            return backend.pure_loop(should_continue, advance, state)
         return backend.while_loop(should_continue, step or advance, state)
+
+    @property
+    def _steps_are_pure(self) -> bool:
+        if self._config.runs_user_code or self._config.speculates:
+            return False
+        return all(model.is_pure for model in self._models)
 
     def step(self, state: DecodeState) -> DecodeState:
         """Runs one iteration of the loop."""

@@ -33,11 +33,14 @@ class LanguageModel(abc.ABC):
         length: How many positions of the buffer the model sees, and has room for in
             its cache. `None` for the whole buffer.
         can_verify: Whether the model implements `verify`.
+        is_pure: Whether `forward` has no side effects, other than writes to its cache
+            that do no harm when they are repeated.
     """
 
     vocab_size: int | None = None
     length: int | None = None
     can_verify: bool = False
+    is_pure: bool = False
 
     @abc.abstractmethod
     def prefill(self) -> tuple[Tree, Tensor | None]:

@@ -104,9 +104,11 @@ class StagePlanner:
         if self._all_fast and not self.config.needs_hidden:
             end = max(end - 1, index)  # The last token is never fed to the model.
         shortest = max(adapter.min_buffer_length for adapter in self.models.adapters)
+        wanted = min(index + headroom, end)
         if end < shortest and self._cache_is_costly(scheduled.rows, shortest):
             return min(end + -end % _HEADROOM, scheduled.buffer_length)
-        wanted = min(index + headroom, end)
+        if self._new_lengths_are_free:
+            return min(wanted + -wanted % _HEADROOM, scheduled.buffer_length)
         return bucket(max(wanted, shortest), scheduled.buffer_length)
 
     @property
@@ -124,6 +126,11 @@ class StagePlanner:
     @property
     def _all_fast(self) -> bool:
         return all(adapter.is_fast for adapter in self.models.adapters)
+
+    @property
+    def _new_lengths_are_free(self) -> bool:
+        """Whether nothing is compiled for a stage, not even its single ops."""
+        return backend.NAME == "torch" and self._all_fast and self.step_mode is None
 
     def _cache_is_costly(self, prompts: int, length: int) -> bool:
         """Whether a step would spend much of its time on a KV cache of this length."""

@@ -12,6 +12,8 @@ from keras_samplers.logits.blocks import Blocks, in_blocks
 from keras_samplers.logits.noise import Noise
 from keras_samplers.logits.scores import BANNED, log_weights, peak, weights
 
+_CHANCE_OF_FAILURE = 1e-12
+
 
 def rejection_rounds(top_p: float) -> int:
     """Returns how many rounds of rejection suffice for all but one row in 10**12.
@@ -19,10 +21,23 @@ def rejection_rounds(top_p: float) -> int:
     Each round shrinks the remaining mass by a uniform factor, so a Poisson distribution
     bounds the number of rounds.
     """
-    mean = -math.log(top_p)
+    return _rounds_for(-math.log(top_p), _CHANCE_OF_FAILURE)
+
+
+def _usual_rounds(max_rounds: int, num_rows: int | None) -> int:
+    """Returns how many rounds suffice for all rows, in 99 draws of 100.
+
+    `max_rounds` is what `rejection_rounds` gave, which bounds the Poisson mean.
+    """
+    log_power = math.log(_CHANCE_OF_FAILURE) + math.lgamma(max_rounds + 1)
+    mean = math.exp(log_power / max(max_rounds, 1))
+    return min(_rounds_for(mean, 0.01 / (num_rows or 1)), max_rounds)
+
+
+def _rounds_for(mean: float, chance_of_failure: float) -> int:
     rounds = 0
     chance_of_more = 1.0  # An upper bound.
-    while chance_of_more > 1e-12:
+    while chance_of_more > chance_of_failure:
         rounds += 1
         chance_of_more *= mean / rounds
     return rounds
@@ -181,4 +196,6 @@ def draw(
 
     all_pending = start.id > 0
     initial = _Rejection(ops.zeros((), "int32"), all_pending, start, masses)
-    return backend.retry(rounds, unfinished, redraw, initial).cutoff.id[:, 0]
+    usual_rounds = _usual_rounds(rounds, masses.shape[0])
+    last = backend.retry(rounds, unfinished, redraw, initial, usual_rounds)
+    return last.cutoff.id[:, 0]

@@ -33,10 +33,12 @@ class Truncation:
 
     Attributes:
         draws: Whether any row may need random numbers.
+        may_all_be_greedy: Whether that is known only when the program runs.
     """
 
     def __init__(self, params: Mapping[str, Tensor]) -> None:
         self.draws = "top_k" in params or "full_vocabulary" in params
+        self.may_all_be_greedy = "may_all_be_greedy" in params
         self._params = params
         self._scale = column(params, "inverse_temperature")
         self._top_k = column(params, "top_k")
@@ -55,16 +57,6 @@ class Truncation:
         """Returns one id for each row, or -1 where all tokens are banned."""
         if noise is None or not self.draws:
             return Blocks(logits).argmax()
-        if "may_all_be_greedy" not in self._params:
-            return self._sample_by_route(logits, noise)
-        return backend.shortcut_if(
-            lambda: ops.all(self._params["greedy"] > 0),
-            lambda: Blocks(logits).argmax(),
-            lambda: self._sample_by_route(logits, noise),
-        )
-
-    def _sample_by_route(self, logits: Tensor, noise: Noise) -> Tensor:
-        """Computes each route that some row may take, and gives each row its own."""
         tokens = None
         blocks = None
         if self._uses_full_vocabulary(logits):
@@ -80,6 +72,14 @@ class Truncation:
             return tokens
         best = (blocks or Blocks(logits)).argmax()
         return ops.where(self._params["greedy"] > 0, best, tokens)
+
+    def sample_unless_greedy(self, logits: Tensor, noise: Noise | None) -> Tensor:
+        """Like `sample`, but it checks as it runs whether any row draws."""
+        return backend.shortcut_if(
+            lambda: ops.all(self._params["greedy"] > 0),
+            lambda: Blocks(logits).argmax(),
+            lambda: self.sample(logits, noise),
+        )
 
     def probabilities(self, logits: Tensor) -> Tensor:
         """Returns the distribution `[R, V]` that `sample` draws from.

@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import keras_samplers as ks
 from keras_samplers import backend
+from keras_samplers.logits import draw
 from keras_samplers.logits.truncation_params import truncation_params
 from tests.support import array, decode, toys
 from tests.support.models import generator, shared_generator
@@ -66,6 +67,36 @@ def test_top_p_waits_once_more_for_each_round_that_it_may_skip(
     monkeypatch.setattr(torch.Tensor, "tolist", lambda x: reads.append(1) or tolist(x))
     ks.TopPSampler(0.9 if waits else 1.0).sample(np.log([best, 1 - best]), seed=0)
     assert len(reads) == waits
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("num_prompts", [1, 32])
+def test_top_p_on_the_fast_path_waits_once_a_step(num_prompts, monkeypatch):
+    model = shared_generator("llama", run_eagerly=True)
+    reads = []
+    tolist = torch.Tensor.tolist
+    monkeypatch.setattr(torch.Tensor, "tolist", lambda x: reads.append(1) or tolist(x))
+    counts = []
+    for steps in (2, 12):
+        reads.clear()
+        with Ops() as counter:
+            prompts = [[2, 3]] * num_prompts
+            model.generate(prompts, max_new_tokens=steps, sampler="top_p", seed=1)
+        counts.append(counter.syncs + len(reads))
+    assert counts[1] - counts[0] == 10
+
+
+@pytest.mark.hub
+def test_a_step_whose_draw_needed_more_rounds_is_taken_again(monkeypatch):
+    """With as many rounds as there can be, no step is ever in doubt."""
+    model = shared_generator("llama", run_eagerly=True)
+    options = {"sampler": ks.TopPSampler(0.5, temperature=5.0), "seed": 1}
+    results = []
+    for usual_rounds in (lambda *_: 1, lambda max_rounds, _: max_rounds):
+        monkeypatch.setattr(draw, "_usual_rounds", usual_rounds)
+        results.append(model.decode([[2, 3]] * 4, max_new_tokens=12, **options))
+    for name in ("token_ids", "token_log_probs"):
+        np.testing.assert_array_equal(*(array(getattr(x, name)) for x in results))
 
 
 @pytest.mark.parametrize("p", [0.95, 0.9, 0.5, 1e-6])

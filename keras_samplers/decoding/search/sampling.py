@@ -39,9 +39,11 @@ class SamplingConfig(SearchConfig):
         It takes processed logits `[R, V]` and any `Noise`, and returns ids `[R]`, with
         -1 where no token is possible.
         """
-        if self.hook is None:
-            return truncation.sample
-        return functools.partial(_choose_with_hook, self.hook, truncation)
+        if self.hook is not None:
+            return functools.partial(_choose_with_hook, self.hook, truncation)
+        if truncation.may_all_be_greedy:
+            return truncation.sample_unless_greedy
+        return truncation.sample
 
 
 def _choose_with_hook(

@@ -128,6 +128,7 @@ class FastModel(LanguageModel):
 
     length: int
     can_verify = True
+    is_pure = True
 
     def __init__(
         self, adapter: FastAdapter, batch: Batch, length: int, config: SearchConfig
