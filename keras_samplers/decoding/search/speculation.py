@@ -12,7 +12,7 @@ change a token.
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from keras import tree
@@ -22,7 +22,6 @@ from keras_samplers.backend import ops
 from keras_samplers.datatypes.aliases import Tensor, Tree
 from keras_samplers.datatypes.result import RUNNING
 from keras_samplers.decoding.batch import Batch, positions
-from keras_samplers.decoding.branches import run_either
 from keras_samplers.decoding.language_model import LanguageModel
 from keras_samplers.decoding.search.base import DecodeState
 from keras_samplers.decoding.search.sampling import (
@@ -217,6 +216,28 @@ def _vocab_size(model: LanguageModel, *inputs: Tree) -> int | None:
     return model.vocab_size
 
 
+_Branch = Callable[[DecodeState], DecodeState]
+
+
+def _cond(
+    condition: Tensor, if_true: _Branch, if_false: _Branch, state: DecodeState
+) -> DecodeState:
+    """Like `ops.cond`, but as two loops, which update a cache without copying it."""
+    state = _run_if(ops.logical_not(condition), if_false, state)
+    return _run_if(condition, if_true, state)
+
+
+def _run_if(condition: Tensor, branch: _Branch, state: DecodeState) -> DecodeState:
+    """Runs `branch` as a loop of one iteration if `condition` holds, or of none."""
+
+    def run_once(loop: tuple[Tensor, DecodeState]) -> tuple[Tensor, DecodeState]:
+        pending, state = loop
+        return ops.logical_not(pending), branch(state)
+
+    _, state = backend.while_loop(lambda loop: loop[0], run_once, (condition, state))
+    return state
+
+
 def _accept_or_redraw(
     target_probs: Tensor, tokens: Tensor, draft_probs: Tensor, noise: Noise
 ) -> Tensor:
@@ -252,7 +273,7 @@ class DraftModelSpeculation(Speculation):
         if fits is None:
             state = verify_one_by_one(state)
         else:
-            state = run_either(fits, verify_at_once, verify_one_by_one, state)
+            state = _cond(fits, verify_at_once, verify_one_by_one, state)
         # The draft model must be fed again from the first token that was rejected.
         draft_index = ops.minimum(draft_index, state.search.index)
         return state._replace(draft_cache=draft_cache, draft_index=draft_index)
@@ -345,7 +366,7 @@ class PromptLookup(Speculation):
         inactive = ops.logical_not(self.active(state.search))
         all_match = ops.all(ops.logical_or(has_match, inactive))
         verify = functools.partial(self.verify, models[0], draft, True)
-        return run_either(ops.logical_and(fits, all_match), verify, plain_step, state)
+        return _cond(ops.logical_and(fits, all_match), verify, plain_step, state)
 
     def _draft(self, state: SamplingState) -> tuple[Draft, Tensor]:
         """Returns the draft, and bool `[R]`: the rows that have any guess in it."""

@@ -11,13 +11,12 @@ from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.decoding import footprint, rows
 from keras_samplers.decoding.alignment import shift_axis
 from keras_samplers.decoding.batch import Batch
-from keras_samplers.decoding.branches import run_if
 from keras_samplers.decoding.buckets import bucket
 from keras_samplers.decoding.language_model import LanguageModel, Prediction, Prefix
 from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.models.adapters.base import Adapter
 from keras_samplers.models.transformer.float16 import with_float32_residuals
-from keras_samplers.models.transformer.kv_cache import KVCache, LastHidden
+from keras_samplers.models.transformer.kv_cache import KVCache
 from keras_samplers.models.transformer.layers import Deployment, Layer, read_variables
 from keras_samplers.models.transformer.model import Transformer
 from keras_samplers.models.transformer.packing import KernelPacker, Kernels, with_packed
@@ -177,20 +176,7 @@ class FastModel(LanguageModel):
         self._search_rows = self._decoder_rows(self._rows_per_prompt, self._num_slots)
 
     def forward(self, token_ids: Tensor, cache: KVCache, index: Tensor) -> Prediction:
-        last_hidden = cache.last_hidden
-        if last_hidden is None:
-            return self._predict(token_ids, cache, index, 1)
-
-        def read_last_token(before: tuple[Tensor, KVCache]) -> tuple[Tensor, KVCache]:
-            _, hidden, cache = self._runner.decode(
-                self._search_rows, token_ids, before[1], index - 1, 1
-            )
-            return hidden, cache
-
-        is_unread = ops.logical_not(ops.all(last_hidden.is_current))
-        hidden, cache = run_if(is_unread, read_last_token, (last_hidden.state, cache))
-        head = read_variables(self._transformer.head, self._adapter.deployment)
-        return self._adapter.logits(hidden, head), hidden, cache.outdated()
+        return self._predict(token_ids, cache, index, 1)
 
     def verify(
         self, token_ids: Tensor, cache: KVCache, index: Tensor, k: int
@@ -241,16 +227,12 @@ class FastModel(LanguageModel):
     ) -> tuple[KVCache, Tensor | None]:
         """Reads the prompts from `start` on, and widens the cache for the search."""
         reader = self._reader()
-        end = self._batch.start
+        # The first step reads the last prompt token, unless its hidden state is needed.
+        end = self._batch.start if self._needs_hidden else self._batch.start - 1
         hidden_states = None
         if self._reads_exactly:
-            cache, hidden = reader.read_exactly(cache, start, end)
-            last_hidden = LastHidden(hidden, ops.ones_like(hidden[:, 0], dtype="bool"))
-            last_hidden = rows.repeat(last_hidden, self._rows_per_prompt)
-            cache = cache._replace(last_hidden=last_hidden)
+            cache = reader.read_exactly(cache, start, end)
         else:
-            if not self._needs_hidden:  # The first step reads the last prompt token.
-                end = end - 1
             chunk_size = fixed_chunk_size(self.length, end - start)
             cache, hidden_states = reader.read_in_fixed_chunks(
                 cache, start, end, chunk_size, self._needs_hidden
@@ -288,4 +270,4 @@ class FastModel(LanguageModel):
         transformer, hidden, cache = self._runner.decode(
             self._search_rows, token_ids, cache, index - 1, num_positions
         )
-        return self._adapter.logits(hidden, transformer.head), hidden, cache.outdated()
+        return self._adapter.logits(hidden, transformer.head), hidden, cache

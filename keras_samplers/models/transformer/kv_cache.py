@@ -47,18 +47,6 @@ class CrossAttentionCache(NamedTuple):
         return CrossAttentionCache(layers, resize_axis(self.mask, source_length, 1))
 
 
-class LastHidden(NamedTuple):
-    """The decoder's output at a prompt's last token. It spares the first step a pass.
-
-    Attributes:
-        state: `[R, hidden size]`.
-        is_current: bool `[R]`, false in a row that has gone on since.
-    """
-
-    state: Tensor
-    is_current: Tensor
-
-
 class KVCache(NamedTuple):
     """The keys and values of B rows. Without beams, each row has a single slot.
 
@@ -67,20 +55,11 @@ class KVCache(NamedTuple):
         beam_slots: int32 `[B * slots, L]`, the slot in which each beam has each of its
             positions. It is `None` unless beams share the rows.
         source: The encoder's keys and values, in a seq2seq model.
-        last_hidden: Set if the prefill has read the prompts' last tokens too.
     """
 
     layers: LayerCaches
     beam_slots: Tensor | None = None
     source: CrossAttentionCache | None = None
-    last_hidden: LastHidden | None = None
-
-    def outdated(self) -> "KVCache":
-        """Returns the cache with its `last_hidden`, if any, marked as used."""
-        if self.last_hidden is None:
-            return self
-        state, is_current = self.last_hidden
-        return self._replace(last_hidden=LastHidden(state, ops.zeros_like(is_current)))
 
     def with_slots(self, num_slots: int) -> "KVCache":
         """Widens a cache of one slot. All beams start with their prompt in slot 0."""

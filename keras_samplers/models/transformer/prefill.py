@@ -89,26 +89,19 @@ class PromptReader(NamedTuple):
         )
         return cache._replace(layers=layers), hidden_states
 
-    def read_exactly(
-        self, cache: KVCache, start: Tensor, end: Tensor
-    ) -> tuple[KVCache, Tensor]:
-        """Reads from `start` to `end`, in passes that are as large as need be.
+    def read_exactly(self, cache: KVCache, start: Tensor, end: Tensor) -> KVCache:
+        """Reads from `start` to `end`, and returns the cache at its full `length`.
 
         The cache must end at `start`. It grows with each pass, so that attention sees
         no empty positions. That needs `backend.has_dynamic_shapes`.
-
-        Returns:
-            The cache at its full `length`, and the last position's hidden states,
-            `[prompts, hidden size]`.
         """
         num_prompts = self.token_ids.shape[0]
-        hidden_shape = (num_prompts, self.transformer.hidden_size)
         max_chunk_size = max(_CHUNK_TOKENS // num_prompts, SMALLEST_CHUNK)
 
-        def read_chunk(loop: _ReadLoop) -> _ReadLoop:
-            position, layers, _ = loop
+        def read_chunk(loop: tuple[Tensor, LayerCaches]) -> tuple[Tensor, LayerCaches]:
+            position, layers = loop
             chunk_end = ops.minimum(position + max_chunk_size, end)
-            _, hidden, updated = self.runner.decode(
+            _, _, updated = self.runner.decode(
                 self.prompt_rows.up_to(chunk_end),
                 self.token_ids,
                 cache._replace(layers=layers),
@@ -116,13 +109,11 @@ class PromptReader(NamedTuple):
                 chunk_end - position,
                 appends=True,
             )
-            by_prompt = ops.reshape(hidden, (num_prompts, -1, hidden_shape[1]))
-            return chunk_end, updated.layers, by_prompt[:, -1]
+            return chunk_end, updated.layers
 
-        no_hidden = ops.zeros(hidden_shape, self.transformer.dtype)
-        _, layers, last_hidden = backend.while_loop(
-            lambda loop: loop[0] < end, read_chunk, (start, cache.layers, no_hidden)
+        num_read, layers = backend.while_loop(
+            lambda loop: loop[0] < end, read_chunk, (start, cache.layers)
         )
-        room = self.transformer.empty_cache(num_prompts, self.length - end).layers
+        room = self.transformer.empty_cache(num_prompts, self.length - num_read).layers
         layers = tree.map_structure(lambda *x: ops.concatenate(x, 2), layers, room)
-        return cache._replace(layers=layers), last_hidden
+        return cache._replace(layers=layers)

@@ -30,7 +30,7 @@ def assert_as_one_pass(live, prompts, steps=3, **options):
     assert_scored_by(lambda row, ids: logits[row], result, prompts)
 
 
-@pytest.mark.parametrize("lengths", [(1, 1, 1), (2, 17, 9), (86, 3, 85), (300, 1, 171)])
+@pytest.mark.parametrize("lengths", [(1, 1, 1), (2, 17, 9), (87, 3, 86), (300, 1, 171)])
 def test_prompts_around_the_ends_of_chunks(lengths):
     assert_as_one_pass(shared_generator("llama"), random_prompts(*lengths))
 
@@ -64,7 +64,7 @@ def test_one_program_reads_only_the_prompts_positions(monkeypatch):
     for length in (3, 40, 300):
         positions_read.assign(0)
         live.generate(random_prompts(length), max_length=400, max_new_tokens=1)
-        assert positions_read.numpy() == length
+        assert positions_read.numpy() == length - 1  # The first step reads the last.
     assert len(traces) == 1
 
 
