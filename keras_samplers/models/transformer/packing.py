@@ -5,9 +5,11 @@ XLA rearranges such a kernel at every step, which takes about as long as the pro
 A *packed* kernel is `[outputs, inputs]`, and is read where it lies.
 """
 
+import dataclasses
 import math
 import threading
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Hashable, MutableMapping
 
 import keras
 from keras import ops
@@ -28,6 +30,18 @@ _MAX_BYTES = 2**32
 _MAX_SHARE_OF_MEMORY = 1 / 8
 
 
+@dataclasses.dataclass
+class _Copy:
+    """Packed kernels, in an object that can be referred to weakly."""
+
+    kernels: Kernels
+
+
+# By the ids of the variables and their checksum, so that generators share one copy.
+_COPIES: MutableMapping[Hashable, _Copy] = weakref.WeakValueDictionary()
+_LOCK = threading.Lock()
+
+
 class KernelPacker:
     """Keeps a model's packed kernels, and packs them again when its weights change."""
 
@@ -45,19 +59,20 @@ class KernelPacker:
         max_bytes = min(memory.total_bytes() * _MAX_SHARE_OF_MEMORY, _MAX_BYTES)
         self._pays = _MIN_BYTES <= num_bytes <= max_bytes
         self._checksum = backend.checksum_function(variables)
-        self._by_checksum: dict[bytes, Kernels] = {}  # Holds one entry at most.
-        self._lock = threading.Lock()
+        self._variable_ids = tuple(map(id, variables))
+        self._copy: _Copy | None = None
 
     def kernels(self) -> Kernels | None:
         """Returns the packed kernels, or `None` if a copy is not worth its memory."""
         if not self._pays:
             return None
-        checksum = self._checksum()
-        with self._lock:
-            if checksum not in self._by_checksum:
-                self._by_checksum.clear()
-                self._by_checksum[checksum] = tuple(_pack(*x) for x in self._layers)
-            return self._by_checksum[checksum]
+        key = self._variable_ids, self._checksum()
+        with _LOCK:
+            self._copy = _COPIES.get(key)  # This frees an outdated copy first.
+            if self._copy is None:
+                self._copy = _Copy(tuple(_pack(*layer) for layer in self._layers))
+                _COPIES[key] = self._copy
+            return self._copy.kernels
 
 
 def with_packed(transformer: Transformer, kernels: Kernels) -> Transformer:

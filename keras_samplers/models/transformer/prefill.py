@@ -15,6 +15,7 @@ SMALLEST_CHUNK = 16
 # In all rows of a chunk. With more, a product runs no faster, while attention spends
 # more on the positions that its mask hides.
 _CHUNK_TOKENS = 256
+_CHUNK_POSITIONS = 64  # However many rows there are, since each chunk copies the cache.
 
 # The next position to read, the cache, and the hidden states that are kept.
 _ReadLoop = tuple[Tensor, LayerCaches, Tensor | None]
@@ -96,7 +97,7 @@ class PromptReader(NamedTuple):
         no empty positions. That needs `backend.has_dynamic_shapes`.
         """
         num_prompts = self.token_ids.shape[0]
-        max_chunk_size = max(_CHUNK_TOKENS // num_prompts, SMALLEST_CHUNK)
+        max_chunk_size = max(_CHUNK_TOKENS // num_prompts, _CHUNK_POSITIONS)
 
         def read_chunk(loop: tuple[Tensor, LayerCaches]) -> tuple[Tensor, LayerCaches]:
             position, layers = loop

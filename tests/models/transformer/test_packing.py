@@ -1,5 +1,7 @@
 """A packed copy of the kernels gives the model's own results, also after a change."""
 
+import weakref
+
 import keras
 import pytest
 
@@ -29,6 +31,7 @@ def packed(monkeypatch):
     layers = []
     pack = packing._pack
     monkeypatch.setattr(packing, "_MIN_BYTES", 0)
+    monkeypatch.setattr(packing, "_COPIES", weakref.WeakValueDictionary())
     monkeypatch.setattr(packing, "_pack", lambda *x: layers.append(x[0]) or pack(*x))
     return layers
 
@@ -48,6 +51,7 @@ def test_kernels_are_packed_again_only_when_a_weight_changes(packed):
     prompts = random_prompts(3, 5)
     assert_as_one_pass(live, prompts)
     assert_as_one_pass(live, prompts)
+    packing.KernelPacker(adapter_for(live.model).transformer).kernels()  # Another's.
     assert len(packed) == 8  # Those of attention, of the MLP and of the head.
     for layer in (packed[0], packed[-1]):
         layer.kernel.assign(-layer.kernel)
