@@ -90,11 +90,13 @@ def op_seconds(path: Path, inputs: Arrays) -> tuple[collections.Counter[str], fl
     def run() -> None:
         _call("RunCompiledModel", compiled, 0, *arguments)
 
-    run()  # Packs the weights.
     profiler = _get("CompiledModelGetProfiler", compiled)
+    _call("StopProfiler", profiler)
+    run()  # Packs the weights.
+    whole_call = seconds(run)
     _call("ResetProfiler", profiler)
     _call("StartProfiler", profiler)
-    whole_call = seconds(run)
+    run()
     count = _get("GetNumProfilerEvents", profiler, kind=c_int)
     events = (_Event * count.value)()
     _call("GetProfilerEvents", profiler, count, events)

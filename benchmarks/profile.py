@@ -2,7 +2,8 @@
 
 python -m benchmarks.profile [--model NAME] [--only xla litert] [--cells "4 beams B8"]
 
-Profiling slows a call a little. Each time includes its share of the prefill.
+Each time includes its share of the prefill. The whole step is timed without the
+profiler. XLA runs some ops side by side, so their times can add up to more.
 """
 
 import argparse
