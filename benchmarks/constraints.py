@@ -87,7 +87,7 @@ def builders(model: ks.Generator) -> dict[str, Build]:
     def ours(schema: str) -> object:
         json_schema._automaton_of.cache_clear()
         automaton = ks.JsonSchema(schema)._automaton
-        return build_table(automaton, vocabulary, fast_forward=False)
+        return build_table(automaton, vocabulary)
 
     def with_outlines(schema: str) -> object:
         pattern = outlines_core.json_schema.build_regex_from_schema(schema)

@@ -1,6 +1,13 @@
 """Where each public name lives. Importing this starts Keras."""
 
-from keras_samplers.constraints import Choice, Constraint, JsonSchema, Regex
+from keras_samplers.constraints import (
+    Choice,
+    Concat,
+    Constraint,
+    JsonSchema,
+    Regex,
+    Until,
+)
 from keras_samplers.datatypes.answer import Answer
 from keras_samplers.datatypes.result import FinishReason, Result
 from keras_samplers.datatypes.transcript import Transcript

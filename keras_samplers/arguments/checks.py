@@ -102,6 +102,16 @@ def choice(name: str, value: object, choices: Sequence[Option]) -> Option:
     raise ValueError(complaint(name, f"one of {', '.join(map(repr, choices))}", value))
 
 
+def unicode_text(name: str, value: object) -> str:
+    """Checks a text that UTF-8 can encode, and returns it as a plain `str`."""
+    if not isinstance(value, str):
+        raise TypeError(complaint(name, "a string", value))
+    try:
+        return value.encode().decode()
+    except UnicodeEncodeError:
+        raise ValueError(complaint(name, "valid Unicode", value)) from None
+
+
 def seed(value: object) -> int | None:
     """Checks the argument `seed`: an integer of any size, or `None`."""
     if value is None:

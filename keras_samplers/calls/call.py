@@ -9,6 +9,7 @@ import numpy as np
 from keras_samplers.arguments import checks
 from keras_samplers.calls.details import ExtraDetails
 from keras_samplers.text import lengths, prompt_checks
+from keras_samplers.text.chat.shown_tokens import MarkingDetokenizer
 from keras_samplers.text.generate_inputs import Inputs
 from keras_samplers.text.model_facts import ModelFacts
 from keras_samplers.text.prompt_batch import (
@@ -21,6 +22,7 @@ from keras_samplers.text.prompt_constraint import PromptConstraint
 from keras_samplers.text.stop_strings import StopAutomaton
 from keras_samplers.text.tokenizer import Tokenizer
 
+Detokenizer = Tokenizer | MarkingDetokenizer
 CallDefaults = Mapping[str, Any]
 """The `max_length`, `max_new_tokens` and `stop_strings` of a checkpoint's sampler."""
 
@@ -66,9 +68,20 @@ class Call:
         return int(self.sequence_counts.max(initial=1))
 
     @property
-    def output_tokenizer(self) -> Tokenizer | None:
-        """The tokenizer if the call returns any text, and otherwise `None`."""
-        return self.tokenizer if self.details or self.inputs.form == "text" else None
+    def output_tokenizer(self) -> Detokenizer | None:
+        """What decodes the answers if the call returns any text, and else `None`."""
+        if self.tokenizer is None or not (self.details or self.inputs.form == "text"):
+            return None
+        replies = self.inputs.replies
+        marks = replies[0].shown_tokens.marks if replies else {}  # The same for all.
+        return MarkingDetokenizer(self.tokenizer, marks) if marks else self.tokenizer
+
+    def needs_completion(self, prompt_index: int) -> bool:
+        """Whether an answer that a limit cuts short may be of no use."""
+        replies = self.inputs.replies
+        if replies and (grammar := replies[prompt_index].grammar):
+            return grammar.rule.forces_call
+        return self.constraints[prompt_index] is not None
 
     def prompt_length(self, prompt_index: int) -> int:
         """A prompt's number of tokens. For a seq2seq model, that of its source."""
@@ -91,7 +104,7 @@ def resolve_limits(
 
     If the call gives neither limit, each prompt takes the one in its `defaults`.
     """
-    name = "conversation" if inputs.chat else "prompt"
+    name = "conversation" if inputs.replies else "prompt"
     prompt_checks.check_prompts(inputs.prompts, model, max_length, name)
     spec = model.encoder_decoder
     if spec is not None and spec.max_new_tokens is not None:

@@ -4,10 +4,14 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from keras_samplers.calls.call import Call
+from keras_samplers.calls.call import Call, Detokenizer
+from keras_samplers.datatypes.result import STOP
+from keras_samplers.text.chat.reply import ExpectedReply
 from keras_samplers.text.common_prefix import common_prefix_length
-from keras_samplers.text.prompt_constraint import PromptConstraint
-from keras_samplers.text.tokenizer import Tokenizer
+from keras_samplers.text.prompt_constraint import (
+    ConstrainedDetokenizer,
+    PromptConstraint,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,13 +19,14 @@ class Continuation:
     """The generated tokens of one sequence, with all that their text depends on.
 
     Attributes:
-        prompt_ids: The tokens that they continue. Empty for a reply in a chat, and for
-            the answer of an `EncoderDecoder`.
+        prompt_ids: The tokens that they continue. Empty for a new turn in a chat, and
+            for the answer of an `EncoderDecoder`.
         generated_ids: The generated tokens.
         stopped: Whether the finish reason is `STOP`.
         stop_strings: The text ends before one of these, if it stopped the sequence.
         prompt_text: The prompt as the user wrote it; `None` to decode `prompt_ids`.
         constraint: If there is one, the text is the very bytes that it checked.
+        reply: How to read the text, if the prompt is a conversation.
     """
 
     prompt_ids: list[int]
@@ -30,6 +35,7 @@ class Continuation:
     stop_strings: Sequence[str]
     prompt_text: str | None
     constraint: PromptConstraint | None
+    reply: ExpectedReply | None
 
     @classmethod
     def of(
@@ -37,69 +43,87 @@ class Continuation:
     ) -> Self:
         """The continuation of one of the call's prompts."""
         inputs = call.inputs
-        mask = call.prompts.mask[prompt_index]
-        prompt_ids = call.prompts.token_ids[prompt_index][mask].tolist()
+        reply = inputs.replies[prompt_index] if inputs.replies else None
         automaton = call.stop_automata[prompt_index]
         constraint = call.constraints[prompt_index]
-        # Under a constraint a stop string is part of the valid text, so it stays.
-        stop_strings = automaton.visible if automaton and constraint is None else ()
+        stop_strings = automaton.visible if automaton else ()
+        if constraint is not None and not (reply and reply.grammar):
+            stop_strings = ()  # Such a string is a part of the valid text, so it stays.
+        prompt_text = None if inputs.texts is None else inputs.texts[prompt_index]
+        if reply is not None:
+            stop_strings = (*stop_strings, *map(reply.shown_tokens.mark, stop_strings))
+            prompt_text = ""
         return cls(
-            prompt_ids=prompt_ids if inputs.are_continued else [],
+            prompt_ids=inputs.continued_ids(prompt_index),
             generated_ids=generated_ids,
             stopped=stopped,
             stop_strings=stop_strings,
-            prompt_text=None if inputs.texts is None else inputs.texts[prompt_index],
+            prompt_text=prompt_text,
             constraint=constraint if constraint and constraint.vocabulary else None,
+            reply=reply,
         )
+
+    def constrained_detokenizer(self) -> ConstrainedDetokenizer:
+        """A new detokenizer for the generated tokens. There must be a `constraint`."""
+        assert self.constraint is not None
+        marks = self.reply.shown_tokens.marks if self.reply else {}
+        return ConstrainedDetokenizer(self.constraint, marks)
+
+    def unmark(self, text: str) -> str:
+        """A generated text as the user gets it, with a reply's tags written out."""
+        return self.reply.shown_tokens.unmark(text) if self.reply else text
 
 
 class Texts(NamedTuple):
-    """The two parts of a sequence's text."""
+    """The two parts of a sequence's text. A reply's tags may still be marks."""
 
     prompt: str
     generated: str
 
 
-def decode(continuations: Sequence[Continuation], tokenizer: Tokenizer) -> list[Texts]:
-    """The text of each continuation, and that of its prompt.
+def decode(
+    continuations: Sequence[Continuation], tokenizer: Detokenizer
+) -> list[Texts]:
+    """The text of each continuation, and that of its prompt."""
+    texts = _decode_uncut(continuations, tokenizer)
+    # Those that a stop string may have ended, without their last token.
+    shortened = {
+        i: dataclasses.replace(x, generated_ids=x.generated_ids[:-1])
+        for i, x in enumerate(continuations)
+        if x.stopped and x.stop_strings and not _has_calls(x, texts[i].generated)
+    }
+    earlier_texts = _decode_uncut(list(shortened.values()), tokenizer)
+    for i, earlier in zip(shortened, earlier_texts, strict=True):
+        generated = texts[i].generated
+        last_start = common_prefix_length(generated, earlier.generated)
+        texts[i] = Texts(texts[i].prompt, _cut(generated, last_start, continuations[i]))
+    return texts
 
-    The tokens are decoded together with their prompt, since a tokenizer may drop the
-    space at the start of a text.
-    """
+
+def _decode_uncut(
+    continuations: Sequence[Continuation], tokenizer: Detokenizer
+) -> list[Texts]:
+    """Decodes the tokens with their prompt, as a tokenizer may drop a first space."""
+    if not continuations:
+        return []
     prompts = tokenizer.decode([x.prompt_ids for x in continuations])
     wholes = tokenizer.decode([x.prompt_ids + x.generated_ids for x in continuations])
-    before_last_token = _before_last_token(continuations, tokenizer)
     texts = []
-    for i, continuation in enumerate(continuations):
-        prompt, whole = prompts[i], wholes[i]
-        start = common_prefix_length(whole, prompt)
+    for continuation, prompt, whole in zip(continuations, prompts, wholes, strict=True):
+        generated = whole[common_prefix_length(whole, prompt) :]
         if continuation.constraint is not None:
-            checked_bytes = continuation.constraint.text_bytes(
-                continuation.generated_ids
-            )
-            generated = checked_bytes.decode(errors="replace")
-        elif i in before_last_token:
-            last_start = common_prefix_length(whole, before_last_token[i])
-            generated = _cut(whole[start:], last_start - start, continuation)
-        else:
-            generated = whole[start:]
+            detokenizer = continuation.constrained_detokenizer()
+            generated = detokenizer.extend(continuation.generated_ids, is_last=True)
         if continuation.prompt_text is not None:
             prompt = continuation.prompt_text
         texts.append(Texts(prompt, generated))
     return texts
 
 
-def _before_last_token(
-    continuations: Sequence[Continuation], tokenizer: Tokenizer
-) -> dict[int, str]:
-    """The text up to the last token, for each that a stop string may have ended."""
-    token_ids = {
-        i: continuation.prompt_ids + continuation.generated_ids[:-1]
-        for i, continuation in enumerate(continuations)
-        if continuation.stopped and continuation.stop_strings
-    }
-    texts = tokenizer.decode(list(token_ids.values())) if token_ids else []
-    return dict(zip(token_ids, texts, strict=True))
+def _has_calls(continuation: Continuation, text: str) -> bool:
+    """A stop string at the end of a tool call is a part of that call."""
+    reply = continuation.reply
+    return reply is not None and bool(reply.split(text, STOP).tool_calls)
 
 
 def _cut(text: str, last_start: int, continuation: Continuation) -> str:

@@ -1,7 +1,7 @@
 """Warns of sequences that ended sooner than the caller would think.
 
 Both functions take the call's finish reasons, int32 `[B, N]`. They are called from
-`outputs` or `streaming`, and their warnings name the line of the user's call.
+`outputs` or `pieces`, and their warnings name the line of the user's call.
 """
 
 import warnings
@@ -24,7 +24,9 @@ def warn_of_failures(
             "were banned, or the model gave NaN, as it does where float16 overflows.",
             stacklevel=stacklevel,
         )
-    constrained = np.array([x is not None for x in call.constraints], bool)
+    constrained = np.fromiter(
+        map(call.needs_completion, range(len(call.prompts))), bool
+    )
     if prompts := _named(constrained & (finish_reasons == LENGTH).any(axis=1)):
         warnings.warn(
             f"Sequences of the prompts {prompts} reached their length limit, so they "

@@ -9,6 +9,7 @@ from keras_samplers.calls import continuations, early_ends, results
 from keras_samplers.calls.call import Call
 from keras_samplers.calls.continuations import Continuation, Texts
 from keras_samplers.calls.details import ExtendedAnswer, ExtraDetails
+from keras_samplers.calls.reply_reader import ReplyReader
 from keras_samplers.datatypes.answer import Answer
 from keras_samplers.datatypes.result import STOP, FinishReason, Result
 from keras_samplers.text import token_bytes
@@ -72,11 +73,6 @@ def nest(call: Call, sequences: list[T]) -> T | list[T] | list[T | list[T]]:
     return by_prompt[0] if call.inputs.single else by_prompt
 
 
-def reply_message(call: Call, text: str | None) -> dict[str, Any] | None:
-    """`Answer.message` for a whole generated text."""
-    return {"role": "assistant", "content": text} if call.inputs.chat else None
-
-
 def _spans(call: Call, result: Result) -> list[_Span]:
     starts = call.prompts.lengths
     return [
@@ -97,7 +93,8 @@ def _sequence(
 ) -> str | list[int]:
     """A text if the prompt was one, and otherwise ids."""
     if texts is not None and call.inputs.form == "text":
-        return texts.generated if call.strip_prompt else texts.prompt + texts.generated
+        generated = continuation.unmark(texts.generated)
+        return generated if call.strip_prompt else texts.prompt + generated
     prompt_ids = [] if call.strip_prompt else continuation.prompt_ids
     return prompt_ids + continuation.generated_ids
 
@@ -120,16 +117,18 @@ def _answer(
     labels: dict[int, str],
 ) -> Answer:
     row = span.prompt_index, span.sequence_index
-    text = None if texts is None else texts.generated
+    finish_reason = FinishReason(result.finish_reasons[row])
     answer = Answer(
-        text=text,
+        text=None if texts is None else texts.generated,
         token_ids=result.token_ids[span].tolist(),
         token_log_probs=result.token_log_probs[span].tolist(),
         score=float(result.scores[row]),
-        finish_reason=FinishReason(result.finish_reasons[row]),
+        finish_reason=finish_reason,
         prompt_length=call.prompt_length(span.prompt_index),
-        message=reply_message(call, text),
     )
+    if call.inputs.replies and texts is not None:
+        reply = call.inputs.replies[span.prompt_index]
+        answer = ReplyReader(reply).split(answer, texts.generated)
     if not isinstance(call.details, ExtraDetails):
         return answer
 

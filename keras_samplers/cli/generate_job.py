@@ -11,7 +11,7 @@ from keras_samplers.calls.details import ExtendedAnswer, ExtraDetails
 from keras_samplers.cli.batches import BatchJob, NumberedPrompts
 from keras_samplers.cli.files import records
 from keras_samplers.cli.files.fields import Prompt
-from keras_samplers.cli.flags import constraint_flags
+from keras_samplers.cli.flags import chat_flags, constraint_flags
 from keras_samplers.cli.line_settings import Line
 from keras_samplers.cli.loading import LoadedModel
 
@@ -28,7 +28,11 @@ class GenerateJob(BatchJob):
         self._seed = _saved_seed(default.sampler) if args.seed is None else args.seed
         # A call without prompts checks the flags, so that no line gets their blame.
         self._generator.stream(
-            [], **default.options, constraint=default.constraint, details=self._details
+            [],
+            **default.options,
+            **default.chat,
+            constraint=default.constraint,
+            details=self._details,
         )
 
     def _check_group(self, group: NumberedPrompts) -> None:
@@ -52,14 +56,15 @@ class GenerateJob(BatchJob):
             name: value
             for name, value in settings.items()
             if value is not None and value is not False
-        }
+        } | chat_flags.describe(default.chat)
         return json.loads(json.dumps(in_use), parse_constant=str)  # A bias may be -inf.
 
     def _groups(self, chunk: NumberedPrompts) -> list[NumberedPrompts]:
         groups = collections.defaultdict(list)
         for number, prompt in chunk:
             line = self._lines.of(prompt)
-            shared = line.options | {"max_new_tokens": _token_limit(line) is None}
+            shared = line.options | line.chat
+            shared["max_new_tokens"] = _token_limit(line) is None
             count = self._lines.sequences_per_prompt(line.sampler)
             groups[json.dumps([shared, count, prompt.kind])].append((number, prompt))
         return list(groups.values())
@@ -68,19 +73,23 @@ class GenerateJob(BatchJob):
         """The arguments of `generate` for these prompts."""
         lines = [self._lines.of(prompt) for _, prompt in group]
         limits = [_token_limit(line) for line in lines]
-        return lines[0].options | {
-            "inputs": [prompt.value for _, prompt in group],
-            "sampler": [line.sampler for line in lines],
-            "constraint": [line.constraint for line in lines],
-            "max_new_tokens": None if None in limits else limits,
-            "seed": [
-                self._seed + (number << 32) if line.seed is None else line.seed
-                for (number, _), line in zip(group, lines, strict=True)
-            ],
-            "batch_size": self._batch_size,
-            "verbose": False,
-            "details": self._details,
-        }
+        return (
+            lines[0].options
+            | lines[0].chat
+            | {
+                "inputs": [prompt.value for _, prompt in group],
+                "sampler": [line.sampler for line in lines],
+                "constraint": [line.constraint for line in lines],
+                "max_new_tokens": None if None in limits else limits,
+                "seed": [
+                    self._seed + (number << 32) if line.seed is None else line.seed
+                    for (number, _), line in zip(group, lines, strict=True)
+                ],
+                "batch_size": self._batch_size,
+                "verbose": False,
+                "details": self._details,
+            }
+        )
 
     def _answer_group(self, group: NumberedPrompts) -> list[dict[str, Any]]:
         generated = self._generator.generate(**self._arguments(group))
@@ -103,6 +112,10 @@ class GenerateJob(BatchJob):
             "text" if is_text else "token_ids": answer.sequence,
             "finish_reason": answer.finish_reason.name.lower(),
         }
+        if self._splits_reply(prompt):
+            fields["text"] = answer.text
+            fields["reasoning"] = answer.reasoning
+            fields["tool_calls"] = answer.tool_calls
         if self._scores:
             fields["score"] = records.number(answer.score)
             fields["token_log_probs"] = _rounded(answer.token_log_probs)
@@ -113,6 +126,14 @@ class GenerateJob(BatchJob):
             fields["top_tokens"] = answer.top_tokens
         fields["top_log_probs"] = [_rounded(step) for step in answer.top_log_probs]
         return fields
+
+    def _splits_reply(self, prompt: Prompt) -> bool:
+        """Whether the line's thought and calls get fields of their own."""
+        chat = self._lines.of(prompt).chat
+        tools = chat.get("tools", getattr(self._generator, "tools", None))
+        return prompt.kind == "messages" and bool(
+            tools or "chat_template_kwargs" in chat
+        )
 
     def _warn(self, prompt: Prompt, answers: list[ExtendedAnswer]) -> None:
         """Names the line of a prompt whose answer is incomplete."""

@@ -13,7 +13,7 @@ from keras_samplers.arguments import checks
 from keras_samplers.arguments.checks import complaint
 from keras_samplers.cli import sampler_choice, sampler_facts
 from keras_samplers.cli.files.fields import OVERRIDE, Prompt
-from keras_samplers.cli.flags import constraint_flags, sampler_flags
+from keras_samplers.cli.flags import chat_flags, constraint_flags, sampler_flags
 from keras_samplers.settings import resolver
 from keras_samplers.settings.resolver import Values
 from keras_samplers.settings.table import MODE_SETTINGS
@@ -26,6 +26,7 @@ _CALL_OPTIONS = ("max_length", "max_new_tokens", "stop_strings", "strip_prompt")
 _OVERRIDE_KEYS = (
     "sampler",
     *_CALL_OPTIONS,
+    *chat_flags.NAMES,
     *constraint_flags.KINDS,
     # The mode belongs to the whole run.
     *(name for name in sampler_flags.SETTINGS_WITH_FLAGS if name not in MODE_SETTINGS),
@@ -55,12 +56,14 @@ class Line(NamedTuple):
         options: The value of each of `_CALL_OPTIONS`.
         seed: The seed in the line's override, if it has one.
         constraint: The constraint on its answer, if any.
+        chat: The values of those of `chat_flags.NAMES` that are set.
     """
 
     sampler: Any
     options: Values
     seed: int | None
     constraint: "ks.Constraint | None"
+    chat: Values
 
 
 class LineSettings(abc.ABC, Generic[SamplerT]):
@@ -73,12 +76,14 @@ class LineSettings(abc.ABC, Generic[SamplerT]):
 
     def __init__(self, args: argparse.Namespace) -> None:
         self._args = args
+        chat = chat_flags.values(args)
         self._flag_settings = sampler_flags.values(args)
         self._flag_options = {name: getattr(args, name, None) for name in _CALL_OPTIONS}
         sampler, options = self._choose(
             args.sampler, self._flag_settings, self._flag_options
         )
-        self.default = Line(sampler, options, None, getattr(args, "constraint", None))
+        constraint = getattr(args, "constraint", None)
+        self.default = Line(sampler, options, None, constraint, chat)
         self.any_draws = False
         self._cached_line = functools.lru_cache(maxsize=1024)(self._overridden_line)
 
@@ -116,18 +121,24 @@ class LineSettings(abc.ABC, Generic[SamplerT]):
 
     def of(self, prompt: Prompt) -> Line:
         """The settings of the line that `prompt` came from."""
+        chat = self.default.chat | chat_flags.of_line(prompt)
         if (override := prompt.fields.get(OVERRIDE)) is None:
-            return self.default
+            return self.default._replace(chat=chat)
         try:
-            return self._cached_line(json.dumps(override))
+            line = self._cached_line(json.dumps(override))
         except (TypeError, ValueError) as error:
             raise ValueError(f"{prompt.place}: In `{OVERRIDE}`: {error}") from None
+        return line._replace(chat=chat | line.chat)
 
     def _overridden_line(self, override_json: str) -> Line:
-        """Applies an override to the flags. It comes as JSON, to be a cache's key."""
+        """Applies an override to the flags. It comes as JSON, to be a cache's key.
+
+        The result's `chat` has only the override's own values.
+        """
         override = _checked_override(json.loads(override_json))
         options = _checked_options(self._flag_options | _pop(override, _CALL_OPTIONS))
         seed = checks.seed(override.pop("seed", None))
+        chat = _pop(override, chat_flags.NAMES)
         constraint = self.default.constraint
         if constraint_values := _pop(override, constraint_flags.KINDS):
             constraint = constraint_flags.from_override(constraint_values, self._args)
@@ -145,7 +156,7 @@ class LineSettings(abc.ABC, Generic[SamplerT]):
         flag_sampler = getattr(flag_sampler, "base_sampler", None) or flag_sampler
         settings = resolver.overridden(type(flag_sampler).__name__, settings, override)
         sampler, options = self._choose(name, settings, options)
-        return Line(sampler, options, seed, constraint)
+        return Line(sampler, options, seed, constraint, chat)
 
 
 class ModelLineSettings(LineSettings["ks.Sampler"]):

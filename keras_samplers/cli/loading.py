@@ -52,6 +52,7 @@ def load(args: argparse.Namespace) -> tuple[Any, Values]:
     """`LoadedModel.generator`, and the arguments that the flags give to its calls."""
     generator, lines, _ = load_for_prompts(args, [])
     call_arguments = lines.default.options | {"constraint": lines.default.constraint}
+    call_arguments |= lines.default.chat
     call_arguments["strip_prompt"] = bool(call_arguments["strip_prompt"])
     if model_files.is_exported(args.model):
         call_arguments |= {"sampler": lines.default.sampler, "seed": args.seed}

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import json
 import re
 import reprlib
 import warnings
@@ -13,6 +14,8 @@ from keras_samplers.cli import model_files
 from keras_samplers.cli.batches import BatchJob, NumberedPrompts
 from keras_samplers.cli.files import fields, records
 from keras_samplers.cli.files.fields import Prompt, PromptValue
+from keras_samplers.cli.flags import chat_flags
+from keras_samplers.settings.resolver import Values
 
 CONTINUATION = "continuation"  # The name of its field in the output.
 _DEFAULT_BATCH_SIZE = 32
@@ -71,17 +74,19 @@ class ScoreJob(BatchJob):
         groups = collections.defaultdict(list)
         for number, prompt in chunk:
             continuation_type = type(prompt.fields[CONTINUATION])
-            groups[prompt.kind, continuation_type].append((number, prompt))
+            chat = json.dumps(_chat_arguments(prompt))
+            groups[prompt.kind, continuation_type, chat].append((number, prompt))
         return list(groups.values())
 
     def _check_group(self, group: NumberedPrompts) -> None:
         """Checks each side of the pairs alone, and scores only the doubtful pairs."""
         generator = self._generator
         prompts, continuations = _sides(group)
-        generator.score(prompts, [[]] * len(prompts))
+        chat = _chat_arguments(group[0][1])
+        generator.score(prompts, [[]] * len(prompts), **chat)
         continuation_ids = generator.tokenize(continuations)
         tokenized_pairs = zip(
-            generator.tokenize(prompts), continuation_ids, strict=True
+            generator.tokenize(prompts, **chat), continuation_ids, strict=True
         )
         lengths = [len(first) + len(second) for first, second in tokenized_pairs]
         doubtful = [lengths.index(max(lengths))]
@@ -91,12 +96,15 @@ class ScoreJob(BatchJob):
         elif non_empty := [ids for ids in continuations if ids]:
             generator.score(non_empty, [[]] * len(non_empty))
         with warnings.catch_warnings(action="ignore"):
-            generator.score(*_sides([group[i] for i in sorted(set(doubtful))]))
+            generator.score(*_sides([group[i] for i in sorted(set(doubtful))]), **chat)
 
     def _answer_group(self, group: NumberedPrompts) -> list[dict[str, Any]]:
         with warnings.catch_warnings(record=True, action="always") as caught:
             log_probs_by_pair = self._generator.score(
-                *_sides(group), batch_size=self._args.batch_size, per_token=True
+                *_sides(group),
+                batch_size=self._args.batch_size,
+                per_token=True,
+                **_chat_arguments(group[0][1]),
             )
         for warning in caught:
             message = _with_places(str(warning.message), group)
@@ -108,6 +116,13 @@ class ScoreJob(BatchJob):
                 answer["token_log_probs"] = list(map(records.number, log_probs))
             answers.append(answer)
         return answers
+
+
+def _chat_arguments(prompt: Prompt) -> Values:
+    """Those of a line's fields that change how its conversation is rendered."""
+    arguments = chat_flags.of_line(prompt)
+    arguments.pop("tool_choice", None)
+    return arguments
 
 
 def _sides(group: NumberedPrompts) -> tuple[list[PromptValue], list[PromptValue]]:

@@ -14,7 +14,7 @@ from typing import Any
 
 PACKAGE = "keras_samplers"
 # These classes import no Keras, and so cannot register themselves.
-CONSTRAINTS = ("Choice", "Constraint", "JsonSchema", "Regex")
+CONSTRAINTS = ("Choice", "Concat", "Constraint", "JsonSchema", "Regex", "Until")
 # These classes need KerasHub, so `_api` does not import their module.
 _HUB_CLASSES = ("UnevenBartBackbone", "UnevenT5Backbone")
 _HUB_MODULE = "models.keras_hub.uneven_backbones"

@@ -1,4 +1,4 @@
-"""Regexes, choices and JSON schemas, and the tables that enforce them on tokens.
+"""Regexes, choices, JSON schemas and tool calls, and the tables that enforce them.
 
 A constraint is compiled in three steps: to an `Expression` over bytes, then to an
 `Automaton` over bytes, and then, for one vocabulary, to a `TokenTable`. All of this
@@ -6,8 +6,10 @@ uses only NumPy. Keras is imported only when `Constraint.bind` is called.
 """
 
 from keras_samplers.constraints.choice import Choice
+from keras_samplers.constraints.concat import Concat
 from keras_samplers.constraints.constraint import Constraint
 from keras_samplers.constraints.json_schema import JsonSchema
 from keras_samplers.constraints.regex import Regex
+from keras_samplers.constraints.until import Until
 
-__all__ = ["Choice", "Constraint", "JsonSchema", "Regex"]
+__all__ = ["Choice", "Concat", "Constraint", "JsonSchema", "Regex", "Until"]

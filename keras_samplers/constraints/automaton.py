@@ -5,7 +5,7 @@ import dataclasses
 
 import numpy as np
 
-from keras_samplers.constraints.expressions import Expression
+from keras_samplers.constraints.expressions import EPSILON, Edges, Expression
 
 # For each state, the states that have an edge to it.
 _Predecessors = dict[Expression, list[Expression]]
@@ -39,6 +39,8 @@ class Automaton:
             0. It is negated in the middle of a character.
         min_remaining: int32 `[states]`, the fewest characters that complete that
             string, or 0.
+        fast_forwards: bool `[states]`, whether text that is forced there must be
+            written in its longest tokens.
     """
 
     byte_classes: np.ndarray
@@ -46,6 +48,19 @@ class Automaton:
     complete: np.ndarray
     caps: np.ndarray
     min_remaining: np.ndarray
+    fast_forwards: np.ndarray
+
+    def fast_forwarding(self) -> "Automaton":
+        """A copy in which all states fast-forward."""
+        return dataclasses.replace(self, fast_forwards=np.ones_like(self.complete))
+
+    def ends_with_each(self, text: bytes) -> bool:
+        """Whether nothing can follow `text`, wherever it occurs."""
+        states = np.arange(len(self.complete))
+        for byte in text:
+            states = self.transitions[self.byte_classes[byte], states]
+            states = states[states >= 0]
+        return bool((self.transitions[:, states] < 0).all())
 
     def slack_used(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """The slack that each transition from `sources` to `targets` uses up."""
@@ -106,7 +121,47 @@ def build(expression: Expression) -> Automaton | None:
         complete=np.array([state.nullable for state in states]),
         caps=np.array([max(state.caps) for state in states], "int32"),
         min_remaining=np.array(_min_remaining(states, predecessors), "int32"),
+        fast_forwards=np.array([state.fast_forwards for state in states]),
     )
+
+
+class _State(Expression):
+    """The texts that an automaton accepts from one of its states on."""
+
+    __slots__ = ("fast_forwards", "known_edges")
+    fast_forwards: bool
+    known_edges: Edges
+
+    def derive(self) -> Edges:
+        return self.known_edges
+
+
+def as_expression(automaton: Automaton) -> Expression:
+    """Undoes `build`, so that a finished automaton can be a part of a larger one."""
+    byte_sets = [0] * len(automaton.transitions)
+    for byte, byte_class in enumerate(automaton.byte_classes.tolist()):
+        byte_sets[byte_class] |= 1 << byte
+    has_edges = automaton.transitions.max(axis=0) >= 0
+    caps = {cap: frozenset({cap}) for cap in np.unique(automaton.caps).tolist()}
+    states = [
+        _State(bool(complete), caps[cap]) if goes_on else EPSILON
+        for complete, cap, goes_on in zip(
+            automaton.complete, automaton.caps.tolist(), has_edges, strict=True
+        )
+    ]
+    for index, state in enumerate(states):
+        if not isinstance(state, _State):
+            continue
+        bytes_by_target: dict[int, int] = collections.defaultdict(int)
+        targets = automaton.transitions[:, index].tolist()
+        for byte_set, target in zip(byte_sets, targets, strict=True):
+            if target >= 0:
+                bytes_by_target[target] |= byte_set
+        state.known_edges = [
+            (x, states[target]) for target, x in bytes_by_target.items()
+        ]
+        state.fast_forwards = bool(automaton.fast_forwards[index])
+    return states[0]
 
 
 def _live_states(predecessors: _Predecessors) -> list[Expression]:

@@ -1,4 +1,4 @@
-"""The base class of regexes, choices and schemas."""
+"""The base class of all constraints."""
 
 import reprlib
 from collections.abc import Callable, Iterable, Sequence
@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 
 class Constraint:
-    """A rule that generated text must follow: a `Regex`, `Choice` or `JsonSchema`.
+    """A rule that generated text must follow.
 
+    It is a `Regex`, a `Choice`, a `JsonSchema`, an `Until`, or a `Concat` of these.
     Pass one as `constraint=` to a `Generator`. A sequence that then ends with
     `FinishReason.STOP` is valid. A constraint does not depend on a vocabulary, so it
     works with every model. It is read-only, and two constraints with the same config
@@ -28,7 +29,7 @@ class Constraint:
             samplers draft those. By default every spelling stays open.
     """
 
-    # A subclass builds this in its constructor.
+    # A subclass builds this in its constructor, for texts without special tokens.
     _automaton: Automaton
     # What an error suggests if the constraint's token table is too large.
     _size_advice: str = "Make it shorter."
@@ -93,6 +94,30 @@ class Constraint:
     def from_config(cls, config: dict[str, Any]) -> Self:
         """Makes a new constraint from the result of `get_config`."""
         return cls(**config)
+
+    def _literals(self) -> list[str]:
+        """The texts in it that stand for a special token where they spell one."""
+        return []
+
+    def _build(
+        self, special_tokens: tuple[str, ...], unrolled_limits: frozenset[int]
+    ) -> Automaton:
+        """The automaton for a vocabulary, or for a constraint that holds this one.
+
+        Args:
+            special_tokens: Those that `_literals` spell. See `special_markers.py`.
+            unrolled_limits: The values of `maxLength` that must not use the counter.
+        """
+        return self._automaton
+
+    def _automaton_for(
+        self,
+        special_tokens: tuple[str, ...],
+        unrolled_limits: frozenset[int] = frozenset(),
+    ) -> Automaton:
+        """As `_build`, with the effect of `fast_forward`."""
+        automaton = self._build(special_tokens, unrolled_limits)
+        return automaton.fast_forwarding() if self._fast_forward else automaton
 
     def __reduce__(self) -> tuple[Callable[..., Self], tuple[object, ...]]:
         return self.from_config, (self.get_config(),)

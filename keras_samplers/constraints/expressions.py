@@ -50,6 +50,11 @@ class Expression:
             spend(len(self._edges) + 1)
         return self._edges
 
+    @property
+    def fast_forwards(self) -> bool:
+        """Whether the next byte belongs to a part that asks for `fast_forward`."""
+        return False
+
     def derive(self) -> Edges:
         """Computes the derivatives. Their byte sets must be disjoint."""
         return []
@@ -103,6 +108,10 @@ class _Sequence(Expression):
         self.head = head
         self.tail = tail
 
+    @property
+    def fast_forwards(self) -> bool:
+        return self.head.fast_forwards
+
     def derive(self) -> Edges:
         head, tail = self.head, self.tail
         edges = [(byte_set, _concat(rest, tail)) for byte_set, rest in head.edges]
@@ -128,6 +137,10 @@ class _Union(Expression):
         caps = cap_sets.pop() if len(cap_sets) == 1 else frozenset().union(*cap_sets)
         super().__init__(any(option.nullable for option in options), caps)
         self.options = options
+
+    @property
+    def fast_forwards(self) -> bool:
+        return all(option.fast_forwards for option in self.options)
 
     def derive(self) -> Edges:
         edges = [edge for option in self.options for edge in option.edges]
@@ -213,6 +226,7 @@ class _Capped(Expression):
 NOTHING = Expression(nullable=False)  # Matches no text.
 EPSILON = Expression(nullable=True)  # Matches only the empty text.
 ANYTHING: Expression = _Complement(NOTHING)  # Matches every text.
+ANY_BYTE: Expression = _Byte(_ALL_BYTES)
 
 
 def _make_disjoint(edges: Edges) -> Edges:

@@ -128,7 +128,8 @@ def _forced_moves(automaton: Automaton) -> dict[int, tuple[bytes, int]]:
     """For each state that only one byte can follow: that byte, and the next state."""
     is_allowed = automaton.transitions >= 0  # [classes, states]
     class_sizes = np.bincount(automaton.byte_classes)
-    states = np.flatnonzero((class_sizes @ is_allowed == 1) & ~automaton.complete)
+    is_forced = (class_sizes @ is_allowed == 1) & ~automaton.complete
+    states = np.flatnonzero(is_forced & automaton.fast_forwards)
     byte_classes = is_allowed[:, states].argmax(axis=0)
     _, first_bytes = np.unique(automaton.byte_classes, return_index=True)
     targets = automaton.transitions[byte_classes, states]

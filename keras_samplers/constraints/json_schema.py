@@ -3,7 +3,7 @@
 import functools
 import json
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras_samplers.arguments import checks, size_limits
 from keras_samplers.arguments.checks import complaint
@@ -40,6 +40,8 @@ class JsonSchema(Constraint):
     (True, False)
     """
 
+    _closes_declared_objects = False  # See `Grammar`.
+
     def __init__(
         self,
         schema: object,
@@ -61,7 +63,7 @@ class JsonSchema(Constraint):
                 "additional_properties", additional_properties
             ),
         }
-        self._automaton, report = _automaton_of(**self._config)
+        self._automaton, report = _automaton_of(self._options(frozenset()))
         self._size_advice = report.size_advice()
         for message in report.warnings:
             warnings.warn(message, stacklevel=2)
@@ -73,6 +75,31 @@ class JsonSchema(Constraint):
 
     def get_config(self) -> dict[str, Any]:
         return self._config | super().get_config()
+
+    def _build(
+        self, special_tokens: tuple[str, ...], unrolled_limits: frozenset[int]
+    ) -> automaton.Automaton:
+        if not unrolled_limits:
+            return self._automaton
+        return _automaton_of(self._options(unrolled_limits))[0]
+
+    def _options(self, unrolled_limits: frozenset[int]) -> "_Options":
+        return _Options(
+            **self._config,
+            closes_declared_objects=self._closes_declared_objects,
+            unrolled_limits=unrolled_limits,
+        )
+
+
+class _Options(NamedTuple):
+    """All that a schema's automaton depends on. `Grammar` explains the last two."""
+
+    schema: str
+    strict: bool
+    max_depth: int
+    additional_properties: bool
+    closes_declared_objects: bool
+    unrolled_limits: frozenset[int]
 
 
 def _as_text(schema: object) -> str:
@@ -104,41 +131,40 @@ def _as_text(schema: object) -> str:
 
 
 @functools.lru_cache(maxsize=size_limits.CACHED_AUTOMATA)
-def _automaton_of(
-    schema: str, strict: bool, max_depth: int, additional_properties: bool
-) -> tuple[automaton.Automaton, Report]:
-    options = json.loads(schema), strict, max_depth, additional_properties
-    result, report = _compile(*options, leave_out=True)
+def _automaton_of(options: _Options) -> tuple[automaton.Automaton, Report]:
+    result, report = _compile(options, leave_out=True)
     if result is None and report.has_left_out:  # A branch that was left out is needed.
-        result, report = _compile(*options, leave_out=False)
+        result, report = _compile(options, leave_out=False)
     if result is None:
         raise report.unsatisfiable()
     return result, report
 
 
 def _compile(
-    schema: object,
-    strict: bool,
-    max_depth: int,
-    additional_properties: bool,
-    leave_out: bool,
+    options: _Options, leave_out: bool
 ) -> tuple[automaton.Automaton | None, Report]:
     """The automaton, or `None` if no text is valid. It may take several attempts."""
     # Imported here, so that running exported files does not need `referencing`.
     from keras_samplers.constraints.schema.reader import read
 
-    unrolled_limits: frozenset[int] = frozenset()
+    schema = json.loads(options.schema)
+    unrolled_limits = options.unrolled_limits
     uncountable: frozenset[str] = frozenset()
     with workspace():
         while True:
-            report = Report(strict)
+            report = Report(options.strict)
             try:
                 root = read(schema, uncountable)
                 unenforced.resolve(root, report, leave_out)
                 grammar = Grammar(
-                    report, additional_properties, unrolled_limits, uncountable
+                    report,
+                    options.additional_properties,
+                    options.closes_declared_objects,
+                    unrolled_limits,
+                    uncountable,
                 )
-                return automaton.build(grammar.value((root,), max_depth)), report
+                expression = grammar.value((root,), options.max_depth)
+                return automaton.build(expression), report
             except automaton.MixedCaps as mixed:
                 # Try again, with a state for each length in place of the counter.
                 unrolled_limits |= mixed.limits

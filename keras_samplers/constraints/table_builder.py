@@ -20,13 +20,11 @@ from keras_samplers.datatypes import table_layout as layout
 _MOVES_PER_CHUNK = 2**20  # About this many moves are sorted at a time, to save memory.
 
 
-def build_table(
-    automaton: Automaton, vocabulary: Vocabulary, fast_forward: bool
-) -> np.ndarray:
+def build_table(automaton: Automaton, vocabulary: Vocabulary) -> np.ndarray:
     """Builds `TokenTable.array`, in which no token is marked as a stop token yet."""
     classes = classify(automaton, vocabulary)
     forced = ForcedTokens.none(automaton)
-    if fast_forward:
+    if automaton.fast_forwards.any():
         classes, forced = ban_short_spellings(automaton, vocabulary, classes)
     effects = classes.effects
     num_tokens = len(vocabulary)

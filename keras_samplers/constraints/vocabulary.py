@@ -1,9 +1,14 @@
 """The bytes of a model's tokens, as arrays."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
+
+from keras_samplers.constraints.special_markers import marker
+
+_MARKER_BYTES = re.compile(b"[\xf8-\xff]")
 
 
 class Vocabulary:
@@ -13,6 +18,7 @@ class Vocabulary:
         token_bytes: What each id adds to a text. A special token adds nothing.
         first_bytes: What an id adds to an empty text, for the ids where that differs.
             Some tokenizers drop a leading space there.
+        special_ids: The id of each special token, by the token's text.
 
     Attributes:
         spellings: The values of `token_bytes`, followed by those of `first_bytes`.
@@ -23,9 +29,13 @@ class Vocabulary:
     """
 
     def __init__(
-        self, token_bytes: Sequence[bytes], first_bytes: dict[int, bytes] | None = None
+        self,
+        token_bytes: Sequence[bytes],
+        first_bytes: dict[int, bytes] | None = None,
+        special_ids: Mapping[str, int] | None = None,
     ) -> None:
         first_bytes = first_bytes or {}
+        self.special_ids = dict(special_ids or {})
         self.spellings = [*token_bytes, *first_bytes.values()]
         self.first_spellings = np.arange(len(token_bytes))
         extra_spellings = np.arange(len(token_bytes), len(self.spellings))
@@ -46,23 +56,39 @@ class Vocabulary:
     def __hash__(self) -> int:
         return hash(self._digest)
 
+    def has_text(self, token: int) -> bool:
+        """Whether this id adds any bytes to a text."""
+        return token < len(self) and bool(self.sizes[token])
+
     def without(self, ids: Collection[int]) -> "Vocabulary":
         """The vocabulary in which `ids` are special tokens."""
-        if not any(self.spellings[token] for token in ids):
+        if not ids:
             return self
-        kept = [token not in ids for token in range(len(self))]
+        return self._respelled(dict.fromkeys(ids, b""))
+
+    def with_markers(self, ids: Sequence[int]) -> "Vocabulary":
+        """The vocabulary in which these special tokens spell the markers from 0 on.
+
+        Tokens that hold a byte of a marker are taken out. No valid text needs them.
+        """
+        if not ids:
+            return self
+        taken_out = {
+            token: b""
+            for token in range(len(self))
+            if _MARKER_BYTES.search(self.spellings[token])
+        }
+        return self._respelled(taken_out | {x: marker(i) for i, x in enumerate(ids)})
+
+    def _respelled(self, spellings: Mapping[int, bytes]) -> "Vocabulary":
         first_bytes = {
             token: self.spellings[index]
             for token, index in enumerate(self.first_spellings)
-            if kept[token] and index != token
+            if token not in spellings and index != token
         }
-        token_bytes = [self.spellings[i] if kept[i] else b"" for i in range(len(self))]
+        token_bytes = [spellings.get(i, self.spellings[i]) for i in range(len(self))]
         return Vocabulary(token_bytes, first_bytes)
 
-    def spell(self, ids: Sequence[int], at_start: bool) -> bytes:
-        """The bytes that `ids` add to a text. `at_start` says that it was empty."""
-        parts = [self.spellings[token] for token in ids]
-        if at_start and any(parts):
-            first = next(index for index, part in enumerate(parts) if part)
-            parts[first] = self.spellings[self.first_spellings[ids[first]]]
-        return b"".join(parts)
+    def spelling(self, token: int, at_start: bool) -> bytes:
+        """The bytes that `token` adds to a text. `at_start` says that it was empty."""
+        return self.spellings[self.first_spellings[token] if at_start else token]

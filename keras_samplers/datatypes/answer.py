@@ -11,12 +11,13 @@ class Answer:
     """What `generate(..., details=True)` gives for each sequence, in plain Python.
 
     `stream(..., details=True)` gives one for each piece, with only what is new. The
-    pieces' texts, ids and log-probabilities join to those of the whole answer, and
-    their scores add up to its score.
+    pieces' texts, thoughts, calls, ids and log-probabilities join to those of the whole
+    answer, and their scores add up to its score.
 
     Attributes:
-        text: The generated text without the prompt, as with `strip_prompt=True`.
-            `None` if the model has no tokenizer.
+        text: The generated text without the prompt, as with `strip_prompt=True`. In a
+            conversation it has neither the thought nor the tool calls. `None` if the
+            model has no tokenizer.
         token_ids: The generated tokens, including any stop token.
         token_log_probs: The model's own log-probability of each of them, whatever the
             sampler's settings.
@@ -25,10 +26,12 @@ class Answer:
         finish_reason: Why the sequence ended. In a stream only the sequence's last
             piece has it, and the others have `None`.
         prompt_length: The number of tokens in the prompt, as `tokenize` gives them.
-        reasoning: Thoughts that were taken out of `text`. None are, so it is `None`.
-        tool_calls: Tool calls that were taken out of `text`. None are, so it is empty.
+        reasoning: What the model wrote between its thinking tags, or `None`.
+        tool_calls: Each complete call, as `{"type": "function", "function": {"name":
+            ..., "arguments": {...}}}`.
         message: For a conversation, the reply as a message to append to it, and
-            otherwise `None`. In a stream only the last piece has it, whole.
+            otherwise `None`. A continued reply is whole in it, so it replaces the last
+            message. In a stream only the last piece has it.
 
     Example:
 

@@ -58,11 +58,13 @@ class TokenTable:
         key: Identifies `array`, so that comparing tables need not read it.
         stop_ids: The tokens that end a complete text.
         array: The vector, without the stop ids. Tables share it, so it must not change.
+        special_ids: The special tokens that the constraint spells, and so allows.
     """
 
     key: Hashable
     stop_ids: frozenset[int]
     array: np.ndarray = dataclasses.field(compare=False)
+    special_ids: tuple[int, ...] = ()
 
     def write(self, target: np.ndarray) -> None:
         """Copies the vector to the start of `target`, and marks the stop ids there."""

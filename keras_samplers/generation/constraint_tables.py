@@ -4,6 +4,7 @@ import numpy as np
 from keras import ops
 
 from keras_samplers.constraints import Constraint, token_table
+from keras_samplers.constraints.tool_calls import ToolCalls
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.datatypes.table_layout import FIRST, START
 from keras_samplers.decoding.strategy import Strategy
@@ -21,7 +22,12 @@ def bind(
     pipeline: Pipeline,
     stop_ids: Tensor | None,
 ) -> list[PromptConstraint | None]:
-    """The token table of each prompt: its constraint's, its sampler's, or `None`."""
+    """The token table of each prompt: for its constraint, its tools or its sampler."""
+    if inputs.replies:
+        constraints = [
+            ToolCalls(reply.grammar) if reply.grammar else constraint
+            for reply, constraint in zip(inputs.replies, constraints, strict=True)
+        ]
     bound = [
         None if x.token_table is None else PromptConstraint(x.token_table)
         for x in strategies
@@ -51,8 +57,7 @@ def bind(
                 "A prompt takes one constraint, and its sampler's `processors` hold "
                 f"another. Received: constraint={constraint}"
             )
-        prompt_ids = inputs.prompts.token_ids[i][inputs.prompts.mask[i]].tolist()
-        follows_text = inputs.are_continued and any(vocabulary.sizes[prompt_ids])
+        follows_text = any(vocabulary.sizes[inputs.continued_ids(i)])
         bound[i] = PromptConstraint(tables[constraint], vocabulary, not follows_text)
     return bound
 

@@ -1,7 +1,8 @@
 """`Generator`: a language model together with its sampler."""
 
+import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import keras
@@ -9,7 +10,8 @@ from keras import ops
 
 from keras_samplers import backend
 from keras_samplers.arguments.checks import complaint
-from keras_samplers.calls import outputs, streaming
+from keras_samplers.calls import outputs
+from keras_samplers.calls.streams import AsyncStream, Stream
 from keras_samplers.constraints import Constraint
 from keras_samplers.datatypes.result import Result, map_fields
 from keras_samplers.generation import scoring, windows
@@ -21,6 +23,7 @@ from keras_samplers.models.adapters.ensemble import Ensemble, check_same_tokens
 from keras_samplers.models.checkpoints import loading
 from keras_samplers.speech.transcription import Transcriber
 from keras_samplers.text import tokenize_methods
+from keras_samplers.text.chat.options import ChatOptions
 
 
 @keras.saving.register_keras_serializable(package="keras_samplers")
@@ -101,6 +104,10 @@ class Generator(BaseGenerator):
         cache: PromptCache | None = None,
         constraint: Constraint | Sequence[Constraint | None] | None = None,
         details: bool = False,
+        tools: Sequence[Any] | None = None,
+        tool_choice: Any = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        continue_final_message: bool | None = None,
     ) -> Any:
         """Continues each prompt. Text gives text, ids give ids, and a dict a dict.
 
@@ -129,10 +136,20 @@ class Generator(BaseGenerator):
                 the compiled program.
             cache: A `PromptCache`. It keeps the last call's keys and values, so that a
                 prompt that begins in the same way is not read again.
-            constraint: A `Regex`, `Choice` or `JsonSchema` that the generated text must
-                follow, or a list with one, or `None`, for each prompt.
+            constraint: A `Constraint` that the generated text must follow, or a list
+                with one, or `None`, for each prompt.
             details: Whether to return an `Answer` in the place of each text or list of
-                ids, with its tokens, log-probabilities and finish reason.
+                ids, with its tokens, log-probabilities and finish reason. In a
+                conversation it also has the thought and the tool calls.
+            tools: What the model may call in a conversation: dicts as in Transformers,
+                or functions with annotations. Each call meets its tool's schema.
+            tool_choice: `"auto"`, which is the default; `"required"` for at least one
+                call; a tool's name for one call of it; or `"none"`.
+            chat_template_kwargs: More variables for the chat template, such as
+                `{"enable_thinking": False}`.
+            continue_final_message: By default a conversation that ends with the
+                assistant's text is continued, and the answer is what is added. `False`
+                starts a new turn.
 
         Returns:
             A sequence for each prompt, or with `num_return_sequences` above 1 a list
@@ -153,6 +170,10 @@ class Generator(BaseGenerator):
             cache=cache,
             constraint=constraint,
             details=details,
+            tools=tools,
+            tool_choice=tool_choice,
+            chat_template_kwargs=chat_template_kwargs,
+            continue_final_message=continue_final_message,
         )
         result = Scheduler(request, with_log_probs=bool(request.details)).run()
         return outputs.for_generate(request, result)
@@ -173,6 +194,10 @@ class Generator(BaseGenerator):
         cache: PromptCache | None = None,
         constraint: Constraint | Sequence[Constraint | None] | None = None,
         top_log_probs: int | None = None,
+        tools: Sequence[Any] | None = None,
+        tool_choice: Any = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        continue_final_message: bool | None = None,
     ) -> Result:
         """As `generate`, but returns ids, lengths, scores and finish reasons.
 
@@ -195,6 +220,10 @@ class Generator(BaseGenerator):
             cache=cache,
             constraint=constraint,
             top_log_probs=top_log_probs,
+            tools=tools,
+            tool_choice=tool_choice,
+            chat_template_kwargs=chat_template_kwargs,
+            continue_final_message=continue_final_message,
         )
         request.require_equal_sequence_counts("`decode`")
         result = Scheduler(request, with_log_probs=True).run()
@@ -216,14 +245,19 @@ class Generator(BaseGenerator):
         cache: PromptCache | None = None,
         constraint: Constraint | Sequence[Constraint | None] | None = None,
         details: bool = False,
-    ) -> Iterator[Any]:
+        tools: Sequence[Any] | None = None,
+        tool_choice: Any = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        continue_final_message: bool | None = None,
+    ) -> Stream:
         """As `generate`, but yields the answer in pieces, as it is generated.
 
         The pieces of a sequence, texts or lists of ids, join to what `generate`
         returns. For several sequences each item is a list with a piece, maybe empty,
         for each. With `details`, each piece is an `Answer` with what is new. Beam
         search yields once, at its end. There is no progress bar. The arguments are
-        checked at once, and nothing is generated before you iterate.
+        checked at once, and nothing is generated before you iterate. Any thread may
+        `close` the stream.
 
         Example:
 
@@ -248,13 +282,40 @@ class Generator(BaseGenerator):
             cache=cache,
             constraint=constraint,
             details=details,
+            tools=tools,
+            tool_choice=tool_choice,
+            chat_template_kwargs=chat_template_kwargs,
+            continue_final_message=continue_final_message,
         )
         if request.inputs.form == "dict":
             raise TypeError(
                 "`stream` takes text or lists of ids. Received: inputs=a dict of arrays"
             )
         scheduler = Scheduler(request, with_log_probs=bool(request.details))
-        return streaming.pieces(request, scheduler.stream())
+        return Stream(request, scheduler.stream())
+
+    def astream(
+        self, inputs: Any, max_length: int | None = None, **options: Any
+    ) -> AsyncStream:
+        """As `stream`, with the same arguments, for `async for`.
+
+        All the work is done in another thread, so the arguments are checked when you
+        await the first piece. Cancelling the task that reads it stops the generation.
+
+        Example:
+
+        >>> import asyncio
+        >>> table = keras.layers.Embedding(8, 8, weights=[np.eye(8, k=1)])  # A fake.
+        >>> generator = ks.Generator(keras.Sequential([table]))
+        >>> async def main():
+        ...     stream = generator.astream([1], max_new_tokens=2, sampler="greedy")
+        ...     return [piece async for piece in stream]
+        >>> asyncio.run(main())
+        [[1, 2], [3]]
+        """
+        return AsyncStream(
+            functools.partial(self.stream, inputs, max_length, **options)
+        )
 
     def score(
         self,
@@ -263,6 +324,9 @@ class Generator(BaseGenerator):
         *,
         batch_size: int | None = None,
         per_token: bool = False,
+        tools: Sequence[Any] | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        continue_final_message: bool | None = None,
     ) -> Any:
         """The model's log-probability of each continuation after its prompt.
 
@@ -276,6 +340,9 @@ class Generator(BaseGenerator):
                 single prompt, or a single continuation, goes with each of the other.
             batch_size: The most pairs to run at once. It changes only rounding.
             per_token: Whether to give each token's log-probability, and not their sum.
+            tools: As for `generate`.
+            chat_template_kwargs: As for `generate`.
+            continue_final_message: As for `generate`.
 
         Returns:
             A float32 array with a sum for each pair, or with `per_token` a list of
@@ -288,8 +355,20 @@ class Generator(BaseGenerator):
         >>> np.exp(generator.score([0], continuations=[[0], [1], [1, 1]])).round(3)
         array([0.25 , 0.75 , 0.375], dtype=float32)
         """
+        chat = ChatOptions.read(
+            self.chat_template,
+            tools,
+            None,
+            chat_template_kwargs,
+            continue_final_message,
+        )
         return scoring.score(
-            self._pipeline_for(prompts), prompts, continuations, batch_size, per_token
+            self._pipeline_for(prompts),
+            prompts,
+            continuations,
+            batch_size,
+            per_token,
+            chat,
         )
 
     def transcribe(
@@ -321,16 +400,30 @@ class Generator(BaseGenerator):
         transcriber = Transcriber(decoder, language, task, prompt)
         return transcriber.transcribe(audio, sampling_rate)
 
-    def tokenize(self, inputs: Any) -> Any:
+    def tokenize(
+        self,
+        inputs: Any,
+        *,
+        tools: Sequence[Any] | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        continue_final_message: bool | None = None,
+    ) -> Any:
         """The ids of a prompt, or of each in a list, as `generate` would read them.
 
         For a seq2seq model these are the encoder's.
         """
+        chat = ChatOptions.read(
+            self.chat_template,
+            tools,
+            None,
+            chat_template_kwargs,
+            continue_final_message,
+        )
         return tokenize_methods.tokenize(
             inputs,
             self._pipeline_for(inputs).adapter,
             self._text_tokenizer(),
-            self.chat_template,
+            chat,
         )
 
     def detokenize(self, ids: Any) -> Any:
@@ -351,6 +444,8 @@ class Generator(BaseGenerator):
         target: str | None = None,
         verbose: bool = True,
         source_shape: Sequence[int] | None = None,
+        tools: Sequence[Any] | None = None,
+        tool_choice: Any = None,
     ) -> None:
         """Writes the model, its cache, the sampler and the stops to one file.
 
@@ -376,6 +471,10 @@ class Generator(BaseGenerator):
             source_shape: For an `EncoderDecoder`, the shape of one source, without a
                 batch axis. It fixes the sizes that the model leaves open. Floats must
                 have this shape, and ids may be fewer.
+            tools: As for `generate`. The file holds them and the constraints on their
+                calls, among which its input `constraint` picks.
+            tool_choice: The one value, or a list of the values, that the file is to
+                take for it. The first is the default. `None` builds all of them in.
         """
         if backend.NAME != "tensorflow":
             raise RuntimeError(
@@ -396,5 +495,7 @@ class Generator(BaseGenerator):
             target,
             verbose,
             source_shape,
+            ChatOptions.read(self.chat_template, tools),
+            tool_choice,
         )
         exporter.export(self._pipeline(), self._decoding.draft, filepath, options)

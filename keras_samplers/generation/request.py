@@ -1,7 +1,7 @@
 """`Request`: a call of `Generator`, checked and ready to be scheduled."""
 
 import dataclasses
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from keras import ops
@@ -9,7 +9,9 @@ from keras import ops
 from keras_samplers.arguments import checks, host_arrays
 from keras_samplers.arguments.checks import complaint
 from keras_samplers.calls import details as details_argument
+from keras_samplers.calls import tool_use
 from keras_samplers.calls.call import Call, resolve_limits, resolve_stop_strings
+from keras_samplers.constraints import Constraint
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.decoding import log_probs
 from keras_samplers.decoding.strategy import Strategy
@@ -21,6 +23,7 @@ from keras_samplers.models.adapters.model_set import ModelSet
 from keras_samplers.models.pipeline import Pipeline
 from keras_samplers.samplers.sampler import Sampler
 from keras_samplers.text import generate_inputs, lengths, prompt_constraint
+from keras_samplers.text.chat.options import ChatOptions
 from keras_samplers.text.stop_strings import StopAutomaton
 
 
@@ -65,6 +68,7 @@ class Request(Call):
         constraint: object,
         details: object = False,
         top_log_probs: object = None,
+        **chat_arguments: object,
     ) -> Self:
         """Checks the arguments of `Generator.generate`, and tokenizes the prompts."""
         model = pipeline.adapter
@@ -84,14 +88,16 @@ class Request(Call):
         distinct_strategies = list(dict.fromkeys(x._strategy for x in samplers))
         models_with_draft = _check_strategies(distinct_strategies, pipeline, seed)
         stop_ids = pipeline.stop_ids(stop_token_ids)
+        chat = ChatOptions.read(pipeline.chat_template, **chat_arguments)
 
         buffer_length = lengths.buffer_length_rule(model, max_length, max_new_tokens)
-        tokenized = generate_inputs.read(
-            inputs, model, tokenizer, buffer_length, pipeline.chat_template
-        )
+        tokenized = generate_inputs.read(inputs, model, tokenizer, buffer_length, chat)
         count = len(tokenized.prompts)
         samplers = _for_each_prompt(samplers, isinstance(sampler, list | tuple), count)
         strategies = [x._strategy for x in samplers]
+        constraints = prompt_constraint.for_each_prompt(constraint, count)
+        configs = map(_constraint_config, constraints, strategies)
+        tokenized = tool_use.settle_replies(tokenized, chat, configs)
         counts = np.array([x.config.num_return_sequences for x in strategies], int)
         defaults = [x._call_defaults for x in samplers]
         limits = resolve_limits(tokenized, model, max_length, max_new_tokens, defaults)
@@ -103,12 +109,8 @@ class Request(Call):
             return pipeline.vocabularies.stop_automaton(strings, tokenizer, size)
 
         stop_automata = resolve_stop_strings(stop_strings, defaults, stop_automaton)
-        constraints = constraint_tables.bind(
-            prompt_constraint.for_each_prompt(constraint, count),
-            strategies,
-            tokenized,
-            pipeline,
-            stop_ids,
+        bound_constraints = constraint_tables.bind(
+            constraints, strategies, tokenized, pipeline, stop_ids
         )
         request = cls(
             model=model,
@@ -117,7 +119,7 @@ class Request(Call):
             sequence_counts=counts,
             limits=limits,
             stop_automata=stop_automata,
-            constraints=constraints,
+            constraints=bound_constraints,
             seeds=_seeds(strategies, seed),
             strip_prompt=strip_prompt,
             details=details,
@@ -165,6 +167,15 @@ def _for_each_prompt(
             f"Received: {len(samplers)} samplers for {count} prompts"
         )
     return samplers
+
+
+def _constraint_config(
+    constraint: Constraint | None, strategy: Strategy
+) -> dict[str, Any] | None:
+    """A constraint among a sampler's `processors` counts too, but shows no config."""
+    if constraint is not None:
+        return constraint.get_config()
+    return None if strategy.token_table is None else {}
 
 
 def _check_strategies(

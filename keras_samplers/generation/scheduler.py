@@ -123,14 +123,12 @@ class Scheduler:
         for group, runner in self._groups:
             for scheduled in group.batches():
                 prompt_indices = scheduled.prompt_indices
-                steps: Iterable[Result]
-                if group.config.revises:  # Only its last result holds for certain.
-                    steps = [_last(runner.run(scheduled))]
-                elif group.config.speculates:  # It accepts several tokens at a time.
-                    steps = runner.run(scheduled, streams=True)
-                else:
+                steps = runner.run(scheduled, streams=True)
+                if group.config.revises:
+                    steps = _hidden_until_last(steps)
+                elif not group.config.speculates:  # That accepts several at a time.
                     starts = self._request.prompts.lengths[prompt_indices]
-                    steps = _split_bursts(runner.run(scheduled, streams=True), starts)
+                    steps = _split_bursts(steps, starts)
                 for result in steps:
                     yield PartialResult(prompt_indices, result)
 
@@ -141,6 +139,13 @@ class Scheduler:
 
 def _last(stages: Iterable[Result]) -> Result:
     return collections.deque(stages, maxlen=1).pop()
+
+
+def _hidden_until_last(bursts: Iterable[Result]) -> Iterator[Result]:
+    """Only a search's last result holds. Those without rows let a stream be closed."""
+    for result in bursts:
+        yield map_fields(operator.itemgetter(slice(0)), result)
+    yield result
 
 
 def _run_share(

@@ -26,6 +26,7 @@ from keras_samplers.models.adapters.ensemble import EnsembleAdapter
 from keras_samplers.models.adapters.fast_path import FastAdapter, FastModel
 from keras_samplers.models.pipeline import Pipeline
 from keras_samplers.text import score_inputs
+from keras_samplers.text.chat.options import ChatOptions
 from keras_samplers.text.encoder_decoder_spec import EncoderDecoderSpec, Shape
 from keras_samplers.text.prompt_batch import (
     SOURCE_FLOATS,
@@ -52,13 +53,14 @@ def score(
     continuations: object,
     batch_size: object,
     per_token: object,
+    chat: ChatOptions,
 ) -> np.float32 | np.ndarray | list[np.ndarray]:
     """Implements `Generator.score`, which describes the arguments and the result."""
     max_pairs = checks.optional_integer("batch_size", batch_size, 1)
     per_token = checks.flag("per_token", per_token)
     adapter = pipeline.adapter
     sequences, starts, single = score_inputs.read(
-        prompts, continuations, adapter, pipeline.tokenizer, pipeline.chat_template
+        prompts, continuations, adapter, pipeline.tokenizer, chat
     )
     ends = sequences.lengths
     token_log_probs = [np.zeros(0, "float32")] * len(sequences)

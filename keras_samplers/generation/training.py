@@ -18,7 +18,7 @@ from keras_samplers.models.checkpoints.attached import checkpoint_of
 from keras_samplers.models.encoder_decoder.first_trial import build_on_first_source
 from keras_samplers.models.encoder_decoder.model import EncoderDecoder
 from keras_samplers.models.keras_hub.overflow import refuse_hidden_overflow
-from keras_samplers.text.chat_template import compile_template
+from keras_samplers.text.chat.template import compile_template
 from keras_samplers.text.generate_inputs import require_tokenizer
 from keras_samplers.text.hugging_face.checkpoint import Checkpoint
 from keras_samplers.text.tokenizer import Tokenizer

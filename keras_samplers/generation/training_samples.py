@@ -17,12 +17,12 @@ from keras_samplers.generation.training_data import TextData
 from keras_samplers.models import model_io
 from keras_samplers.models.keras_hub.classes import is_hub
 from keras_samplers.models.keras_hub.preprocessors import CausalPreprocessor
-from keras_samplers.text.generate_inputs import encode_chat, read_sources
+from keras_samplers.text.chat.training_replies import encode_whole, encode_with_replies
+from keras_samplers.text.generate_inputs import read_sources
 from keras_samplers.text.model_facts import ModelFacts
 from keras_samplers.text.pair_encoding import after_texts
 from keras_samplers.text.prompt_batch import PromptBatch, resize
 from keras_samplers.text.prompt_checks import check_prompts
-from keras_samplers.text.replies import encode_with_replies
 from keras_samplers.text.tokenizer import Tokenizer
 
 
@@ -111,7 +111,7 @@ class SampleMaker:
             if data.completions is not None or assistant_only_loss:
                 return self._tokenize_replies(data)
             rows = [
-                encode_chat(messages, self.tokenizer, self.chat_template, False)
+                encode_whole(messages, self.tokenizer, self.chat_template)
                 for messages in data.inputs
             ]
             batch = PromptBatch.from_rows(rows)

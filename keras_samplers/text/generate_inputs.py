@@ -12,7 +12,10 @@ from keras_samplers.arguments.checks import complaint, is_integer
 from keras_samplers.arguments.host_arrays import to_numpy, to_python
 from keras_samplers.datatypes.aliases import Tree
 from keras_samplers.text import sources
-from keras_samplers.text.chat_template import is_conversation, render
+from keras_samplers.text.chat.messages import is_conversation
+from keras_samplers.text.chat.options import ChatOptions
+from keras_samplers.text.chat.prompt import ChatPrompt
+from keras_samplers.text.chat.reply import ExpectedReply
 from keras_samplers.text.encoder_decoder_spec import EncoderDecoderSpec
 from keras_samplers.text.model_facts import ModelFacts
 from keras_samplers.text.prompt_batch import PromptBatch
@@ -32,7 +35,7 @@ class Inputs:
         single: Whether there is one prompt, which came without a list around it.
         texts: The user's texts, if the answers continue them. A returned text begins
             with these, and not with their decoded ids, which may differ.
-        chat: Whether the prompts are conversations. A reply continues no text.
+        replies: What may follow each prompt, if the prompts are conversations.
         has_start_token: Whether the prompts are only a decoder's start, which is no
             part of an answer.
     """
@@ -41,13 +44,15 @@ class Inputs:
     form: Form
     single: bool = False
     texts: list[str] | None = None
-    chat: bool = False
+    replies: Sequence[ExpectedReply] = ()
     has_start_token: bool = False
 
-    @property
-    def are_continued(self) -> bool:
-        """Whether an answer begins with its prompt, unless that is stripped."""
-        return not (self.chat or self.has_start_token)
+    def continued_ids(self, index: int) -> list[int]:
+        """The tokens whose text one prompt's answer continues. A new turn has none."""
+        starts_turn = self.replies and not self.replies[index].begun_text
+        if starts_turn or self.has_start_token:
+            return []
+        return self.prompts.token_ids[index][self.prompts.mask[index]].tolist()
 
 
 def read(
@@ -55,7 +60,7 @@ def read(
     model: ModelFacts,
     tokenizer: Tokenizer | None,
     length_for: BufferLengthRule,
-    chat_template: str | None,
+    chat: ChatOptions,
 ) -> Inputs:
     """Finds out which form `value` has, and tokenizes it if it holds text.
 
@@ -64,23 +69,29 @@ def read(
         model: The model that will read the prompts.
         tokenizer: The model's tokenizer, if it has one.
         length_for: Chooses the buffer length, if a preprocessor has to read a dict.
-        chat_template: The Jinja source that renders conversations.
+        chat: How to render conversations.
     """
     if isinstance(value, Inputs):  # The library itself has made them.
         return value
     if model.encoder_decoder is not None:
+        chat.require_unused(value)
         return read_sources(value, model.encoder_decoder, tokenizer)
     value = without_dataset(value)
     if isinstance(value, Mapping):
-        return _read_dict(dict(value), model, tokenizer, length_for)
+        inputs = _read_dict(dict(value), model, tokenizer, length_for)
+        chat.require_unused(value)
+        return inputs
     items = to_python(list(value) if isinstance(value, range) else value)
 
     if conversations := as_conversations(items):
         tokenizer = require_tokenizer(tokenizer, value)
-        ids = [encode_chat(chat, tokenizer, chat_template) for chat in conversations]
-        single = is_conversation(items)
-        return Inputs(tokenizer.read_ids(ids), "text", single, chat=True)
+        prompts = [ChatPrompt(messages, tokenizer, chat) for messages in conversations]
+        batch = tokenizer.read_ids([prompt.token_ids() for prompt in prompts])
+        replies = [prompt.expected_reply() for prompt in prompts]
+        return Inputs(batch, "text", is_conversation(items), replies=replies)
 
+    if items != []:
+        chat.require_unused(value)
     single = is_single(items)
     rows = [items] if single else items
     if is_list_of(list, rows):
@@ -146,43 +157,6 @@ def as_conversations(value: Any) -> list[list[object]]:
                 f"Received: conversation {i} is {reprlib.repr(item)}"
             )
     return value
-
-
-def encode_chat(
-    conversation: Sequence[object],
-    tokenizer: Tokenizer,
-    chat_template: str | None,
-    add_generation_prompt: bool = True,
-) -> list[int]:
-    """The ids of a conversation, as Transformers' `apply_chat_template` gives them."""
-    parts = render_chat(conversation, tokenizer, chat_template, add_generation_prompt)
-    return tokenizer.encode_parts(parts)
-
-
-def render_chat(
-    conversation: Sequence[object],
-    tokenizer: Tokenizer,
-    chat_template: str | None,
-    add_generation_prompt: bool = True,
-) -> list[str | int]:
-    """A conversation as plain texts and special ids, for `Tokenizer.encode_parts`."""
-    parts = render(
-        chat_template,
-        conversation,
-        tokenizer.named_tokens,
-        tokenizer.special_tokens,
-        add_generation_prompt,
-    )
-    texts = [part for part in parts if isinstance(part, str)]
-    check_unicode(texts)
-    for name, token in tokenizer.missing_named_tokens.items():
-        # Transformers would give it a new id, which the model was not trained on.
-        if name in (chat_template or "") and any(token in text for text in texts):
-            raise ValueError(
-                f"The chat template writes `{name}`, which is not in `tokenizer.json`. "
-                f"Set it in `tokenizer_config.json`. Received: {name}={token!r}"
-            )
-    return parts
 
 
 def require_tokenizer(

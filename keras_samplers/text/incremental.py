@@ -1,6 +1,6 @@
 """Detokenizes a growing sequence at a cost that is linear in its length."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from keras_samplers.text.common_prefix import common_prefix_length
@@ -36,6 +36,17 @@ class Unsettled(NamedTuple):
 
     beginnings_of: Sequence[str] = ()
     characters: int = 0
+
+
+def partial_match_length(text: str, strings: Iterable[str]) -> int:
+    """The length of the longest end of `text` that begins one of `strings`."""
+    lengths = (
+        length
+        for string in strings
+        for length in range(1, len(string))
+        if text.endswith(string[:length])
+    )
+    return max(lengths, default=0)
 
 
 class IncrementalDetokenizer:
@@ -80,13 +91,7 @@ class IncrementalDetokenizer:
         """How many characters at the start of `text` no later token can change."""
         end = max(len(text.rstrip("\ufffd")), len(text) - _MAX_REPLACEMENTS)
         end = max(min(end, len(text) - self._unsettled.characters), 0)
-        partial_matches = (
-            length
-            for string in self._unsettled.beginnings_of
-            for length in range(1, len(string))
-            if text.endswith(string[:length], 0, end)
-        )
-        return end - max(partial_matches, default=0)
+        return end - partial_match_length(text[:end], self._unsettled.beginnings_of)
 
     def _slide_window(self, text: str, settled_length: int) -> None:
         """Drops the window's first ids, if the rest gives all the text held back."""

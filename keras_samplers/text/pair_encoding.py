@@ -5,17 +5,17 @@ leading space, and a space at the prompt's end belongs to the next word's token.
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from keras_samplers.text import generate_inputs, special_tokens
+from keras_samplers.constraints.special_markers import token_pattern
+from keras_samplers.text.chat.prompt import ChatPrompt
 from keras_samplers.text.tokenizer import Tokenizer
 
 # Texts to put before a continuation, so that a tokenizer does not take it for the start
 # of a text. They are tried in turn, since each may merge with what follows it.
 _LEAD_INS = ("", "\n", "0", ".")
 _CONTEXT_TOKENS = 8  # Enough of a prompt to show whether a token gets a leading space.
-_REPLY = "Aa0zZ"  # Stands for a reply. No template writes or changes it.
 
 
 class Pair(NamedTuple):
@@ -76,28 +76,24 @@ def _split_text(
     # In a plain text, a special token's text is that token. `split` puts those at the
     # odd indices.
     special_ids = tokenizer.special_tokens
-    text, *rest = special_tokens.pattern(special_ids).split(joined[end:])
+    text, *rest = token_pattern(special_ids).split(joined[end:])
     later_parts = [x if i % 2 else special_ids[x] for i, x in enumerate(rest) if x]
     ids = after_ids(prompt_ids, text, tokenizer).continuation
     return Pair(prompt_ids, ids + tokenizer.encode_parts(later_parts), is_cut=True)
 
 
-def after_conversation(
-    conversation: Sequence[object],
-    reply: str,
-    tokenizer: Tokenizer,
-    chat_template: str | None,
-) -> Pair:
+def after_conversation(prompt: ChatPrompt, reply: str) -> Pair:
     """Tokenizes a reply as it is in the rendered conversation.
 
     Whitespace at the end of the template's prompt stays there, unless the reply's first
     token takes it in.
     """
-    parts = generate_inputs.render_chat(conversation, tokenizer, chat_template)
-    prompt_ids = tokenizer.encode_parts(parts)
+    tokenizer = prompt.tokenizer
+    parts = list(prompt.parts)
+    prompt_ids = prompt.token_ids()
     if not reply:
         return Pair(prompt_ids, [])
-    gap = _gap_before_reply(conversation, parts, tokenizer, chat_template)
+    gap = prompt.gap_before_reply()
     reply = gap + reply.removeprefix(gap)
     last_text = parts.pop() if parts and isinstance(parts[-1], str) else ""
     assert isinstance(last_text, str)
@@ -110,27 +106,6 @@ def after_conversation(
         ):
             return pair
     return after_ids(prompt_ids, reply, tokenizer)._replace(is_cut=True)
-
-
-def _gap_before_reply(
-    conversation: Sequence[object],
-    prompt_parts: list[str | int],
-    tokenizer: Tokenizer,
-    chat_template: str | None,
-) -> str:
-    """The whitespace that a template writes between its prompt and a reply.
-
-    Llama 2's prompt ends with `[/INST]`, for example, and a space opens each reply.
-    """
-    answered = [*conversation, {"role": "assistant", "content": _REPLY}]
-    try:
-        parts = generate_inputs.render_chat(answered, tokenizer, chat_template, False)
-    except ValueError:  # The template allows no reply here, so it shows no gap.
-        return ""
-    prompt = "".join(map(str, prompt_parts))
-    before_reply, _, _ = "".join(map(str, parts)).rpartition(_REPLY)
-    gap = before_reply[len(prompt) :]
-    return gap if before_reply.startswith(prompt) and gap.isspace() else ""
 
 
 def after_ids(prompt_ids: list[int], text: str, tokenizer: Tokenizer) -> Pair:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_samplers.arguments.checks import complaint
+from keras_samplers.arguments import checks
 from keras_samplers.text.model_facts import ModelFacts
 from keras_samplers.text.prompt_batch import (
     SOURCE_IDS,
@@ -18,10 +18,7 @@ _SAMPLE_CHARACTERS = 2**16  # How much of a long text `check_not_huge` tokenizes
 def check_unicode(texts: list[str], name: str = "inputs") -> None:
     """Raises if a text of the argument `name` cannot be encoded as UTF-8."""
     for text in texts:
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            raise ValueError(complaint(name, "valid Unicode", text)) from None
+        checks.unicode_text(name, text)
 
 
 def check_not_huge(texts: list[str], tokenizer: Tokenizer, context: int | None) -> None:

@@ -1,7 +1,7 @@
 """The constraint of each prompt in a call, and the text of a constrained answer."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from keras_samplers.arguments.checks import complaint
@@ -25,37 +25,52 @@ class PromptConstraint(NamedTuple):
     vocabulary: Vocabulary | None = None
     at_start: bool = False
 
-    def text_bytes(self, ids: Sequence[int]) -> bytes:
-        """The text of generated `ids`, as the bytes that the constraint checked.
-
-        A tokenizer's `decode` might tidy them into a text that breaks the constraint.
-        """
-        assert self.vocabulary is not None
-        text_ids = [token for token in ids if token not in self.table.stop_ids]
-        return self.vocabulary.spell(text_ids, self.at_start)
-
 
 class ConstrainedDetokenizer:
-    """Streams the text of a constrained answer, and holds back half a character."""
+    """Gives the very text that a constraint checked, and holds back half a character.
 
-    def __init__(self, constraint: PromptConstraint) -> None:
-        self._constraint = constraint
+    A tokenizer's `decode` might tidy that into a text that breaks the constraint.
+
+    Args:
+        constraint: It must have a vocabulary.
+        marks: What to write for some of the special tokens that the constraint spells.
+            The others are written out.
+    """
+
+    def __init__(self, constraint: PromptConstraint, marks: Mapping[int, str]) -> None:
+        assert constraint.vocabulary is not None
+        self._vocabulary = constraint.vocabulary
+        self._stop_ids = constraint.table.stop_ids
+        self._at_start = constraint.at_start
+        self._special_texts = {
+            token: marks.get(token, text)
+            for text, token in self._vocabulary.special_ids.items()
+            if token in constraint.table.special_ids
+        }
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
-    def extend(self, ids: list[int]) -> str:
+    def extend(self, ids: Sequence[int], is_last: bool = False) -> str:
         """Takes the newly generated ids, and returns the characters they complete."""
-        constraint = self._constraint
-        assert constraint.vocabulary is not None
-        if any(constraint.vocabulary.sizes[ids]):  # The next ids will follow some text.
-            self._constraint = constraint._replace(at_start=False)
-        return self._decoder.decode(constraint.text_bytes(ids))
+        pieces = [self._text_of(token) for token in ids if token not in self._stop_ids]
+        return "".join(pieces) + self._decoder.decode(b"", is_last)
+
+    def _text_of(self, token: int) -> str:
+        if token in self._special_texts:
+            self._at_start = False
+            return self._special_texts[token]
+        token_bytes = self._vocabulary.spelling(token, self._at_start)
+        self._at_start &= not self._vocabulary.has_text(token)
+        return self._decoder.decode(token_bytes)
 
 
 def for_each_prompt(value: object, count: int) -> list[Constraint | None]:
     """Checks the argument `constraint`, and returns one for each of `count` prompts."""
     constraints: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, Constraint | None) for item in constraints):
-        expected = "a `Regex`, `Choice` or `JsonSchema`, or one or None for each prompt"
+        expected = (
+            "a constraint, such as a `Regex`, `Choice` or `JsonSchema`, or one or None "
+            "for each prompt"
+        )
         raise TypeError(complaint("constraint", expected, value))
     if not isinstance(value, list | tuple):
         return constraints * count

@@ -11,6 +11,8 @@ from keras_samplers.arguments import checks
 from keras_samplers.arguments.checks import complaint
 from keras_samplers.arguments.host_arrays import to_python
 from keras_samplers.text import generate_inputs, lengths, pair_encoding, prompt_checks
+from keras_samplers.text.chat.options import ChatOptions
+from keras_samplers.text.chat.prompt import ChatPrompt
 from keras_samplers.text.model_facts import ModelFacts
 from keras_samplers.text.pair_encoding import Pair
 from keras_samplers.text.prompt_batch import (
@@ -43,7 +45,7 @@ def read(
     continuations: object,
     model: ModelFacts,
     tokenizer: Tokenizer | None,
-    chat_template: str | None,
+    chat: ChatOptions,
 ) -> Pairs:
     """Checks, pairs up and tokenizes the first two arguments of `Generator.score`."""
     endings, single_ending = _read_continuations(continuations)
@@ -54,7 +56,7 @@ def read(
     if has_texts and isinstance(prompts, Mapping):
         prompts, moved_spaces = _trim_dict(prompts)
     length_for = lengths.buffer_length_rule(model, None, None)
-    inputs = generate_inputs.read(prompts, model, tokenizer, length_for, chat_template)
+    inputs = generate_inputs.read(prompts, model, tokenizer, length_for, chat)
     prompt_checks.check_prompts(inputs.prompts, model, None, "prompt")
 
     prompt_indices = _prompt_indices(inputs, len(endings), single_ending)
@@ -78,12 +80,12 @@ def read(
             ]
         if model.seq2seq:
             pairs = _target_pairs(prompt_ids, endings, tokenizer)
-        elif inputs.chat:
-            chats = generate_inputs.as_conversations(to_python(prompts))
-            chats = [chats[i] for i in prompt_indices]
+        elif inputs.replies:
+            conversations = generate_inputs.as_conversations(to_python(prompts))
+            chat_prompts = [ChatPrompt(x, tokenizer, chat) for x in conversations]
             pairs = [
-                pair_encoding.after_conversation(*pair, tokenizer, chat_template)
-                for pair in zip(chats, endings, strict=True)
+                pair_encoding.after_conversation(chat_prompts[i], ending)
+                for i, ending in zip(prompt_indices, endings, strict=True)
             ]
         elif inputs.texts is not None:
             texts = [inputs.texts[i] for i in prompt_indices]

@@ -1,7 +1,6 @@
 """Recognises special tokens, which mark a text's structure and are not part of it."""
 
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 _ENDS_OF_TURN = (
     *("<end_of_turn>", "<turn|>"),  # Gemma
@@ -24,11 +23,3 @@ def ends_of_turn(token_to_id: Callable[[str], int | None]) -> list[str]:
     if "<|return|>" in tokens and "<|end|>" in tokens:
         tokens.remove("<|end|>")
     return tokens
-
-
-def pattern(token_texts: Iterable[str]) -> re.Pattern[str]:
-    """A regex that matches any of the tokens as its group 1, the longest first."""
-    longest_first = sorted(filter(None, token_texts), key=len, reverse=True)
-    alternatives = "|".join(map(re.escape, longest_first))
-    never_matches = "(?!)"
-    return re.compile(f"({alternatives or never_matches})")

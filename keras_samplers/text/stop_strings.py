@@ -6,7 +6,7 @@ from types import MappingProxyType
 
 import numpy as np
 
-from keras_samplers.text import special_tokens
+from keras_samplers.constraints.special_markers import marker, token_pattern
 
 # The number of states is rounded up to a multiple of this, so that other stop strings
 # rarely need another compilation.
@@ -45,7 +45,7 @@ class StopAutomaton:
             for token_text, token in special_ids.items()
             if token < len(token_bytes) and not token_bytes[token]
         }
-        special_pattern = special_tokens.pattern(invisible_ids)
+        special_pattern = token_pattern(invisible_ids)
         stripped = (special_pattern.sub("", string) for string in strings)
         self.visible = tuple(dict.fromkeys(filter(None, (*strings, *stripped))))
 
@@ -57,19 +57,13 @@ class StopAutomaton:
             for i, part in enumerate(special_pattern.split(string)):
                 if i % 2:  # `split` puts the special tokens at the odd indices.
                     token = invisible_ids[part]
-                    marked_bytes[token] = _marker(token)
+                    marked_bytes[token] = marker(token)
                     target += marked_bytes[token]
                 else:
                     target += part.encode()
             targets.add(target)
         next_states, is_match = _byte_automaton(tuple(targets))
         self.transitions = _token_transitions(next_states, is_match, marked_bytes)
-
-
-def _marker(token: int) -> bytes:
-    """Bytes that stand for a special token, and that no UTF-8 text holds."""
-    digits = bytes(0xF8 + int(digit) for digit in np.base_repr(token, 7))
-    return b"\xff" + digits + b"\xff"
 
 
 def _byte_automaton(targets: tuple[bytes, ...]) -> tuple[np.ndarray, np.ndarray]:

@@ -113,4 +113,9 @@ def constraint_vocabulary(tokenizer: Tokenizer, token_bytes: list[bytes]) -> Voc
         piece = _bytes_of(tokenizer, token, text)
         if piece != mid_text[token]:
             at_start[token] = piece
-    return Vocabulary(mid_text, at_start)
+    known_special_ids = {
+        text: token
+        for text, token in tokenizer.special_tokens.items()
+        if token < len(mid_text)
+    }
+    return Vocabulary(mid_text, at_start, known_special_ids)

@@ -3,6 +3,7 @@
 from keras_samplers.arguments import checks
 from keras_samplers.arguments.host_arrays import to_python
 from keras_samplers.text import generate_inputs, lengths
+from keras_samplers.text.chat.options import ChatOptions
 from keras_samplers.text.model_facts import ModelFacts
 from keras_samplers.text.prompt_batch import SOURCE_IDS, SOURCE_MASK
 from keras_samplers.text.tokenizer import Tokenizer
@@ -12,7 +13,7 @@ def tokenize(
     value: object,
     model: ModelFacts,
     tokenizer: Tokenizer | None,
-    chat_template: str | None,
+    chat: ChatOptions,
 ) -> list[int] | list[list[int]]:
     """The ids that `generate` would read; for a seq2seq model, the encoder's ids."""
     if model.encoder_decoder is not None and not model.encoder_decoder.takes_ids:
@@ -21,7 +22,7 @@ def tokenize(
             f"Received: inputs of type {type(value).__name__}"
         )
     length_for = lengths.buffer_length_rule(model, None, None)
-    inputs = generate_inputs.read(value, model, tokenizer, length_for, chat_template)
+    inputs = generate_inputs.read(value, model, tokenizer, length_for, chat)
     prompts = inputs.prompts
     if SOURCE_IDS in prompts.model_inputs:
         token_ids = prompts.model_inputs[SOURCE_IDS]

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import copy
 import functools
 import itertools
 import math
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from keras_samplers.arguments.checks import complaint, is_integer
 from keras_samplers.arguments.host_arrays import to_python
+from keras_samplers.constraints.special_markers import token_pattern
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.text import byte_fallback, special_tokens
 from keras_samplers.text.incremental import Unsettled
@@ -98,7 +100,7 @@ class Tokenizer(abc.ABC):
 
         A special token's text inside one of the plain texts stays plain text.
         """
-        special_pattern = special_tokens.pattern(self.special_tokens)
+        special_pattern = token_pattern(self.special_tokens)
         ids = []
         for part in parts:
             if isinstance(part, int):
@@ -110,6 +112,24 @@ class Tokenizer(abc.ABC):
             for start, end in itertools.pairwise([0, *cuts, len(part)]):
                 ids += self._ids(part[start:end])
         return ids
+
+    def with_special_tokens(self, texts: Sequence[str]) -> "Tokenizer":
+        """A tokenizer for `encode_parts`, to which those of `texts` that are tokens are
+        special too."""
+        ids = {
+            text: self._token_id(text)
+            for text in texts
+            if text not in self.special_tokens
+        }
+        added_ids = {text: i for text, i in ids.items() if i is not None}
+        if not added_ids:
+            return self
+        extended = copy.copy(self)
+        extended._add_special_tokens(added_ids)
+        return extended
+
+    def _add_special_tokens(self, ids: dict[str, int]) -> None:
+        self.special_tokens = self.special_tokens | ids
 
     def encode_targets(
         self, texts: list[str], decoder_prompts: list[list[int]]

@@ -7,7 +7,7 @@ import pytest
 import keras_samplers as ks
 from keras_samplers.litert.runtime.tokenizer import from_stored
 from keras_samplers.models.adapters.choice import tokenizer_for
-from keras_samplers.text.generate_inputs import encode_chat
+from keras_samplers.text.chat.training_replies import encode_whole
 from keras_samplers.text.hugging_face import named_tokens
 from keras_samplers.text.hugging_face.fast_tokenizer import FastTokenizer
 from tests.support import checkpoints
@@ -89,16 +89,16 @@ def with_config(**config):
 
 def test_a_token_that_nobody_defines_is_undefined():
     tokenizer = with_config(bos_token="<s>")
-    assert encode_chat(CHAT, tokenizer, "{{ bos_token }}{{ eos_token }}") == [1]
+    assert encode_whole(CHAT, tokenizer, "{{ bos_token }}{{ eos_token }}") == [1]
     with pytest.raises(ValueError, match="'eos_token' is undefined"):
-        encode_chat(CHAT, tokenizer, "{{ bos_token + eos_token }}")
+        encode_whole(CHAT, tokenizer, "{{ bos_token + eos_token }}")
 
 
 def test_a_token_that_the_vocabulary_lacks_is_refused_where_it_is_written():
     tokenizer = with_config(bos_token="<s>", eos_token="<end>")
-    assert encode_chat(CHAT, tokenizer, "{{ bos_token }}") == [1]
+    assert encode_whole(CHAT, tokenizer, "{{ bos_token }}") == [1]
     with pytest.raises(ValueError, match=r"writes `eos_token`.*eos_token='<end>'"):
-        encode_chat(CHAT, tokenizer, "{{ eos_token }}")
+        encode_whole(CHAT, tokenizer, "{{ eos_token }}")
 
 
 @pytest.mark.peers
@@ -111,7 +111,7 @@ def test_a_users_tokenizer_gives_all_its_named_tokens():
         extra_special_tokens={"image_token": "<s>"},
     )
     template = "{{ sep_token }}{{ image_token }}"
-    assert encode_chat(CHAT, tokenizer_for(None, peer), template) == [2, 1]
+    assert encode_whole(CHAT, tokenizer_for(None, peer), template) == [2, 1]
 
 
 @pytest.mark.slow
@@ -127,4 +127,4 @@ def test_a_files_tokenizer_has_the_tokens_of_its_model_type():
         "config.json": '{"model_type": "bart"}',
     }
     template = "{{ bos_token }}{{ unk_token }}{{ eos_token }}"
-    assert encode_chat(CHAT, from_stored(files, seq2seq=False), template) == [1, 0, 2]
+    assert encode_whole(CHAT, from_stored(files, seq2seq=False), template) == [1, 0, 2]

@@ -8,6 +8,7 @@ import pytest
 import keras_samplers as ks
 from keras_samplers.litert.runtime.tokenizer import from_stored
 from keras_samplers.text import score_inputs
+from keras_samplers.text.chat.options import ChatOptions
 from keras_samplers.text.model_facts import ModelFacts
 from tests.support import checkpoints, tokenizer_kinds
 from tests.support.models import pretrained
@@ -47,7 +48,9 @@ def read(tokenizer, prompt, continuation, template=None, seq2seq=False):
     facts = ModelFacts()
     facts.vocab_size = 1000
     facts.seq2seq = seq2seq
-    pairs = score_inputs.read(prompt, continuation, facts, tokenizer, template)
+    pairs = score_inputs.read(
+        prompt, continuation, facts, tokenizer, ChatOptions(template)
+    )
     (ids,) = pairs.sequences.rows()
     return ids[: pairs.starts[0]], ids[pairs.starts[0] :]
 

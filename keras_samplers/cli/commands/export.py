@@ -7,7 +7,12 @@ import keras_samplers as ks
 from keras_samplers.cli import loading, model_files, sampler_choice
 from keras_samplers.cli.command import Command
 from keras_samplers.cli.files.output_file import show
-from keras_samplers.cli.flags import constraint_flags, sampler_flags, setting_flags
+from keras_samplers.cli.flags import (
+    chat_flags,
+    constraint_flags,
+    sampler_flags,
+    setting_flags,
+)
 from keras_samplers.process import native_logs
 from keras_samplers.settings.table import LIMITS
 
@@ -45,6 +50,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="take the limit, the cuts and the penalties as inputs",
     )
+    chat_flags.add(parser, ("tools", "tool_choice"))
     sampler_flags.add(parser)
     constraint_flags.add(parser, several=True)
 
@@ -61,7 +67,7 @@ def run(args: argparse.Namespace, stdout: TextIO) -> None:
             f"This file is exported already. Received: --model {args.model}"
         )
     constraints = constraint_flags.for_export(args)
-    generator, _ = loading.load(args)
+    generator, call_arguments = loading.load(args)
     # The only checkpoint that gives such a model is Whisper, which is not for top-k.
     is_whisper = isinstance(generator.model, ks.EncoderDecoder)
     if is_whisper and loading.keeps_checkpoint_sampler(args):
@@ -81,6 +87,8 @@ def run(args: argparse.Namespace, stdout: TextIO) -> None:
             constraint=constraints,
             target=args.target,
             source_shape=args.source_shape,
+            tools=call_arguments.get("tools"),
+            tool_choice=args.tool_choice,
         )
     show(stdout, f"{path}\n")
 

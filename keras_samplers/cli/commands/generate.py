@@ -11,6 +11,7 @@ from keras_samplers.cli.files import fields, prompt_file, records
 from keras_samplers.cli.files.fields import Prompt
 from keras_samplers.cli.files.output_file import show
 from keras_samplers.cli.flags import (
+    chat_flags,
     constraint_flags,
     file_flags,
     limit_flags,
@@ -29,6 +30,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = file_flags.add(parser).add_argument
     add("--scores", action="store_true", help="add scores and log-probabilities")
     add("--top-log-probs", type=int, metavar="N", help="and the N likeliest tokens")
+    chat_flags.add(parser)
     sampler_flags.add(parser)
     constraint_flags.add(parser)
 

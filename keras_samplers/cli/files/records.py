@@ -20,11 +20,14 @@ _OUTPUT_FIELDS = (
 )
 # Only `--top-log-probs` writes these. Without it, an input may use the names.
 TOP_FIELDS = ("top_token_ids", "top_tokens", "top_log_probs")
+# Only a line whose reply is split has these. Any other input may use the names.
+_REPLY_FIELDS = ("reasoning", "tool_calls")
 
 
-def _input_fields(prompt: Prompt) -> dict[str, object]:
+def _input_fields(prompt: Prompt, has_reply_fields: bool) -> dict[str, object]:
     """The fields of the input, as the output repeats them."""
-    return set_aside(prompt.fields, _OUTPUT_FIELDS)
+    reply_fields = _REPLY_FIELDS if has_reply_fields else ()
+    return set_aside(prompt.fields, (*_OUTPUT_FIELDS, *reply_fields))
 
 
 def _encode(record: Mapping[str, object]) -> bytes:
@@ -45,7 +48,7 @@ def line(
     prompt: Prompt, answer: dict[str, object], settings: dict[str, object]
 ) -> bytes:
     """The line for one answer. `settings` is empty for all lines but the first."""
-    record = _input_fields(prompt) | answer
+    record = _input_fields(prompt, "tool_calls" in answer) | answer
     if settings:
         record["settings"] = {"format": FORMAT} | settings
     return _encode(record) + b"\n"
@@ -55,10 +58,11 @@ def is_torn_line_of(torn: bytes, prompt: Prompt) -> bool:
     """Whether `torn` may be what a kill left of the line that answers `prompt`."""
     # A machine that loses power may leave zeros where the last write was going.
     torn = torn.rstrip(b"\0")
-    input_fields = _input_fields(prompt)
+    input_fields = _input_fields(prompt, has_reply_fields=False)
+    beside_reply = _input_fields(prompt, has_reply_fields=True)
     # The first release wrote `NaN` and `Infinity`, as Python does.
     python_spelling = json.dumps(input_fields, ensure_ascii=False).encode()
-    for spelling in (_encode(input_fields), python_spelling):
+    for spelling in (_encode(input_fields), _encode(beside_reply), python_spelling):
         start = spelling.removesuffix(b"}") + b", "
         if start.startswith(torn[: len(start)]):
             return True
@@ -73,11 +77,14 @@ def parse(stored_line: bytes, prompt: Prompt) -> dict[str, object]:
         record = None
     if not isinstance(record, dict) or not record.keys() & {"finish_reason", "score"}:
         raise ValueError("It is not an output of this command.")
-    answer_names = {*_OUTPUT_FIELDS, *(set(TOP_FIELDS) - prompt.fields.keys())}
-    stored_input = {name: record[name] for name in record if name not in answer_names}
-    if _normalized(stored_input) != _normalized(_input_fields(prompt)):
-        raise ValueError(f"It answers another input than {prompt.place}.")
-    return record
+    for has_reply_fields in (False, True):
+        input_fields = _input_fields(prompt, has_reply_fields)
+        optional_names = {*TOP_FIELDS, *(_REPLY_FIELDS if has_reply_fields else ())}
+        answer_names = {*_OUTPUT_FIELDS, *(optional_names - input_fields.keys())}
+        stored_input = {x: record[x] for x in record if x not in answer_names}
+        if _normalized(stored_input) == _normalized(input_fields):
+            return record
+    raise ValueError(f"It answers another input than {prompt.place}.")
 
 
 def settings_of(first_record: Mapping[str, object]) -> dict[str, object]:

@@ -53,6 +53,8 @@ class Grammar:
     Args:
         report: Is told which rules are costly, and why rules allow no value.
         additional_properties: Whether objects may have undeclared properties.
+        closes_declared_objects: Whether an object that declares some has no others,
+            unless it has the keyword `additionalProperties`.
         unrolled_limits: See `strings.string`.
         uncountable: The paths for which an earlier attempt has raised `Uncountable`.
     """
@@ -61,6 +63,7 @@ class Grammar:
         self,
         report: Report,
         additional_properties: bool,
+        closes_declared_objects: bool,
         unrolled_limits: frozenset[int],
         uncountable: frozenset[str],
     ) -> None:
@@ -68,6 +71,7 @@ class Grammar:
         self._report = report
         self._alternatives = Alternatives(report)
         self._additional_properties = additional_properties
+        self._closes_declared_objects = closes_declared_objects
         self._unrolled_limits = unrolled_limits
         # Each result of `value`, with the report's `cause` after it was built.
         self._cache: dict[tuple[Rules, int], tuple[Expression, str]] = {}
@@ -199,10 +203,13 @@ class Grammar:
         member_rules: list[Members] = values_of(rules, "members")
         keys = all_of([allowed_keys, complement(union(map(text_in_json, declared)))])
         patterns = [pattern for names, _ in member_rules for pattern in names.patterns]
+        is_open = self._additional_properties
+        if self._closes_declared_objects and declared:
+            is_open = any(names.inverted for names, _ in member_rules)
         options = []
         # The rules for the value depend on which patterns its name matches.
         for matched, key in _split_by_patterns(keys, patterns).items():
-            if not (matched or self._additional_properties) or key.is_empty():
+            if not (matched or is_open) or key.is_empty():
                 continue
             value_rules = tuple(
                 rule

@@ -52,10 +52,10 @@ def schema_of(model_class: Any) -> Schema:
         inspect.signature(model_class.model_json_schema).bind(schema_generator=None)
     except TypeError:  # The class has a method of its own, which we cannot adjust.
         return model_class.model_json_schema()
-    return model_class.model_json_schema(schema_generator=_NarrowSchemas)
+    return model_class.model_json_schema(schema_generator=NarrowSchemas)
 
 
-class _NarrowSchemas(GenerateJsonSchema):
+class NarrowSchemas(GenerateJsonSchema):
     """Each method gets the description of a type that Pydantic's validator has."""
 
     def generate_inner(self, schema: Any) -> Schema:

@@ -6,7 +6,7 @@ import keras
 
 from keras_samplers.arguments import checks, size_limits
 from keras_samplers.arguments.checks import complaint
-from keras_samplers.constraints import token_table
+from keras_samplers.constraints import Constraint, token_table
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.datatypes.table_layout import TokenTable
 from keras_samplers.litert.export import (
@@ -18,6 +18,7 @@ from keras_samplers.litert.export import (
     runtime_settings,
     saved_model,
     source_inputs,
+    tool_constraints,
     verification,
 )
 from keras_samplers.litert.export.inputs import FileInputs
@@ -32,6 +33,7 @@ from keras_samplers.models.keras_hub.classes import is_hub
 from keras_samplers.models.pipeline import Pipeline
 from keras_samplers.models.transformer.layers import Deployment
 from keras_samplers.samplers.sampler import Sampler
+from keras_samplers.text.chat import tools
 from keras_samplers.text.encoder_decoder_spec import EncoderDecoderSpec
 
 
@@ -62,7 +64,8 @@ def export(
         )
     live_models = ModelSet([GuardedAdapter(model) for model in keras_models])
     live_models.check(strategy.config)
-    inputs = _file_inputs(pipeline, live_models, options)
+    constraints = [*options.constraints, *tool_constraints.for_file(pipeline, options)]
+    inputs = _file_inputs(pipeline, live_models, options, constraints)
 
     deployment = _deployment(options)
     file_models = ModelSet(
@@ -84,7 +87,7 @@ def export(
     with destination.replacing(filepath, is_folder=not options.is_litert) as path:
         progress.begin_stage("Tracing")
         if options.is_litert:
-            manifest = _manifest(pipeline, inputs, options)
+            manifest = _manifest(pipeline, inputs, options, constraints)
             litert_file.write(path, signatures, manifest, options.weight_bits, progress)
             loaders = litert_file.loaders(path)
         else:
@@ -120,7 +123,10 @@ def _runs_one_by_one(
 
 
 def _file_inputs(
-    pipeline: Pipeline, models: ModelSet, options: ExportOptions
+    pipeline: Pipeline,
+    models: ModelSet,
+    options: ExportOptions,
+    constraints: list[Constraint],
 ) -> FileInputs:
     """Checks the options that depend on the model, and describes the file's inputs."""
     adapter = models.adapters[0]
@@ -144,8 +150,9 @@ def _file_inputs(
         ),
         stop_ids=stop_ids,
         settings=default_settings if options.runtime_settings else {},
-        token_tables=_token_tables(pipeline, options, adapter.vocab_size, stop_ids),
-        chooses_constraint=options.chooses_constraint,
+        token_tables=_token_tables(pipeline, constraints, adapter.vocab_size, stop_ids),
+        chooses_constraint=options.chooses_constraint
+        or len(constraints) > len(options.constraints),
         processor_tables=adapter.processor_tables,
     )
 
@@ -159,18 +166,21 @@ def _checked_length(max_length: object, context: int | None) -> int:
 
 
 def _token_tables(
-    pipeline: Pipeline, options: ExportOptions, vocab_size: int, stop_ids: Tensor | None
+    pipeline: Pipeline,
+    constraints: list[Constraint],
+    vocab_size: int,
+    stop_ids: Tensor | None,
 ) -> tuple[TokenTable, ...]:
     """One automaton over the tokenizer's tokens for each of the file's constraints."""
-    if not options.constraints:
+    if not constraints:
         return ()
     if pipeline.tokenizer is None or pipeline.sampler._strategy.token_table:
         expected = "None without a tokenizer, or if the sampler's `processors` hold one"
-        raise ValueError(complaint("constraint", expected, options.constraint))
+        raise ValueError(complaint("constraint", expected, constraints[0]))
     vocabulary = pipeline.vocabularies.get(pipeline.tokenizer, vocab_size)
     return tuple(
         token_table.table_for(constraint, vocabulary, _stop_id_list(stop_ids))
-        for constraint in options.constraints
+        for constraint in constraints
     )
 
 
@@ -180,7 +190,10 @@ def _stop_id_list(stop_ids: Tensor | None) -> list[int]:
 
 
 def _manifest(
-    pipeline: Pipeline, inputs: FileInputs, options: ExportOptions
+    pipeline: Pipeline,
+    inputs: FileInputs,
+    options: ExportOptions,
+    constraints: list[Constraint],
 ) -> Manifest:
     """The file's manifest, except for its `state`, which only tracing reveals."""
     config = inputs.strategy.config
@@ -205,7 +218,9 @@ def _manifest(
         rows_per_prompt=config.rows_per_prompt,
         settings=inputs.settings,
         call_defaults=dict(pipeline.sampler._call_defaults),
-        constraints=[constraint.get_config() for constraint in options.constraints],
+        constraints=[constraint.get_config() for constraint in constraints],
+        constraint_special_ids=[list(x.special_ids) for x in inputs.token_tables],
+        tools=[tools.to_stored(tool) for tool in options.chat.tools],
         chooses_constraint=inputs.chooses_constraint,
         chat_template=pipeline.chat_template,
         tokenizer=tokenizer,

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from keras_samplers.arguments import checks
 from keras_samplers.arguments.checks import complaint
 from keras_samplers.constraints import Constraint
+from keras_samplers.text.chat.options import ChatOptions
 
 _FORMATS = ("tf_saved_model", "litert")
 _TARGETS = (None, "web")
@@ -31,6 +32,8 @@ class ExportOptions:
     target: str | None
     verbose: bool
     source_shape: object
+    chat: ChatOptions  # With the argument `tools`.
+    tool_choice: object
 
     def __post_init__(self) -> None:
         checks.choice("format", self.format, _FORMATS)
@@ -41,8 +44,11 @@ class ExportOptions:
         is_empty_list = self.chooses_constraint and not self.constraint
         all_valid = all(isinstance(item, Constraint) for item in self.constraints)
         if is_empty_list or not all_valid:
-            expected = "a `Regex`, `Choice` or `JsonSchema`, or a list of these"
+            expected = "a constraint, such as a `Regex`, or a list of them"
             raise TypeError(complaint("constraint", expected, self.constraint))
+        if self.chat.tools and self.constraints and not self.chooses_constraint:
+            expected = "a list or None, since with `tools` an input of the file chooses"
+            raise ValueError(complaint("constraint", expected, self.constraint))
 
     def _check_litert_option(
         self, name: str, value: str | None, choices: Sequence[str | None]

@@ -1,5 +1,7 @@
 """`load_litert`: an exported file, with the text methods of a `Generator`."""
 
+import copy
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,9 +12,10 @@ import numpy as np
 from keras_samplers.arguments import checks, host_arrays
 from keras_samplers.arguments.checks import complaint
 from keras_samplers.calls import details as details_argument
-from keras_samplers.calls import outputs, results, streaming
+from keras_samplers.calls import outputs, results, tool_use
 from keras_samplers.calls.call import Call, resolve_limits, resolve_stop_strings
 from keras_samplers.calls.results import PartialResult
+from keras_samplers.calls.streams import AsyncStream, Stream
 from keras_samplers.datatypes.result import Result
 from keras_samplers.datatypes.table_layout import TokenTable
 from keras_samplers.litert.runtime import (
@@ -23,6 +26,7 @@ from keras_samplers.litert.runtime import (
     tokenizer,
     versions,
 )
+from keras_samplers.litert.runtime.file_tools import FileTools
 from keras_samplers.litert.runtime.runtimes import (
     Arrays,
     CompiledModelRuntime,
@@ -31,6 +35,7 @@ from keras_samplers.litert.runtime.runtimes import (
 from keras_samplers.litert.runtime.settings import RUNTIME_SETTINGS
 from keras_samplers.speech.transcription import Transcriber, WindowDecoder
 from keras_samplers.text import generate_inputs, lengths, tokenize_methods
+from keras_samplers.text.chat.options import ChatOptions
 from keras_samplers.text.model_facts import ModelFacts
 from keras_samplers.text.prompt_constraint import PromptConstraint
 from keras_samplers.text.stop_strings import StopAutomaton
@@ -45,9 +50,9 @@ def load_litert(path: str | os.PathLike[str]) -> "FileGenerator":
     It needs the LiteRT runtime, and imports neither TensorFlow nor Keras.
 
     Returns:
-        An object with `generate`, `decode`, `stream`, `transcribe`, `tokenize`,
-        `detokenize` and `chat_template`, as a `Generator` has. They use the file's own
-        tokenizer.
+        An object with `generate`, `decode`, `stream`, `astream`, `transcribe`,
+        `tokenize`, `detokenize` and `chat_template`, as a `Generator` has. They use the
+        file's own tokenizer.
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(complaint("path", "a path", path))
@@ -61,6 +66,7 @@ class FileGenerator:
         chat_template: As in `Generator`.
         settings: The default of each setting that the file takes at run time.
         num_return_sequences: How many sequences it gives for each prompt.
+        tools: The tools that it was exported with, as dicts.
     """
 
     def __init__(self, path: Path) -> None:
@@ -90,6 +96,11 @@ class FileGenerator:
         self.chat_template = manifest.chat_template
         self.settings = dict(manifest.settings)
         self.num_return_sequences = manifest.num_return_sequences
+        self._tools = FileTools(manifest)
+
+    @property
+    def tools(self) -> list[dict[str, Any]]:
+        return copy.deepcopy([tool["definition"] for tool in self._manifest.tools])
 
     def generate(
         self,
@@ -110,7 +121,10 @@ class FileGenerator:
                 `batch_size`, as for `Generator.generate`. `constraint`: one that the
                 file holds, or its number. For a file with runtime settings: any of
                 them, such as `temperature=0.7`, or a `sampler` that they can express.
-                The last three may be a list, with one for each prompt.
+                The last three may be a list, with one for each prompt. A conversation
+                also takes `tool_choice`, `chat_template_kwargs`,
+                `continue_final_message`, and `tools`: those that the file was exported
+                with, which is the default, or `[]`.
         """
         call, steps = self._start(inputs, max_length, details, **options)
         return outputs.for_generate(call, _final_result(call, steps))
@@ -129,9 +143,17 @@ class FileGenerator:
         *,
         details: bool = False,
         **options: Any,
-    ) -> Iterator[Any]:
+    ) -> Stream:
         """As `generate`, but yields the answer in pieces, as it is generated."""
-        return streaming.pieces(*self._start(inputs, max_length, details, **options))
+        return Stream(*self._start(inputs, max_length, details, **options))
+
+    def astream(
+        self, inputs: Any, max_length: int | None = None, **options: Any
+    ) -> AsyncStream:
+        """As `stream`, for `async for`. See `Generator.astream`."""
+        return AsyncStream(
+            functools.partial(self.stream, inputs, max_length, **options)
+        )
 
     def transcribe(
         self,
@@ -156,11 +178,23 @@ class FileGenerator:
         transcriber = Transcriber(decoder, language, task, prompt)
         return transcriber.transcribe(audio, sampling_rate)
 
-    def tokenize(self, inputs: Any) -> Any:
+    def tokenize(
+        self,
+        inputs: Any,
+        *,
+        tools: Any = None,
+        chat_template_kwargs: Any = None,
+        continue_final_message: bool | None = None,
+    ) -> Any:
         """The ids of a prompt, or of each in a list, as `generate` would read them."""
-        return tokenize_methods.tokenize(
-            inputs, self._facts, self._tokenizer, self.chat_template
+        chat = ChatOptions.read(
+            self.chat_template,
+            self._tools.or_default(tools, inputs),
+            None,
+            chat_template_kwargs,
+            continue_final_message,
         )
+        return tokenize_methods.tokenize(inputs, self._facts, self._tokenizer, chat)
 
     def detokenize(self, ids: Any) -> Any:
         """The text of a list of ids, or of each in a list, without special tokens."""
@@ -182,6 +216,10 @@ class FileGenerator:
         verbose: object = "auto",
         sampler: object = None,
         constraint: object = None,
+        tools: object = None,
+        tool_choice: object = None,
+        chat_template_kwargs: object = None,
+        continue_final_message: object = None,
         **settings: object,
     ) -> tuple[Call, Iterator[PartialResult]]:
         """Checks a call, and returns it with an iterator that runs its steps."""
@@ -198,14 +236,29 @@ class FileGenerator:
             )
         max_length = checks.optional_integer("max_length", max_length, 1)
         buffer_length = lengths.buffer_length_rule(model, max_length, max_new_tokens)
+        chat = ChatOptions.read(
+            self.chat_template,
+            self._tools.or_default(tools, inputs),
+            tool_choice,
+            chat_template_kwargs,
+            continue_final_message,
+        )
+        if tool_choice is None:
+            chat = self._tools.with_default_choice(chat)
         tokenized = generate_inputs.read(
-            inputs, model, self._tokenizer, buffer_length, self.chat_template
+            inputs, model, self._tokenizer, buffer_length, chat
         )
         prompts = tokenized.prompts
         if (prompts.mask.sum(axis=1) < prompts.lengths).any():
             raise ValueError(complaint("inputs", "padded on the right alone", inputs))
         count = len(prompts)
         setting_inputs = self._setting_inputs(count, sampler, settings, constraint)
+        numbers = setting_inputs["constraint"]
+        configs = (manifest.constraints[i] if i >= 0 else None for i in numbers)
+        tokenized = tool_use.settle_replies(tokenized, chat, configs)
+        for i, reply in enumerate(tokenized.replies):
+            if reply.grammar is not None:
+                numbers[i] = self._tools.constraint_number(reply.grammar, chat)
         defaults = [manifest.call_defaults] * count
         if seed is None:
             seed = int(self._seeds.integers(2**63))
@@ -220,7 +273,7 @@ class FileGenerator:
             stop_automata=resolve_stop_strings(
                 stop_strings, defaults, self._stop_automaton
             ),
-            constraints=self._constraints(setting_inputs["constraint"]),
+            constraints=self._constraints(numbers, tokenized),
             seeds=host_arrays.row_seeds(seed, count),
             strip_prompt=checks.flag("strip_prompt", strip_prompt),
             details=details,
@@ -228,7 +281,7 @@ class FileGenerator:
         )
         for automaton, bound in zip(call.stop_automata, call.constraints, strict=True):
             if automaton and (bound or manifest.revises):
-                expected = "empty for a file, under beam search or a constraint"
+                expected = "empty for a file, under beam search, a constraint or tools"
                 raise ValueError(complaint("stop_strings", expected, stop_strings))
         if not manifest.chooses_constraint:
             del setting_inputs["constraint"]
@@ -272,16 +325,27 @@ class FileGenerator:
         return self._vocabularies.stop_automaton(strings, self._tokenizer, vocab_size)
 
     def _constraints(
-        self, constraint_numbers: np.ndarray
+        self, constraint_numbers: np.ndarray, inputs: generate_inputs.Inputs
     ) -> list[PromptConstraint | None]:
         """`Call.constraints`. The tables are in the file, so these only give texts."""
         manifest = self._manifest
         vocabulary = None
         if self._tokenizer is not None and (constraint_numbers >= 0).any():
             vocabulary = self._vocabularies.get(self._tokenizer, manifest.vocab_size)
-        table = TokenTable(None, frozenset(manifest.stop_token_ids), np.zeros(0))
-        bound = PromptConstraint(table, vocabulary, manifest.seq2seq)
-        return [bound if number >= 0 else None for number in constraint_numbers]
+
+        def bound(prompt_index: int, number: int) -> PromptConstraint:
+            all_special_ids = manifest.constraint_special_ids
+            special_ids = tuple(all_special_ids[number]) if all_special_ids else ()
+            stop_ids = frozenset(manifest.stop_token_ids).difference(special_ids)
+            table = TokenTable(None, stop_ids, np.zeros(0), special_ids)
+            # Free text before a call may lose its first space, as any new turn does.
+            has_tools = bool(inputs.replies and inputs.replies[prompt_index].grammar)
+            starts_turn = has_tools and not inputs.continued_ids(prompt_index)
+            return PromptConstraint(table, vocabulary, manifest.seq2seq or starts_turn)
+
+        return [
+            bound(i, x) if x >= 0 else None for i, x in enumerate(constraint_numbers)
+        ]
 
     def _steps(self, call: Call, setting_inputs: Arrays) -> Iterator[PartialResult]:
         """Runs the prompts, with those of similar length in one batch."""

@@ -71,6 +71,10 @@ class Manifest:
         state: `None` only for a file of the first release, which holds no manifest.
         encoder_decoder: The sources that the file takes, as in `stored_spec.py`. Only
             the JSON of an `EncoderDecoder`'s file has this key.
+        constraint_special_ids: The special tokens that each constraint spells. The JSON
+            has this key only if there are any.
+        tools: The `name`, `definition` and `schema` of each tool whose calls the file
+            can check. The JSON has this key only if there are any.
     """
 
     max_length: int
@@ -90,6 +94,8 @@ class Manifest:
     tokenizer: dict[str, Any] | None = None
     state: StateLayout | None = None
     encoder_decoder: dict[str, Any] | None = None
+    constraint_special_ids: list[list[int]] = dataclasses.field(default_factory=list)
+    tools: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
     def encode(self) -> bytes:
         """The manifest as JSON in UTF-8, with the version of the format."""
@@ -101,6 +107,9 @@ class Manifest:
             fields["state"] = state
         if self.encoder_decoder is None:
             del fields["encoder_decoder"]
+        for name in ("constraint_special_ids", "tools"):
+            if not any(fields[name]):
+                del fields[name]
         return json.dumps(fields, ensure_ascii=False).encode()
 
     @classmethod

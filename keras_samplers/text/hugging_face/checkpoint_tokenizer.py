@@ -111,6 +111,10 @@ class CheckpointTokenizer(Tokenizer):
     def encode_parts(self, parts: Sequence[str | int]) -> list[int]:
         return self.wrapped.encode_parts(parts)
 
+    def _add_special_tokens(self, ids: dict[str, int]) -> None:
+        self.wrapped = self.wrapped.with_special_tokens(tuple(ids))
+        self.special_tokens = self.wrapped.special_tokens
+
     def _ids(self, text: str) -> list[int]:
         return self.encode_parts([text])
 

@@ -1,11 +1,13 @@
 """`FastTokenizer`: a `tokenizer.json` with the rules that Transformers adds to it."""
 
 import functools
+import json
 import re
 import secrets
 from collections.abc import Sequence
 from typing import Any
 
+from keras_samplers.constraints.special_markers import token_pattern
 from keras_samplers.text import special_tokens
 from keras_samplers.text.hugging_face.tokenizer_json import TokenizerJson
 from keras_samplers.text.incremental import SPACED_PUNCTUATION
@@ -35,6 +37,8 @@ class FastTokenizer:
         chat_template: str,
     ) -> None:
         self._definition = definition
+        self._other_arguments = config, eos_token_ids, chat_template
+        self._extended: dict[tuple[str, ...], FastTokenizer] = {}
         self.named_tokens = {
             name: token
             for name, entry in config.items()
@@ -64,6 +68,16 @@ class FastTokenizer:
             end_tokens.append(self.named_tokens.get("eos_token", ""))
         ids = dict.fromkeys([*eos_token_ids, *map(token_to_id, end_tokens)])
         return [token_id for token_id in ids if token_id is not None]
+
+    def with_special_tokens(self, texts: tuple[str, ...]) -> "FastTokenizer":
+        """A copy in which those of `texts` that are added tokens are special too."""
+        if texts not in self._extended:
+            definition = json.loads(self._definition)
+            for token in definition["added_tokens"]:
+                token["special"] |= token["content"] in texts
+            extended = FastTokenizer(json.dumps(definition), *self._other_arguments)
+            self._extended[texts] = extended
+        return self._extended[texts]
 
     def get_vocab(self) -> dict[str, int]:
         return self._tokenizer.get_vocab()
@@ -108,7 +122,7 @@ class FastTokenizer:
 
     @functools.cached_property
     def _special_pattern(self) -> re.Pattern[str]:
-        return special_tokens.pattern(self.special_tokens)
+        return token_pattern(self.special_tokens)
 
     @functools.cached_property
     def _aliased(self) -> tuple[TokenizerJson, dict[int, str]]:

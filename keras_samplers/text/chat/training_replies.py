@@ -6,20 +6,30 @@ longer one. So we render the conversation again with one message changed, and se
 the two texts differ.
 """
 
-import contextlib
 import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
-from keras_samplers.text import special_tokens
-from keras_samplers.text.chat_template import Message, Renderer, has_generation_tags
+from keras_samplers.constraints.special_markers import token_pattern
+from keras_samplers.text.chat.messages import Message
+from keras_samplers.text.chat.options import ChatOptions
+from keras_samplers.text.chat.renderer import Renderer
+from keras_samplers.text.chat.template import has_generation_tags
 from keras_samplers.text.common_prefix import common_prefix_length
 from keras_samplers.text.prompt_checks import check_unicode
 from keras_samplers.text.tokenizer import Tokenizer
 
 # Unicode reserves this character for a program's internal use, so no text has it.
 _PLACEHOLDER = "\ufdd0"
+
+
+def encode_whole(
+    conversation: Sequence[object], tokenizer: Tokenizer, chat_template: str | None
+) -> list[int]:
+    """The ids of a finished conversation, which opens no further turn."""
+    renderer = Renderer(conversation, tokenizer, ChatOptions(chat_template))
+    return renderer.encode(renderer.write(renderer.messages))
 
 
 def encode_with_replies(
@@ -39,8 +49,8 @@ def encode_with_replies(
     Returns:
         The ids of the whole conversation, and a bool for each.
     """
-    renderer = Renderer(chat_template, tokenizer.named_tokens, tokenizer.special_tokens)
-    messages = renderer.read(conversation)
+    renderer = Renderer(conversation, tokenizer, ChatOptions(chat_template))
+    messages = renderer.messages
     text = renderer.write(messages)
     check_unicode([text], "x")
     replies = [
@@ -56,11 +66,11 @@ def encode_with_replies(
         finder = _ReplyFinder(renderer, tokenizer.stop_ids, messages, text)
         spans = [finder.span(i) for i in replies]
 
-    ids = tokenizer.encode_parts(renderer.split(text))
+    ids = renderer.encode(text)
     is_reply = np.zeros(len(ids), bool)
     for start, end in spans:
-        before = tokenizer.encode_parts(renderer.split(text[:start]))
-        through = tokenizer.encode_parts(renderer.split(text[:end]))
+        before = renderer.encode(text[:start])
+        through = renderer.encode(text[:end])
         # A token that spans either edge belongs to the reply.
         first = common_prefix_length(before, ids)
         last = min(common_prefix_length(through, ids) + 1, len(through))
@@ -72,16 +82,12 @@ def _check_written(
     renderer: Renderer, messages: list[Message], index: int, text: str
 ) -> None:
     """Raises if the template leaves out a reply, which would teach a model silence."""
-    reply = messages[index]
+    reply = renderer.checked[index]
     if not (reply.get("tool_calls") or reply["content"].strip()):
         return
     silent = [*messages]
     silent[index] = {"role": "assistant", "content": ""}
-    try:
-        is_left_out = renderer.write(silent) == text
-    except ValueError:  # It misses the tool call, and so does read it.
-        return
-    if is_left_out:
+    if renderer.try_write(silent) == text:
         key = "tool_calls" if reply.get("tool_calls") else "content"
         raise ValueError(
             "To train on replies alone, as `assistant_only_loss` does, the chat "
@@ -117,9 +123,9 @@ class _ReplyFinder:
         self._renderer = renderer
         self._messages = messages
         self._text = text
-        special_ids = renderer.special_ids
-        self._special_pattern = special_tokens.pattern(special_ids)
-        self._stop_pattern = special_tokens.pattern(
+        special_ids = renderer.tokenizer.special_tokens
+        self._special_pattern = token_pattern(special_ids)
+        self._stop_pattern = token_pattern(
             token for token, token_id in special_ids.items() if token_id in stop_ids
         )
 
@@ -141,10 +147,9 @@ class _ReplyFinder:
     def _start(self, index: int) -> int:
         """Where the model begins to write: after the prompt that `generate` makes."""
         history = self._messages[:index]
-        with contextlib.suppress(ValueError):  # It may refuse an empty history.
-            prompt = self._renderer.write(history, add_generation_prompt=True)
-            if history and self._text.startswith(prompt):
-                return len(prompt)
+        prompt = self._renderer.try_write(history, add_generation_prompt=True)
+        if history and prompt is not None and self._text.startswith(prompt):
+            return len(prompt)
         # That prompt has more than the text, such as an open `<think>`.
         bare_reply = {"role": "assistant", "content": _PLACEHOLDER}
         changed = [*history, bare_reply, *self._messages[index + 1 :]]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import keras_samplers as ks
-from keras_samplers.text.replies import encode_with_replies
+from keras_samplers.text.chat.training_replies import encode_with_replies
 from tests.support.checkpoints import TEMPLATE, tokenizer
 from tests.support.models import FEW_STEPS, llama_checkpoint, shared_generator
 

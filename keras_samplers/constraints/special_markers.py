@@ -1,0 +1,34 @@
+"""Lets an automaton over bytes read special tokens, which add no bytes to a text.
+
+Each special token that matters gets a *marker*: bytes that no UTF-8 text holds.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+_MARKER_EDGE = b"\xff"  # The first and the last byte of each marker.
+
+
+def marker(number: int) -> bytes:
+    """The marker for the special token that the caller gives this number."""
+    digits = bytes(0xF8 + int(digit) for digit in np.base_repr(number, 7))
+    return _MARKER_EDGE + digits + _MARKER_EDGE
+
+
+def token_pattern(token_texts: Iterable[str]) -> re.Pattern[str]:
+    """A regex that matches any of the tokens as its group 1, the longest first."""
+    longest_first = sorted(filter(None, token_texts), key=len, reverse=True)
+    alternatives = "|".join(map(re.escape, longest_first))
+    never_matches = "(?!)"
+    return re.compile(f"({alternatives or never_matches})")
+
+
+def encode(text: str, special_tokens: Sequence[str]) -> bytes:
+    """`text` in UTF-8, with each of `special_tokens` as the marker of its index."""
+    # `split` puts the special tokens at the odd indices.
+    return b"".join(
+        marker(special_tokens.index(part)) if i % 2 else part.encode()
+        for i, part in enumerate(token_pattern(special_tokens).split(text))
+    )

@@ -1,0 +1,193 @@
+"""Splits a reply, whole or so far, into its thought, its text and its tool calls."""
+
+import copy
+import dataclasses
+import json
+from typing import Any, NamedTuple
+
+from keras_samplers.constraints.tool_calls import CallRule, ReplyGrammar
+from keras_samplers.datatypes.reply_format import WHITESPACE, ThinkingTags
+from keras_samplers.datatypes.result import RUNNING, STOP
+from keras_samplers.text.chat.messages import Message
+from keras_samplers.text.chat.shown_tokens import ShownTokens
+from keras_samplers.text.incremental import partial_match_length
+
+ToolCall = dict[str, Any]
+
+
+class ReplyParts(NamedTuple):
+    """What is certain of a reply. As the reply grows, each part only grows.
+
+    Attributes:
+        reasoning: The thought, or `None` if none has begun.
+        text: What is neither a thought nor a call.
+        tool_calls: The calls that are complete.
+        calls_start: Where the first call opens in the whole text, if one does.
+        calls_end: Where the last complete call ends there.
+    """
+
+    reasoning: str | None = None
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    calls_start: int | None = None
+    calls_end: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class ExpectedReply:
+    """What may follow one conversation's prompt. Its methods take text with marks.
+
+    Attributes:
+        shown_tokens: The special tokens that the text keeps.
+        thinking: The tags of a thought that may come first, if one may.
+        in_thought: Whether the prompt has opened that thought already.
+        grammar: The valid replies, if there are tools in a format that we know.
+        content_has_calls: Whether a message must repeat its calls in its `content`.
+        begun: The message that the reply continues, as far as the prompt has it.
+    """
+
+    shown_tokens: ShownTokens
+    thinking: ThinkingTags | None
+    in_thought: bool
+    grammar: ReplyGrammar | None
+    content_has_calls: bool
+    begun: Message | None
+
+    @property
+    def begun_text(self) -> str:
+        """The text that the reply continues, which is empty in a new turn."""
+        return self.begun["content"] if self.begun else ""
+
+    def under(self, constraint_config: object) -> "ExpectedReply":
+        """The reply under a user's constraint, which replaces the grammar.
+
+        Unless that constraint closes the thought, all of its text is the answer.
+        """
+        reply = dataclasses.replace(self, grammar=None)
+        if self.thinking and self.thinking.closing in repr(constraint_config):
+            return reply
+        return dataclasses.replace(reply, thinking=None, in_thought=False)
+
+    def split(self, text: str, finish_reason: int) -> ReplyParts:
+        """The parts of the generated `text`.
+
+        What may be the beginning of a tag is left out, unless the model has stopped.
+        """
+        reasoning, answer_start = self._thought(text, finish_reason)
+        if reasoning is not None:
+            reasoning = self.shown_tokens.unmark(reasoning)
+        if answer_start is None:
+            return ReplyParts(reasoning)
+        answer = text[answer_start:]
+        length, opens_call = self._text_length(answer, finish_reason)
+        answer_text = answer[:length]
+        is_all = length == len(answer) and finish_reason != RUNNING
+        if self.grammar is not None and not is_all:
+            answer_text = answer_text.rstrip(WHITESPACE)  # It may only lead to a call.
+        parts = ReplyParts(reasoning, self.shown_tokens.unmark(answer_text))
+        return (
+            self._with_calls(parts, text, answer_start + length)
+            if opens_call
+            else parts
+        )
+
+    def message(self, text: str, parts: ReplyParts) -> Message:
+        """The whole reply as a message, given its generated `text` and the `parts`."""
+        unmark = self.shown_tokens.unmark
+        message = self.begun or {"role": "assistant"}
+        content = self.begun_text + parts.text
+        if self.begun_text and parts.reasoning is not None:
+            # The thought was begun in the content, so it stays there with its tags.
+            content = self.begun_text + unmark(text[: parts.calls_start])
+            content = content.rstrip(WHITESPACE) if parts.tool_calls else content
+        elif parts.reasoning:
+            message = message | {"reasoning_content": parts.reasoning}
+        if not parts.tool_calls:
+            return message | {"content": content}
+        if self.content_has_calls:
+            calls = unmark(text[parts.calls_start : parts.calls_end])
+            content = f"{content}\n{calls}" if content else calls
+        return message | {
+            "content": content,
+            "tool_calls": copy.deepcopy([*parts.tool_calls]),
+        }
+
+    def _thought(self, text: str, finish_reason: int) -> tuple[str | None, int | None]:
+        """The thought so far, and where the answer starts if that is known yet."""
+        if self.thinking is None:
+            return None, 0
+        opening, closing = map(self.shown_tokens.mark, self.thinking)
+        start = 0
+        if not self.in_thought:
+            start = _skip_whitespace(text, 0)
+            if not text.startswith(opening, start):
+                is_undecided = _may_become(opening, text[start:], finish_reason)
+                return None, None if is_undecided else 0
+            start += len(opening)
+        if not (self.in_thought and self.begun_text):
+            start = _skip_whitespace(text, start)
+        thought, is_closed, _ = text[start:].partition(closing)
+        answer_start = None
+        if is_closed:
+            answer_start = _skip_whitespace(text, start + len(thought) + len(closing))
+        elif finish_reason != STOP:
+            thought = thought[: len(thought) - partial_match_length(thought, [closing])]
+        return thought.rstrip(WHITESPACE), answer_start
+
+    def _text_length(self, answer: str, finish_reason: int) -> tuple[int, bool]:
+        """How much of `answer` is text for certain, and whether a call opens there."""
+        grammar = self.grammar
+        if grammar is None or grammar.rule is CallRule.NONE:
+            return len(answer), False
+        call_format = grammar.call_format
+        opening = self.shown_tokens.mark(call_format.opening)
+        start = _skip_whitespace(answer, 0)
+        if answer.startswith(opening, start):
+            return start, True
+        if _may_become(opening, answer[start:], finish_reason):
+            return 0, False
+        names = [tool.name for tool in grammar.tools]
+        triggers = list(map(self.shown_tokens.mark, call_format.triggers(names)))
+        if positions := [i for i in map(answer.find, triggers) if i >= 0]:
+            return min(positions), True
+        if finish_reason == STOP:
+            return len(answer), False
+        return len(answer) - partial_match_length(answer, triggers), False
+
+    def _with_calls(self, parts: ReplyParts, text: str, start: int) -> ReplyParts:
+        """`parts` with the complete calls that `text` has from `start` on."""
+        calls = []
+        end = start
+        while (result := self._call_at(text, _skip_whitespace(text, end))) is not None:
+            call, end = result
+            calls.append(call)
+        return parts._replace(tool_calls=tuple(calls), calls_start=start, calls_end=end)
+
+    def _call_at(self, text: str, start: int) -> tuple[ToolCall, int] | None:
+        """The call that begins at `start` and its end; `None` if it is cut short."""
+        assert self.grammar is not None
+        call_format = self.grammar.call_format
+        head, tail = map(self.shown_tokens.mark, (call_format.head, call_format.tail))
+        if not text.startswith(head, start):
+            return None
+        name, _, rest = text[start + len(head) :].partition(call_format.middle)
+        try:
+            # The arguments end where their JSON does, whatever their strings hold.
+            arguments, length = json.JSONDecoder().raw_decode(rest)
+        except json.JSONDecodeError:
+            return None
+        if not rest.startswith(tail, length):
+            return None
+        call = {"type": "function", "function": {"name": name, "arguments": arguments}}
+        return call, len(text) - len(rest) + length + len(tail)
+
+
+def _skip_whitespace(text: str, start: int) -> int:
+    return len(text) - len(text[start:].lstrip(WHITESPACE))
+
+
+def _may_become(tag: str, text: str, finish_reason: int) -> bool:
+    """Whether `text` may be the beginning of `tag`, as more comes or was cut off."""
+    if not text:
+        return finish_reason == RUNNING
+    return finish_reason != STOP and tag.startswith(text)
