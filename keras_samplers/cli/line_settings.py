@@ -2,6 +2,7 @@
 
 import abc
 import argparse
+import dataclasses
 import functools
 import json
 import warnings
@@ -48,7 +49,8 @@ class StoredSampler(NamedTuple):
     stop_strings: list[str] | None
 
 
-class Line(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Line:
     """All the settings of one line.
 
     Attributes:
@@ -123,12 +125,12 @@ class LineSettings(abc.ABC, Generic[SamplerT]):
         """The settings of the line that `prompt` came from."""
         chat = self.default.chat | chat_flags.of_line(prompt)
         if (override := prompt.fields.get(OVERRIDE)) is None:
-            return self.default._replace(chat=chat)
+            return dataclasses.replace(self.default, chat=chat)
         try:
             line = self._cached_line(json.dumps(override))
         except (TypeError, ValueError) as error:
             raise ValueError(f"{prompt.place}: In `{OVERRIDE}`: {error}") from None
-        return line._replace(chat=chat | line.chat)
+        return dataclasses.replace(line, chat=chat | line.chat)
 
     def _overridden_line(self, override_json: str) -> Line:
         """Applies an override to the flags. It comes as JSON, to be a cache's key.

@@ -157,7 +157,10 @@ def test_texts_are_tokenized_joined(kind):
     assert scorer.score("", "the fox") == pytest.approx(scorer.score([1], ids))
     chat = [{"role": "user", "content": "the"}]
     prompt = scorer.tokenize(chat)
-    answered = scorer.tokenize([*chat, {"role": "assistant", "content": "the fox"}])
+    answered = scorer.tokenize(
+        [*chat, {"role": "assistant", "content": "the fox"}],
+        continue_final_message=False,
+    )
     reply = answered[len(prompt) : answered.index(4, len(prompt))]
     assert scorer.score(chat, "the fox") == pytest.approx(scorer.score(prompt, reply))
     with pytest.raises(ValueError, match=r"300 tokens\. Received: pair 0"):

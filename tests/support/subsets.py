@@ -16,6 +16,7 @@ SUBSETS = {
     # For JAX and PyTorch: what a user of either would notice.
     "backends": (
         "tests/backend",
+        "tests/calls",
         "tests/decoding",
         "tests/logits",
         "tests/generation/test_continuous.py",
@@ -36,6 +37,7 @@ SUBSETS = {
         "tests/models/test_own_models.py",
         "tests/models/transformer",
         "tests/speech/test_whisper.py::test_stream_score_and_evaluate_agree_with_transformers",
+        "tests/text/chat/test_tool_calls.py::test_tool_choice",
         "tests/text/test_constrained.py",
         "tests/text/test_streaming.py",
     ),

@@ -281,7 +281,9 @@ class FileGenerator:
         )
         for automaton, bound in zip(call.stop_automata, call.constraints, strict=True):
             if automaton and (bound or manifest.revises):
-                expected = "empty for a file, under beam search, a constraint or tools"
+                expected = (
+                    "empty for a file, with tools, under beam search or a constraint"
+                )
                 raise ValueError(complaint("stop_strings", expected, stop_strings))
         if not manifest.chooses_constraint:
             del setting_inputs["constraint"]
