@@ -114,8 +114,7 @@ class Tokenizer(abc.ABC):
         return ids
 
     def with_special_tokens(self, texts: Sequence[str]) -> "Tokenizer":
-        """A tokenizer for `encode_parts`, to which those of `texts` that are tokens are
-        special too."""
+        """A copy for `encode_parts`, in which the tokens among `texts` are special."""
         ids = {
             text: self._token_id(text)
             for text in texts

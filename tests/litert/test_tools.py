@@ -1,6 +1,8 @@
 """A file with tools built in."""
 
 import asyncio
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -148,3 +150,14 @@ def test_what_it_cannot_check_is_refused(export, options, message):
 def test_bad_options_of_export_are_named(export, options, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         export.generator.export(tmp_path / "a", "litert", max_length=9, **options)
+
+
+def test_astream_keeps_to_the_file_that_was_loaded(export, tmp_path):
+    async def read(file):
+        return "".join([piece async for piece in file.astream(QUESTION)])
+
+    path = Path(shutil.copy(export.path, tmp_path))
+    file = ks.load_litert(path)
+    path.unlink()
+    path.write_text("another file")
+    assert asyncio.run(read(file)) == export.loaded.generate(QUESTION)

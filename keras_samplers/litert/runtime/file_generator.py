@@ -1,7 +1,6 @@
 """`load_litert`: an exported file, with the text methods of a `Generator`."""
 
 import copy
-import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -151,9 +150,13 @@ class FileGenerator:
         self, inputs: Any, max_length: int | None = None, **options: Any
     ) -> AsyncStream:
         """As `stream`, for `async for`. See `Generator.astream`."""
-        return AsyncStream(
-            functools.partial(self.stream, inputs, max_length, **options)
-        )
+
+        def open_stream() -> Stream:
+            in_background = copy.copy(self)
+            in_background._runtime = self._runtime.for_background()
+            return in_background.stream(inputs, max_length, **options)
+
+        return AsyncStream(open_stream)
 
     def transcribe(
         self,

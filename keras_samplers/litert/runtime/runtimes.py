@@ -79,6 +79,10 @@ class Runtime(abc.ABC):
 
         return Stepper(step, latest.copy)
 
+    def for_background(self) -> "Runtime":
+        """A runtime for the same file, beside which Python's other threads can run."""
+        return self
+
     def functions(self) -> dict[str, Callable[..., Arrays]]:
         """For each signature, a function that takes the inputs by keyword."""
         return {name: functools.partial(self.run, name) for name in SIGNATURES}
@@ -135,6 +139,22 @@ class CompiledModelRuntime(Runtime):
         self._last_run_shapes: dict[str, Shapes] = {}
         # The largest batch so far, as a multiple of the file's default batch.
         self._max_batch_factor = 1
+        self._path = path.absolute()
+        self._file_version = _file_version(path)
+        self._interpreter: InterpreterRuntime | None = None
+
+    def for_background(self) -> Runtime:
+        """An `Interpreter`, since `CompiledModel` runs with Python's global lock held.
+
+        That must open the file again. If it has been replaced, this runtime serves.
+        """
+        with self._lock:
+            if (
+                not self._interpreter
+                and _file_version(self._path) == self._file_version
+            ):
+                self._interpreter = InterpreterRuntime(self._path)
+            return self._interpreter or self
 
     def run(self, signature: str, **inputs: np.ndarray) -> Arrays:
         with self._lock:
@@ -238,6 +258,15 @@ class CompiledModelRuntime(Runtime):
             self._model.resize_input_tensor_by_name(signature, name, shape)
             self._last_run_shapes.pop(signature, None)
         current_shapes.update(shapes)
+
+
+def _file_version(path: Path) -> tuple[int, int] | None:
+    """Changes when the file is replaced, and is `None` once it is gone."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
 
 
 def _num_threads() -> int:
