@@ -17,6 +17,7 @@ import pytest
 
 from keras_samplers import cli
 from tests import ROOT
+from tests.support.assistants import SHORT_TEMPLATE
 
 MODEL = "distilbert/distilgpt2"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -62,9 +63,8 @@ def tiny_preset(tmp_path_factory):
     config = json.loads((folder / "config.json").read_text())
     config |= {"n_layer": 1, "n_head": 2, "n_embd": 8}
     (folder / "config.json").write_text(json.dumps(config))
-    (folder / "chat_template.jinja").write_text(
-        "{% for m in messages %}{{ m.content }}<|endoftext|>{% endfor %}"
-    )
+    template = SHORT_TEMPLATE.replace("<|im_end|>", "<|endoftext|>")
+    (folder / "chat_template.jinja").write_text(template.replace("<|im_start|>", ""))
     weights = load_file(hf_hub_download(MODEL, "model.safetensors"))
     corner = {768: slice(8), 3 * 768: slice(24), 4 * 768: slice(32)}
     tiny_weights = {

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
-from keras_samplers.constraints.tool_calls import CallRule, arguments_constraint
+from keras_samplers.constraints.tool_calls import CallRule
 from keras_samplers.text.chat import grammars
 from keras_samplers.text.chat.options import ChatOptions
 from keras_samplers.text.generate_inputs import Inputs
@@ -34,9 +34,6 @@ def settle_replies(
         )
     if chat.tools and not has_constraint and inputs.replies[0].grammar is None:
         grammars.report_unknown_format(chat, stacklevel=4)
-    elif chat.tools and chat.tool_choice.rule is CallRule.ONE:
-        for tool in chat.tools:  # The grammar has only the chosen one.
-            arguments_constraint(tool.schema)
     replies = [
         reply if config is None else reply.under(config)
         for reply, config in zip(inputs.replies, configs, strict=True)

@@ -12,6 +12,7 @@ from keras_samplers.calls import details as details_argument
 from keras_samplers.calls import tool_use
 from keras_samplers.calls.call import Call, resolve_limits, resolve_stop_strings
 from keras_samplers.constraints import Constraint
+from keras_samplers.constraints.tool_calls import arguments_constraint
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.decoding import log_probs
 from keras_samplers.decoding.strategy import Strategy
@@ -98,6 +99,9 @@ class Request(Call):
         constraints = prompt_constraint.for_each_prompt(constraint, count)
         configs = map(_constraint_config, constraints, strategies)
         tokenized = tool_use.settle_replies(tokenized, chat, configs)
+        if chat.tool_choice.name:  # The constraint would check only that tool's schema.
+            for tool in chat.tools:
+                arguments_constraint(tool.schema)
         counts = np.array([x.config.num_return_sequences for x in strategies], int)
         defaults = [x._call_defaults for x in samplers]
         limits = resolve_limits(tokenized, model, max_length, max_new_tokens, defaults)
