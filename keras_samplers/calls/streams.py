@@ -78,7 +78,7 @@ class _Reader:
 class AsyncStream(AsyncGenerator[Any, None]):
     """Reads a `Stream` in a thread of its own, one piece for each `await`.
 
-    It closes at its end, at an error, and when a task that has read it is cancelled.
+    It closes at its end, at an error, and when the task that reads it is cancelled.
 
     Args:
         open_stream: Checks the call, and returns its stream. That thread runs it.
@@ -90,7 +90,7 @@ class AsyncStream(AsyncGenerator[Any, None]):
         # Its thread starts at the first piece, and ends if this object is dropped.
         self._executor = ThreadPoolExecutor(1, thread_name_prefix="keras_samplers")
         self._step: asyncio.Future[Any] | None = None
-        self._watched_tasks: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
+        self._last_task: Callable[[], asyncio.Task[Any] | None] = lambda: None
 
     async def asend(self, value: None) -> Any:
         if self._reader.is_stopped:
@@ -128,13 +128,14 @@ class AsyncStream(AsyncGenerator[Any, None]):
 
     def _close_if_cancelled(self, task: asyncio.Task[Any] | None) -> None:
         """A task that is cancelled between two pieces holds us in its traceback."""
-        if task is None or task in self._watched_tasks:
+        if task is None or task is self._last_task():
             return
-        self._watched_tasks.add(task)
-        stop = weakref.WeakMethod(self._stop)
+        self._last_task = weakref.ref(task)
+        weak_self = weakref.ref(self)
 
         def on_done(task: asyncio.Task[Any]) -> None:
-            if task.cancelled() and (method := stop()):
-                method()
+            stream = weak_self()
+            if stream and task is stream._last_task() and task.cancelled():
+                stream._stop()
 
         task.add_done_callback(on_done)

@@ -60,9 +60,8 @@ class Conversation:
         reply = self._reply(exchange, self._arguments)
         while calls := reply.get("tool_calls"):
             exchange += [reply, *(self._result_of(call["function"]) for call in calls)]
-            arguments = dict(self._arguments)
-            arguments.pop("tool_choice", None)  # Or the model could never answer.
-            reply = self._reply(exchange, arguments)
+            # If a call were forced again, the model could never answer.
+            reply = self._reply(exchange, self._arguments | {"tool_choice": "auto"})
         if len(exchange) == 1 and not reply["content"]:
             return []
         return [*exchange, reply]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from keras_samplers.arguments import size_limits
-from keras_samplers.constraints import automaton, characters, special_markers
+from keras_samplers.constraints import automaton, byte_codes, characters
 from keras_samplers.constraints.automaton import Automaton
 from keras_samplers.constraints.constraint import Constraint
 from keras_samplers.constraints.expressions import (
@@ -33,7 +33,7 @@ class Pieces(NamedTuple):
 
     def literal(self, text: str) -> Expression:
         """Matches exactly `text`, with the special tokens that it spells."""
-        return literal(special_markers.encode(text, self.special_tokens))
+        return literal(byte_codes.encode(text, self.special_tokens))
 
 
 def any_text() -> Expression:

@@ -105,7 +105,7 @@ class Constraint:
         """The automaton for a vocabulary, or for a constraint that holds this one.
 
         Args:
-            special_tokens: Those that `_literals` spell. See `special_markers.py`.
+            special_tokens: Those that `_literals` spell. See `byte_codes.py`.
             unrolled_limits: The values of `maxLength` that must not use the counter.
         """
         return self._automaton

@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_samplers.arguments import size_limits
 from keras_samplers.constraints.automaton import Automaton
-from keras_samplers.constraints.special_markers import marker, token_pattern
+from keras_samplers.constraints.byte_codes import byte_code, token_pattern
 from keras_samplers.constraints.table_builder import build_table
 from keras_samplers.constraints.vocabulary import Vocabulary
 from keras_samplers.constraints.workspace import TooLarge
@@ -90,13 +90,13 @@ def _build(
         vocabulary = vocabulary.without(text_stop_ids)
     ids = list(special_ids.values())
     try:
-        array = build_table(automaton, vocabulary.with_markers(ids))
+        array = build_table(automaton, vocabulary.with_byte_codes(ids))
     except TooLarge:
         raise ValueError(
             "The constraint is too large for a table of this vocabulary. "
             f"{constraint._size_advice} Received: constraint={constraint}"
         ) from None
-    final_ids = (x for i, x in enumerate(ids) if automaton.ends_with_each(marker(i)))
+    final_ids = (x for i, x in enumerate(ids) if automaton.ends_with_each(byte_code(i)))
     return _Built(array, frozenset(final_ids))
 
 

@@ -62,6 +62,7 @@ class ReplyGrammar:
         rule: How many calls there are.
         thinking: The tags of a thought that may come first, if one may.
         in_thought: Whether the prompt has opened that thought already.
+        follows_text: Whether the prompt has begun the answer.
     """
 
     tools: tuple[ToolSchema, ...]
@@ -69,6 +70,18 @@ class ReplyGrammar:
     rule: CallRule
     thinking: ThinkingTags | None
     in_thought: bool
+    follows_text: bool
+
+    @property
+    def triggers(self) -> list[str]:
+        """The texts that open a call after free text.
+
+        Prose may hold other JSON with a `name`. So a bare call needs its whole header
+        there, and the format's `opening` is enough only at the start of an answer.
+        """
+        if not self.call_format.is_bare:
+            return [self.call_format.opening]
+        return [self.call_format.header(tool.name) for tool in self.tools]
 
 
 class ToolCalls(Constraint):
@@ -93,6 +106,7 @@ class ToolCalls(Constraint):
             "tool_choice": grammar.rule.value,
             "tool_names": sorted(tool.name for tool in grammar.tools),
             "thought": "open" if grammar.in_thought else thought,
+            "follows_text": grammar.follows_text,
             "digest": hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32],
         }
 
@@ -175,7 +189,7 @@ class _Expressions:
 
     def _free_answer(self) -> Expression:
         """Matches free text, which calls may follow once one is opened."""
-        triggers = self._format.triggers(self._arguments)
+        triggers = self._grammar.triggers
         any_trigger = union(map(self._literal, triggers))
         options = [text_without(any_trigger)]
         options += [
@@ -186,18 +200,20 @@ class _Expressions:
             )
             for trigger in triggers
         ]
-        if not self._format.is_bare:
+        if self._grammar.follows_text or not self._format.is_bare:
             return union(options)
         at_once = sequence(self._blank, self._forced_answer())
         return union([at_once, self._not_opening_at_once(union(options))])
 
     def _answer_without_calls(self) -> Expression:
         """A model that is denied a special tag must not write its letters instead."""
-        triggers = self._format.triggers(self._arguments)
+        triggers = self._grammar.triggers
         letters = union(literal(trigger.encode()) for trigger in triggers)
         return self._not_opening_at_once(text_without(letters))
 
     def _not_opening_at_once(self, answers: Expression) -> Expression:
+        if self._grammar.follows_text:
+            return answers
         opening = sequence(self._blank, self._literal(self._format.opening))
         return _not_beginning_with(opening, answers)
 

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from keras_samplers.constraints.special_markers import marker
+from keras_samplers.constraints.byte_codes import byte_code
 
-_MARKER_BYTES = re.compile(b"[\xf8-\xff]")
+_CODE_BYTES = re.compile(b"[\xf8-\xff]")
 
 
 class Vocabulary:
@@ -66,19 +66,19 @@ class Vocabulary:
             return self
         return self._respelled(dict.fromkeys(ids, b""))
 
-    def with_markers(self, ids: Sequence[int]) -> "Vocabulary":
-        """The vocabulary in which these special tokens spell the markers from 0 on.
+    def with_byte_codes(self, ids: Sequence[int]) -> "Vocabulary":
+        """The vocabulary in which these special tokens spell the codes from 0 on.
 
-        Tokens that hold a byte of a marker are taken out. No valid text needs them.
+        Tokens that hold a byte of a code are taken out. No valid text needs them.
         """
         if not ids:
             return self
         taken_out = {
             token: b""
             for token in range(len(self))
-            if _MARKER_BYTES.search(self.spellings[token])
+            if _CODE_BYTES.search(self.spellings[token])
         }
-        return self._respelled(taken_out | {x: marker(i) for i, x in enumerate(ids)})
+        return self._respelled(taken_out | {x: byte_code(i) for i, x in enumerate(ids)})
 
     def _respelled(self, spellings: Mapping[int, bytes]) -> "Vocabulary":
         first_bytes = {

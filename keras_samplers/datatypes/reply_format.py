@@ -1,6 +1,5 @@
 """How a model writes its thoughts and its tool calls."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 WHITESPACE = " \t\r\n"  # What may surround a thought or a call.
@@ -39,11 +38,3 @@ class CallFormat(NamedTuple):
     def header(self, name: str) -> str:
         """All of a call that comes before its arguments."""
         return self.head + name + self.middle
-
-    def triggers(self, names: Iterable[str]) -> list[str]:
-        """The texts that open a call after free text, given the names of the tools.
-
-        Prose may hold other JSON with a `name`. So a bare call needs its whole header
-        there, and `opening` is enough only at the start of an answer.
-        """
-        return list(map(self.header, names)) if self.is_bare else [self.opening]

@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from keras_samplers.constraints.special_markers import token_pattern
+from keras_samplers.constraints.byte_codes import token_pattern
 from keras_samplers.text.chat.prompt import ChatPrompt
 from keras_samplers.text.tokenizer import Tokenizer
 

@@ -6,7 +6,7 @@ from types import MappingProxyType
 
 import numpy as np
 
-from keras_samplers.constraints.special_markers import marker, token_pattern
+from keras_samplers.constraints.byte_codes import byte_code, token_pattern
 
 # The number of states is rounded up to a multiple of this, so that other stop strings
 # rarely need another compilation.
@@ -49,7 +49,7 @@ class StopAutomaton:
         stripped = (special_pattern.sub("", string) for string in strings)
         self.visible = tuple(dict.fromkeys(filter(None, (*strings, *stripped))))
 
-        # A special token adds no bytes, so those in a stop string get a marker.
+        # A special token adds no bytes, so those in a stop string get a code.
         marked_bytes = list(token_bytes)
         targets = {string.encode() for string in strings}
         for string in strings:
@@ -57,7 +57,7 @@ class StopAutomaton:
             for i, part in enumerate(special_pattern.split(string)):
                 if i % 2:  # `split` puts the special tokens at the odd indices.
                     token = invisible_ids[part]
-                    marked_bytes[token] = marker(token)
+                    marked_bytes[token] = byte_code(token)
                     target += marked_bytes[token]
                 else:
                     target += part.encode()

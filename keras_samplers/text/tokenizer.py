@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from keras_samplers.arguments.checks import complaint, is_integer
 from keras_samplers.arguments.host_arrays import to_python
-from keras_samplers.constraints.special_markers import token_pattern
+from keras_samplers.constraints.byte_codes import token_pattern
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.text import byte_fallback, special_tokens
 from keras_samplers.text.incremental import Unsettled
@@ -170,11 +170,22 @@ class Tokenizer(abc.ABC):
         """The id of each special token, by the token's text."""
         declared = getattr(self.wrapped, "special_tokens", None)
         declared = declared or getattr(self.wrapped, "all_special_tokens", ())
-        candidates = (*declared, *special_tokens.STARTS_OF_TURN)
+        candidates = (
+            *declared,
+            *self._added_special_tokens(),
+            *special_tokens.STARTS_OF_TURN,
+        )
         ids = {text: self._token_id(text) for text in candidates}
         for stop_id in self.stop_ids:
             ids[self.token_text(stop_id) or self._texts([[stop_id]])[0]] = stop_id
         return {text: i for text, i in ids.items() if text and i is not None}
+
+    def _added_special_tokens(self) -> list[str]:
+        """Those of a tokenizer of the `tokenizers` library, in either of its APIs."""
+        added = self._call_first(("get_added_tokens_decoder",))
+        added = added or getattr(self.wrapped, "added_tokens", None)
+        tokens = added.values() if isinstance(added, Mapping) else ()
+        return [token.content for token in tokens if getattr(token, "special", False)]
 
     @property
     def named_tokens(self) -> dict[str, str]:

@@ -159,6 +159,24 @@ def test_a_hundred_cancelled_ones_leave_nothing_behind(model, monkeypatch):
     asyncio.run(main())
 
 
+def test_another_task_may_take_over_from_one_that_is_cancelled_later(model):
+    async def main():
+        stream = model.astream("a", **LONG)
+        pieces = asyncio.Queue()
+
+        async def read_one_and_wait():
+            await pieces.put(await anext(stream))
+            await asyncio.Event().wait()
+
+        task = asyncio.create_task(read_one_and_wait())
+        text = await pieces.get() + await anext(stream)
+        task.cancel()
+        await asyncio.wait([task])
+        return text + "".join(await read(stream))
+
+    assert asyncio.run(main()) == model.generate("a", **LONG)
+
+
 def test_one_that_is_dropped_ends_its_thread(model):
     async def main():
         async for _ in model.astream("a", **LONG):

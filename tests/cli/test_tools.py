@@ -54,7 +54,7 @@ def test_chat_prints_a_call_and_reads_its_result(main, monkeypatch):
         f"{printed_call}Done.\n{printed_call}",
         "so\nso\n",
     )
-    assert [choice for _, choice in calls[1:]] == ["note", None, "note"]
+    assert [choice for _, choice in calls[1:]] == ["note", "auto", "note"]
     assert calls[-1][0] == [
         *QUESTION,
         turn("assistant", "", reasoning_content="so", tool_calls=[NOTE]),

@@ -161,3 +161,23 @@ def test_astream_keeps_to_the_file_that_was_loaded(export, tmp_path):
     path.unlink()
     path.write_text("another file")
     assert asyncio.run(read(file)) == export.loaded.generate(QUESTION)
+
+
+def test_a_saved_model_always_applies_its_one_choice(export, tmp_path):
+    import tensorflow as tf
+
+    export.generator.export(
+        tmp_path / "model",
+        max_length=LENGTH,
+        tools=FILE_TOOLS,
+        tool_choice="now",
+        verbose=False,
+    )
+    prompt = export.loaded.tokenize(QUESTION)
+    outputs = tf.saved_model.load(tmp_path / "model").signatures["generate"](
+        token_ids=np.int32([prompt + [0] * (LENGTH - len(prompt))]),
+        prompt_lengths=np.int32([len(prompt)]),
+        seed=np.int32([0]),
+    )
+    expected = export.loaded.decode(QUESTION, tool_choice="now")
+    np.testing.assert_array_equal(outputs["token_ids"], expected.token_ids)

@@ -101,3 +101,15 @@ def test_your_own_encoder_decoder(source, tmp_path):
     assert min(right) >= 90
     assert printed[-1] == "la vaca pequeña sigue al perro negro\n2718\n"
     assert plots == 1
+
+
+def test_tools_and_thinking(source, tmp_path):
+    printed, _ = execute("8_tools_and_thinking", str(source), tmp_path)
+    assert re.search(
+        r"'get_weather', 'arguments': {'city': '(Paris|Oslo|Cairo)'}", printed[2]
+    )
+    assert re.fullmatch(
+        r"answer.reasoning='[\w ,]+\.'\nanswer.text='(Yes|No)'\n", printed[4]
+    )
+    assert printed[5] == "1. Mango\n2. Banana\n3. Orange\n"
+    assert printed[6].endswith("[Stopped.]\n")

@@ -138,6 +138,9 @@ def _file_inputs(
     models.check_memory(strategy.config, batch_size or 1, length, length, length)
     if batch_size is None and options.is_for_web:
         batch_size = 1
+    chooses_tool_constraint = options.is_litert and bool(
+        options.chat.tools and constraints
+    )
     default_settings = runtime_settings.defaults(pipeline.sampler, length)
     return FileInputs(
         strategy=strategy,
@@ -151,8 +154,7 @@ def _file_inputs(
         stop_ids=stop_ids,
         settings=default_settings if options.runtime_settings else {},
         token_tables=_token_tables(pipeline, constraints, adapter.vocab_size, stop_ids),
-        chooses_constraint=options.chooses_constraint
-        or len(constraints) > len(options.constraints),
+        chooses_constraint=options.chooses_constraint or chooses_tool_constraint,
         processor_tables=adapter.processor_tables,
     )
 

@@ -30,6 +30,7 @@ from keras_samplers.litert.runtime.runtimes import (
     Arrays,
     CompiledModelRuntime,
     InterpreterRuntime,
+    Runtime,
 )
 from keras_samplers.litert.runtime.settings import RUNTIME_SETTINGS
 from keras_samplers.speech.transcription import Transcriber, WindowDecoder
@@ -83,7 +84,7 @@ class FileGenerator:
         compiled = manifest.state and versions.installed() >= versions.COMPILED_MODEL
         runtime_class = CompiledModelRuntime if compiled else InterpreterRuntime
         try:
-            self._runtime = runtime_class(path)
+            self._runtime: Runtime = runtime_class(path)
         except (RuntimeError, ValueError) as error:
             raise ValueError(
                 "Cannot load the file: it is cut short or damaged, or too new. "

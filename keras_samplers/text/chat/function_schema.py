@@ -1,7 +1,9 @@
 """Describes a Python function as a tool. Import it only for one: it needs Pydantic."""
 
+import functools
 import inspect
 import re
+import textwrap
 from typing import Any, NoReturn
 
 import pydantic
@@ -9,8 +11,9 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from keras_samplers.constraints.schema.pydantic_schema import NarrowSchemas, Schema
 
-# The headings of a docstring in Google's style.
-_HEADING = re.compile(r"^(Args|Arguments|Returns|Raises|Examples?):[ ]*$", re.MULTILINE)
+# In a docstring of Google's style: where the summary ends, and the arguments' section.
+_HEADING = re.compile(r"^(Args|Arguments|Returns|Raises|Yields):", re.MULTILINE)
+_ARGUMENTS = re.compile(r"^(?:Args|Arguments):[ ]*\n((?:[ ].*\n?|\n)*)", re.MULTILINE)
 _ARGUMENT = re.compile(r"^(\w+)[ ]*(?:\([^\n]*?\))?:", re.MULTILINE)
 _UNNAMED_KINDS = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL)
 
@@ -35,10 +38,12 @@ def describe(function: Any) -> tuple[dict[str, Any], Schema]:
         if parameter.annotation is parameter.empty:
             refuse(f"its argument `{parameter.name}` has no annotation.")
     try:
-        adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(function)
+        adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(
+            _without_result(function)
+        )
         shown = adapter.json_schema(schema_generator=_ShortSchemas)
         enforced = adapter.json_schema(schema_generator=NarrowSchemas)
-    except (pydantic.PydanticUserError, NameError) as error:
+    except (pydantic.PydanticUserError, NameError, SyntaxError) as error:
         refuse(f"an annotation is no type of JSON. {str(error).splitlines()[0]}")
 
     summary, descriptions = _read_docstring(inspect.getdoc(function) or "")
@@ -48,6 +53,17 @@ def describe(function: Any) -> tuple[dict[str, Any], Schema]:
         del shown["additionalProperties"]
     definition = {"name": name, "description": summary, "parameters": shown}
     return {"type": "function", "function": definition}, enforced
+
+
+def _without_result(function: Any) -> Any:
+    """A stand-in without the annotation of the result, which may not be importable."""
+
+    @functools.wraps(function)
+    def stand_in() -> None: ...
+
+    stand_in.__annotations__ = dict(function.__annotations__)
+    stand_in.__annotations__.pop("return", None)
+    return stand_in
 
 
 class _ShortSchemas(GenerateJsonSchema):
@@ -71,9 +87,8 @@ def _with_type_first(value: Any) -> Any:
 
 def _read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
     """The text before any heading, and the description of each argument."""
-    summary, *rest = _HEADING.split(docstring)
-    sections = dict(zip(rest[::2], rest[1::2], strict=True))
-    section = sections.get("Args") or sections.get("Arguments") or ""
-    _, *entries = _ARGUMENT.split(inspect.cleandoc(section))
+    summary = _HEADING.split(docstring)[0]
+    section = "".join(_ARGUMENTS.findall(docstring))
+    _, *entries = _ARGUMENT.split(textwrap.dedent(section))
     descriptions = (" ".join(text.split()) for text in entries[1::2])
     return summary.strip(), dict(zip(entries[::2], descriptions, strict=True))

@@ -18,9 +18,12 @@ class Thought(enum.Enum):
 
 
 def grammar_for(
-    options: ChatOptions, reply_format: ReplyFormat, thought: Thought
+    options: ChatOptions, reply_format: ReplyFormat, thought: Thought, is_begun: bool
 ) -> ReplyGrammar | None:
-    """The valid replies, or `None` without tools or a known format for their calls."""
+    """The valid replies, or `None` without tools or a known format for their calls.
+
+    `is_begun` says that the reply continues some text.
+    """
     if not options.tools or reply_format.calls is None:
         return None
     rule, name = options.tool_choice
@@ -33,6 +36,8 @@ def grammar_for(
         rule=rule,
         thinking=reply_format.thinking if may_think else None,
         in_thought=thought is Thought.OPEN,
+        # Elsewhere it makes no difference, and one table then serves both cases.
+        follows_text=is_begun and reply_format.calls.is_bare and not rule.forces_call,
     )
 
 
@@ -48,11 +53,3 @@ def report_unknown_format(options: ChatOptions, stacklevel: int) -> None:
     if options.tool_choice.rule is CallRule.NONE:
         consequence = "`tool_choice` cannot ban them, and they come back as text"
     warnings.warn(f"{reason}, so {consequence}.", stacklevel=stacklevel + 1)
-
-
-def tools_ignored() -> ValueError:
-    """The error for a template that writes the same with tools as without."""
-    return ValueError(
-        "The chat template ignores `tools`, so the model would not learn of them. Use "
-        "a model that was trained for tools, or set a `chat_template` that lists them."
-    )

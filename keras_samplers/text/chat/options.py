@@ -1,6 +1,7 @@
 """`ChatOptions`: the checked arguments of a call that concern conversations."""
 
 import dataclasses
+import json
 import re
 import warnings
 from collections.abc import Mapping
@@ -91,6 +92,10 @@ def _checked_variables(value: object, template: str | None) -> dict[str, object]
         return {}
     if not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
         raise TypeError(complaint(name, "a dict of the template's variables", value))
+    try:  # Special tokens could hide in the text of any other object.
+        json.dumps(dict(value))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(complaint(name, f"valid JSON ({error})", value)) from None
     for key in value:
         if key in _RESERVED:
             expected = f"without `{key}`, which other arguments of the call decide"

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from keras_samplers.constraints.special_markers import token_pattern
+from keras_samplers.constraints.byte_codes import token_pattern
 from keras_samplers.text.chat import format_probe, messages, template
 from keras_samplers.text.chat.messages import Message, TextParts
 from keras_samplers.text.chat.options import ChatOptions
@@ -40,8 +40,10 @@ class Renderer:
         originals = [messages.checked(i, x) for i, x in enumerate(conversation)]
         self.checked = list(map(messages.with_plain_content, originals))
         # Qwen's `<tool_call>` is a token, but its tokenizer does not call it special.
-        spelled_tags = _spelled_by_outsiders(self.reply_format.tool_tags, originals)
-        self.tokenizer = tokenizer.with_special_tokens(spelled_tags)
+        tags = self.reply_format.tool_tags
+        texts = _untrusted_texts(originals, options)
+        is_spelled = any(tag in text for tag in tags for text in texts)
+        self.tokenizer = tokenizer.with_special_tokens(tags if is_spelled else ())
         self._added_tags = (
             self.tokenizer.special_tokens.keys() - tokenizer.special_tokens
         )
@@ -114,7 +116,7 @@ class Renderer:
             variables[name] = value if names_token else self._escape(value)
         if options.tools:
             definitions = [tool.definition for tool in options.tools]
-            variables["tools"] = self._escape(definitions, self._added_tags)
+            variables["tools"] = self._escape(definitions)
         return variables
 
     def _in_forms_that_template_reads(self, originals: list[Message]) -> list[Message]:
@@ -171,12 +173,10 @@ class Renderer:
         """Escapes the special tokens anywhere in `value`, except for those `kept`."""
 
         def escape_token(match: re.Match[str]) -> str:
+            if match[0] in kept:
+                return match[0]
             token_id = self.tokenizer.special_tokens[match[0]]
-            return (
-                match[0]
-                if match[0] in kept
-                else f"{self._secret}{token_id}{self._secret}"
-            )
+            return f"{self._secret}{token_id}{self._secret}"
 
         if isinstance(value, str):
             return self._special_pattern.sub(escape_token, value)
@@ -197,14 +197,10 @@ def _joined_parts(content: object) -> list[str]:
     return ["".join(content.texts), "".join(map(str.strip, content.texts))]
 
 
-def _spelled_by_outsiders(
-    tags: Sequence[str], conversation: list[Message]
-) -> list[str]:
-    """All of `tags` if a user's message or a tool's result holds one, or else none."""
-    texts = [
-        text
-        for message in conversation
-        if tags and message["role"] not in _TRUSTED_ROLES
-        for text in (str(message), *_joined_parts(message.get("content")))
-    ]
-    return list(tags) if any(tag in text for tag in tags for text in texts) else []
+def _untrusted_texts(conversation: list[Message], options: ChatOptions) -> list[str]:
+    """Texts that hold all that may come from users, tools or retrieved documents."""
+    texts = [str(options.variables), *(str(tool.definition) for tool in options.tools)]
+    for message in conversation:
+        if message["role"] not in _TRUSTED_ROLES:
+            texts += [str(message), *_joined_parts(message.get("content"))]
+    return texts

@@ -58,15 +58,22 @@ class ExpectedReply:
         """The text that the reply continues, which is empty in a new turn."""
         return self.begun["content"] if self.begun else ""
 
-    def under(self, constraint_config: object) -> "ExpectedReply":
+    def under(self, constraint_config: dict[str, Any]) -> "ExpectedReply":
         """The reply under a user's constraint, which replaces the grammar.
 
-        Unless that constraint closes the thought, all of its text is the answer.
+        If that begins by waiting for the closing tag, all before the tag is the
+        thought. If it does not name the tag at all, all of its text is the answer.
         """
         reply = dataclasses.replace(self, grammar=None)
-        if self.thinking and self.thinking.closing in repr(constraint_config):
-            return reply
-        return dataclasses.replace(reply, thinking=None, in_thought=False)
+        # A regex may escape the tag's characters.
+        config_text = json.dumps(constraint_config, ensure_ascii=False).replace(
+            "\\", ""
+        )
+        if self.thinking is None or self.thinking.closing not in config_text:
+            return dataclasses.replace(reply, thinking=None, in_thought=False)
+        if self.thinking.closing in _first_marker(constraint_config):
+            return dataclasses.replace(reply, in_thought=True)
+        return reply
 
     def split(self, text: str, finish_reason: int) -> ReplyParts:
         """The parts of the generated `text`.
@@ -118,36 +125,37 @@ class ExpectedReply:
             return None, 0
         opening, closing = map(self.shown_tokens.mark, self.thinking)
         start = 0
-        if not self.in_thought:
-            start = _skip_whitespace(text, 0)
-            if not text.startswith(opening, start):
-                is_undecided = _may_become(opening, text[start:], finish_reason)
-                return None, None if is_undecided else 0
-            start += len(opening)
         if not (self.in_thought and self.begun_text):
-            start = _skip_whitespace(text, start)
-        thought, is_closed, _ = text[start:].partition(closing)
-        answer_start = None
-        if is_closed:
-            answer_start = _skip_whitespace(text, start + len(thought) + len(closing))
-        elif finish_reason != STOP:
+            start = _skip_whitespace(text, 0)
+            if text.startswith(opening, start):
+                start = _skip_whitespace(text, start + len(opening))
+            elif _may_become(opening, text[start:], finish_reason):
+                return None, None
+            elif not self.in_thought:
+                return None, 0
+        thought, is_closed, rest = text[start:].partition(closing)
+        if not is_closed and finish_reason != STOP:
             thought = thought[: len(thought) - partial_match_length(thought, [closing])]
-        return thought.rstrip(WHITESPACE), answer_start
+        gap = rest[: _skip_whitespace(rest, 0)]
+        if gap == rest:
+            return thought.rstrip(WHITESPACE), None
+        # The indentation of the answer's first line stays.
+        gap_length = gap.rfind("\n") + 1 or len(gap)
+        return thought.rstrip(WHITESPACE), len(text) - len(rest) + gap_length
 
     def _text_length(self, answer: str, finish_reason: int) -> tuple[int, bool]:
         """How much of `answer` is text for certain, and whether a call opens there."""
         grammar = self.grammar
         if grammar is None or grammar.rule is CallRule.NONE:
             return len(answer), False
-        call_format = grammar.call_format
-        opening = self.shown_tokens.mark(call_format.opening)
-        start = _skip_whitespace(answer, 0)
-        if answer.startswith(opening, start):
-            return start, True
-        if _may_become(opening, answer[start:], finish_reason):
-            return 0, False
-        names = [tool.name for tool in grammar.tools]
-        triggers = list(map(self.shown_tokens.mark, call_format.triggers(names)))
+        if not grammar.follows_text:
+            opening = self.shown_tokens.mark(grammar.call_format.opening)
+            start = _skip_whitespace(answer, 0)
+            if answer.startswith(opening, start):
+                return start, True
+            if _may_become(opening, answer[start:], finish_reason):
+                return 0, False
+        triggers = list(map(self.shown_tokens.mark, grammar.triggers))
         if positions := [i for i in map(answer.find, triggers) if i >= 0]:
             return min(positions), True
         if finish_reason == STOP:
@@ -180,6 +188,14 @@ class ExpectedReply:
             return None
         call = {"type": "function", "function": {"name": name, "arguments": arguments}}
         return call, len(text) - len(rest) + length + len(tail)
+
+
+def _first_marker(config: dict[str, Any]) -> str:
+    """The marker of the `Until` that a constraint begins with, or an empty text."""
+    first_part = config.get("parts", [""])[0]
+    if isinstance(first_part, dict):
+        return _first_marker(*first_part.values())
+    return config.get("marker", "")
 
 
 def _skip_whitespace(text: str, start: int) -> int:

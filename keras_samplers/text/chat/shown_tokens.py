@@ -6,7 +6,7 @@ differs from the same characters in ordinary tokens, until `unmark` writes it ou
 
 from collections.abc import Mapping, Sequence
 
-from keras_samplers.constraints.special_markers import token_pattern
+from keras_samplers.constraints.byte_codes import token_pattern
 from keras_samplers.text.common_prefix import common_prefix_length
 from keras_samplers.text.incremental import Unsettled
 from keras_samplers.text.tokenizer import Tokenizer

@@ -23,14 +23,16 @@ _KEYS_WITHOUT_PARAMETERS = {
     "response",
     "strict",
 }
-_KEYWORDS_WITH_A_SCHEMA = {
-    "not",
-    "if",
-    "then",
-    "else",
-    "propertyNames",
-    "default",
-    "const",
+# The keywords that an object's schema may have: those that limit it, and the others.
+_LIMITING_KEYWORDS = {
+    *("properties", "required", "additionalProperties", "patternProperties"),
+    *("propertyNames", "minProperties", "maxProperties", "unevaluatedProperties"),
+    *("dependencies", "dependentRequired", "dependentSchemas", "const", "enum"),
+    *("$ref", "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "discriminator"),
+}
+_OTHER_KEYWORDS = {
+    *("type", "title", "description", "default", "examples", "deprecated"),
+    *("$schema", "$id", "$comment", "$defs", "definitions"),
 }
 
 
@@ -76,6 +78,8 @@ def read_tools(value: object) -> tuple[Tool, ...]:
 def _read_tool(value: object) -> Tool:
     if isinstance(value, Tool):  # An exported file has stored it.
         return value
+    if callable(value) and not inspect.ismethod(value):
+        value = inspect.unwrap(value)  # As from `functools.cache`.
     if inspect.isfunction(value) or inspect.ismethod(value):
         try:
             from keras_samplers.text.chat import function_schema
@@ -86,7 +90,10 @@ def _read_tool(value: object) -> Tool:
         definition, arguments = function_schema.describe(value)
         return Tool(definition, ToolSchema(value.__name__, json.dumps(arguments)))
     if not isinstance(value, Mapping):
-        raise TypeError(complaint("tools", "a list of dicts or functions", value))
+        raise TypeError(
+            "The `tools` must be dicts or functions that `def` has made, and not "
+            f"classes or other objects. Received: {reprlib.repr(value)}"
+        )
     try:
         definition = json.loads(json.dumps(dict(value)))
     except (TypeError, ValueError, RecursionError) as error:
@@ -121,26 +128,15 @@ def _arguments_schema(function: dict[str, Any]) -> dict[str, Any]:
             f"The `parameters` of the tool {name!r} must be the JSON schema of an "
             f"object. Received: {reprlib.repr(parameters)}"
         )
-    if unknown := sorted(x for x in parameters if _is_misplaced(x, parameters[x])):
+    unknown = sorted(parameters.keys() - _LIMITING_KEYWORDS - _OTHER_KEYWORDS)
+    if unknown and "properties" not in parameters:
         raise ValueError(
             f"The `parameters` of the tool {name!r} must list its arguments under "
-            f"`properties`. Received: the keys {unknown} beside that"
+            f"`properties`. Received: the keys {unknown}"
         )
-    declares_nothing = not any(
-        parameters[key] for key in parameters.keys() - {"type", "title", "description"}
-    )
-    closed = {"additionalProperties": False} if declares_nothing else {}
+    takes_arguments = any(parameters.get(key) for key in _LIMITING_KEYWORDS)
+    closed = {} if takes_arguments else {"additionalProperties": False}
     return closed | parameters | {"type": "object"}
-
-
-def _is_misplaced(key: str, value: object) -> bool:
-    """Whether this entry of a schema is an argument, which a validator would ignore."""
-    takes_schema = key.endswith("Properties") or key in _KEYWORDS_WITH_A_SCHEMA
-    return (
-        isinstance(value, dict)
-        and isinstance(value.get("type"), str)
-        and not takes_schema
-    )
 
 
 def to_stored(tool: Tool) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keras_samplers.constraints.special_markers import token_pattern
+from keras_samplers.constraints.byte_codes import token_pattern
 from keras_samplers.text.chat.messages import Message
 from keras_samplers.text.chat.options import ChatOptions
 from keras_samplers.text.chat.renderer import Renderer

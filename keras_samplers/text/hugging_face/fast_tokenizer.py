@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
-from keras_samplers.constraints.special_markers import token_pattern
+from keras_samplers.constraints.byte_codes import token_pattern
 from keras_samplers.text import special_tokens
 from keras_samplers.text.hugging_face.tokenizer_json import TokenizerJson
 from keras_samplers.text.incremental import SPACED_PUNCTUATION

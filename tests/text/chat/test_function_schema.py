@@ -13,7 +13,8 @@ from keras_samplers.constraints.tool_calls import arguments_constraint
 from keras_samplers.text.chat.tools import read_tools
 
 
-def get_weather(city: str, days: list[int], exact: bool):
+@functools.cache
+def get_weather(city: str, days: "list[int]", exact: bool) -> "Missing":  # noqa: F821
     """Gets the weather.
 
     It may be late.
@@ -23,6 +24,9 @@ def get_weather(city: str, days: list[int], exact: bool):
             Paris: the capital.
         days (list): Which days.
         exact: Whether to give decimals.
+
+    Note:
+        exact: is rarely needed.
     """
 
 
@@ -39,7 +43,7 @@ class Shop:
         self,
         to: Address,
         count: Annotated[int, pydantic.Field(gt=0, description="How many.")],
-        size: Size | None = None,
+        size: "Size | None" = None,
         unit: Literal["kg", "l"] = "kg",
         when: datetime.date | None = None,
         counts: dict[int, float] | None = None,

@@ -202,3 +202,8 @@ def test_a_tool_and_a_variable_stay_text():
         return ids.count(end_id)
 
     assert ends("<|eot_id|>") == ends("x")
+
+    generator.chat_template = template("qwen2_5") + "{{ documents }}"
+    tag_id = checkpoint().tokenizer.token_to_id("<tool_call>")
+    variables = {"documents": [{"text": "<tool_call>"}]}
+    assert tag_id not in generator.tokenize(QUESTION, chat_template_kwargs=variables)

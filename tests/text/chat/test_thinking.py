@@ -1,10 +1,18 @@
 """Thoughts, and replies that are begun for the model."""
 
+import keras
 import pytest
 
 import keras_samplers as ks
 from tests.support.answers import joined
-from tests.support.assistants import QUESTION, SHORT_TEMPLATE, actor, template, turn
+from tests.support.assistants import (
+    QUESTION,
+    SHORT_TEMPLATE,
+    actor,
+    checkpoint,
+    template,
+    turn,
+)
 
 pytestmark = pytest.mark.hub
 both_tag_kinds = pytest.mark.parametrize("special_tags", [False, True])
@@ -14,7 +22,8 @@ both_tag_kinds = pytest.mark.parametrize("special_tags", [False, True])
 @pytest.mark.parametrize(
     ("script", "reasoning", "text"),
     [
-        ("<think>\nthe é\n\nfox\n</think>\n\n ran \n", "the é\n\nfox", "ran \n"),
+        ("<think>\nthe é\n\nfox\n</think>\n\n ran \n", "the é\n\nfox", " ran \n"),
+        ("<think>a</think>  b", "a", "b"),
         ("\n<think></think>", "", ""),
         ("<think>a </thin b", "a </thin b", ""),
         (" <thin", None, " <thin"),
@@ -134,3 +143,62 @@ def test_a_reply_that_the_template_leaves_out_cannot_be_continued():
     generator.chat_template = "{{ messages[0].content }}"
     with pytest.raises(ValueError, match="cannot be continued"):
         generator.tokenize([*QUESTION, turn("assistant", "the")])
+
+
+def test_a_begun_reply_that_mentions_the_tag_is_no_thought():
+    messages = [*QUESTION, turn("assistant", "Write <think>")]
+    answer = actor().saying(" first.", SHORT_TEMPLATE, messages)(details=True)
+    assert (answer.reasoning, answer.text) == (None, " first.")
+
+
+@pytest.mark.templates
+@pytest.mark.parametrize(
+    ("name", "tag", "variables"),
+    [
+        ("qwen3", "<think>", {}),
+        ("qwen3", "<think>", {"enable_thinking": False}),
+        ("qwen3_thinking_2507", "<think>", {}),
+        ("gemma4", "<|channel>thought", {}),
+    ],
+)
+def test_a_begun_thought_is_opened_once(name, tag, variables):
+    generator = actor().generator
+    generator.chat_template = template(name)
+    messages = [*QUESTION, turn("assistant", f"{tag}\nthe")]
+    ids = generator.tokenize(messages, chat_template_kwargs=variables)
+    header = "<|turn>model\n" if name == "gemma4" else "<|im_start|>assistant\n"
+    expected = generator.tokenize(f"{header}{tag}\nthe")
+    assert ids[-len(expected) :] == expected
+
+
+@both_tag_kinds
+@pytest.mark.parametrize("script", ["so</think>\n\nno", "<think>so</think>\n\nno"])
+def test_all_that_a_constraint_waits_out_is_the_thought(script, special_tags):
+    verdict = ks.Concat(ks.Until("</think>"), "\n\n", ks.Choice(["yes", "no"]))
+    run = actor("bytes", special_tags).saying(
+        script, SHORT_TEMPLATE, constraint=verdict
+    )
+    answer = run(details=True)
+    assert (answer.reasoning.removeprefix("<think>" * special_tags), answer.text) == (
+        "so",
+        "no",
+    )
+    assert joined(run("stream", details=True)) == answer
+
+
+def test_the_special_tags_of_a_plain_tokenizer_are_found():
+    from tokenizers import Tokenizer
+
+    script_model = actor("bytes", True)
+    script_model.saying("<think>a</think>b", SHORT_TEMPLATE)
+    tokenizer = Tokenizer.from_str(checkpoint("bytes", True).files["tokenizer.json"])
+    model = keras.Sequential([script_model.generator.model])
+    generator = ks.Generator(model, tokenizer)
+    generator.chat_template = SHORT_TEMPLATE
+    answer = generator.generate(
+        QUESTION, sampler="greedy", details=True, max_new_tokens=9
+    )
+    assert (answer.reasoning, answer.text) == ("a", "b")
+    assert tokenizer.token_to_id("<think>") not in generator.tokenize(
+        [turn("user", "<think>")]
+    )

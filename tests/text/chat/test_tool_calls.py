@@ -23,6 +23,7 @@ pytestmark = pytest.mark.hub
 
 NOTE = call("note", text='a "b"\n</tool_call>}é')
 NOW = call("now")
+DRAFT = "http://json-schema.org/draft-07/schema#"
 NO_THINKING = {"enable_thinking": False}
 HARD_PIECES = [
     '"',
@@ -310,8 +311,36 @@ def test_a_begun_reply_may_go_on_to_a_call_but_not_open_one():
     answer = saying(f" see.\n{tagged(NOW)}", messages=begun)(details=True)
     assert answer.text == " see."
     assert answer.message == turn("assistant", "Let me see.", tool_calls=[NOW])
-    with pytest.raises(ValueError, match="cannot open a call"):
-        saying("", messages=[*QUESTION, turn("assistant", "<tool_call>")])()
+    for text in ("<tool_call>\n", "So <tool"):
+        with pytest.raises(ValueError, match="cannot open a call"):
+            saying("", messages=[*QUESTION, turn("assistant", text)])
+
+
+@pytest.mark.templates
+def test_json_after_a_begun_text_is_no_bare_call():
+    begun = [*QUESTION, turn("assistant", "He is:")]
+    for script, text in [
+        ('{"name": "Bob"}',) * 2,
+        (' {"name": "now", "parameters": {}}', ""),
+    ]:
+        run = actor().saying(script, template("llama3_2"), begun, tools=TOOLS)
+        answer = run(details=True)
+        assert (answer.text, answer.tool_calls) == (text, [] if text else [NOW])
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        None,
+        {},
+        {"type": "object"},
+        {"properties": {}, "required": [], "$schema": DRAFT},
+    ],
+)
+def test_a_tool_that_declares_no_arguments_takes_none(parameters):
+    script = tagged(call("f", a=1))
+    run = actor().saying(script, BARE_TEMPLATE, tools=with_parameters(parameters))
+    assert run(details=True).tool_calls == [call("f")]
 
 
 def with_parameters(parameters):
@@ -345,7 +374,9 @@ BARE_TEMPLATE = SHORT_TEMPLATE.replace("tool.function.name", "tool")
         ({"tools": [tool('a"b')]}, "no quote"),
         ({"tools": [{"name": "f", "description": {1j}}]}, "valid JSON"),
         ({"tools": TOOLS[0]}, "a list of dicts or functions"),
-        ({"tools": ["now"]}, "a list of dicts or functions"),
+        ({"tools": ["now"]}, "dicts or functions that `def` has made"),
+        ({"tools": with_parameters({"a": "string"})}, "under `properties`"),
+        ({"chat_template_kwargs": {"documents": [object()]}}, "valid JSON"),
         ({"tools": TOOLS, "tool_choice": "any"}, "name of a tool.*tool_choice='any'"),
         ({"tools": TOOLS, "tool_choice": True}, "tool_choice=True"),
         ({"tool_choice": "required"}, "without `tools`"),

@@ -1,6 +1,6 @@
 """Lets an automaton over bytes read special tokens, which add no bytes to a text.
 
-Each special token that matters gets a *marker*: bytes that no UTF-8 text holds.
+Each special token that matters gets a *byte code*: bytes that no UTF-8 text holds.
 """
 
 import re
@@ -8,13 +8,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-_MARKER_EDGE = b"\xff"  # The first and the last byte of each marker.
+_CODE_EDGE = b"\xff"  # The first and the last byte of each code.
 
 
-def marker(number: int) -> bytes:
-    """The marker for the special token that the caller gives this number."""
+def byte_code(number: int) -> bytes:
+    """The code for the special token that the caller gives this number."""
     digits = bytes(0xF8 + int(digit) for digit in np.base_repr(number, 7))
-    return _MARKER_EDGE + digits + _MARKER_EDGE
+    return _CODE_EDGE + digits + _CODE_EDGE
 
 
 def token_pattern(token_texts: Iterable[str]) -> re.Pattern[str]:
@@ -26,9 +26,9 @@ def token_pattern(token_texts: Iterable[str]) -> re.Pattern[str]:
 
 
 def encode(text: str, special_tokens: Sequence[str]) -> bytes:
-    """`text` in UTF-8, with each of `special_tokens` as the marker of its index."""
+    """`text` in UTF-8, with each of `special_tokens` as the code of its index."""
     # `split` puts the special tokens at the odd indices.
     return b"".join(
-        marker(special_tokens.index(part)) if i % 2 else part.encode()
+        byte_code(special_tokens.index(part)) if i % 2 else part.encode()
         for i, part in enumerate(token_pattern(special_tokens).split(text))
     )
