@@ -161,6 +161,7 @@ async def eight_at_once(generator: Any) -> list[object]:
     async def read(call: dict[str, Any]) -> str:
         return "".join([piece async for piece in generator.astream(**call)])
 
+    await read(calls[0])  # A file's first one packs the weights.
     texts = asyncio.gather(*map(read, calls))
     delays = []
     while not texts.done():

@@ -102,7 +102,8 @@ def _read_tool(value: object) -> Tool:
     name = function.get("name") if isinstance(function, dict) else None
     if not (isinstance(name, str) and _NAME.fullmatch(name)):
         raise ValueError(
-            "Each of the `tools` must have a `name`, with no quote or backslash: "
+            "Each of the `tools` must have a `name`, with no quote, backslash or "
+            "control character: "
             '{"type": "function", "function": {"name": ...}}. '
             f"Received: {reprlib.repr(value)}"
         )
