@@ -163,6 +163,7 @@ def test_astream_keeps_to_the_file_that_was_loaded(export, tmp_path):
     assert asyncio.run(read(file)) == export.loaded.generate(QUESTION)
 
 
+@pytest.mark.slow
 def test_a_saved_model_always_applies_its_one_choice(export, tmp_path):
     import tensorflow as tf
 

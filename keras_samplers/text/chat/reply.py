@@ -65,10 +65,8 @@ class ExpectedReply:
         thought. If it does not name the tag at all, all of its text is the answer.
         """
         reply = dataclasses.replace(self, grammar=None)
-        # A regex may escape the tag's characters.
-        config_text = json.dumps(constraint_config, ensure_ascii=False).replace(
-            "\\", ""
-        )
+        config_text = json.dumps(constraint_config, ensure_ascii=False)
+        config_text = config_text.replace("\\", "")  # A regex may escape the tag.
         if self.thinking is None or self.thinking.closing not in config_text:
             return dataclasses.replace(reply, thinking=None, in_thought=False)
         if self.thinking.closing in _first_marker(constraint_config):
@@ -92,11 +90,9 @@ class ExpectedReply:
         if self.grammar is not None and not is_all:
             answer_text = answer_text.rstrip(WHITESPACE)  # It may only lead to a call.
         parts = ReplyParts(reasoning, self.shown_tokens.unmark(answer_text))
-        return (
-            self._with_calls(parts, text, answer_start + length)
-            if opens_call
-            else parts
-        )
+        if opens_call:
+            return self._with_calls(parts, text, answer_start + length)
+        return parts
 
     def message(self, text: str, parts: ReplyParts) -> Message:
         """The whole reply as a message, given its generated `text` and the `parts`."""

@@ -15,10 +15,11 @@ from keras_samplers.constraints.tool_calls import CallRule, ToolSchema
 _GENERAL_CHOICES = (CallRule.AUTO.value, CallRule.REQUIRED.value, CallRule.NONE.value)
 # A template writes a name between quotes as it is, so it must need no escape.
 _NAME = re.compile(r'[^"\\\x00-\x1f]+')
-_KEYS_WITHOUT_PARAMETERS = {
+_TOOL_KEYS = {
     "type",
     "name",
     "description",
+    "parameters",
     "return",
     "response",
     "strict",
@@ -78,22 +79,33 @@ def read_tools(value: object) -> tuple[Tool, ...]:
 def _read_tool(value: object) -> Tool:
     if isinstance(value, Tool):  # An exported file has stored it.
         return value
-    if callable(value) and not inspect.ismethod(value):
-        value = inspect.unwrap(value)  # As from `functools.cache`.
-    if inspect.isfunction(value) or inspect.ismethod(value):
-        try:
-            from keras_samplers.text.chat import function_schema
-        except ImportError as error:
-            raise ImportError(
-                f"A function as a tool needs `pip install pydantic`. Received: {error}"
-            ) from error
-        definition, arguments = function_schema.describe(value)
-        return Tool(definition, ToolSchema(value.__name__, json.dumps(arguments)))
-    if not isinstance(value, Mapping):
-        raise TypeError(
-            "The `tools` must be dicts or functions that `def` has made, and not "
-            f"classes or other objects. Received: {reprlib.repr(value)}"
-        )
+    if isinstance(value, Mapping):
+        return _from_dict(value)
+    # What `functools.cache` returns is no function, but it wraps one.
+    if (
+        inspect.isfunction(value)
+        or inspect.ismethod(value)
+        or hasattr(value, "__wrapped__")
+    ):
+        return _from_function(value)
+    raise TypeError(
+        "The `tools` must be dicts or functions that `def` has made, and not classes "
+        f"or other objects. Received: {reprlib.repr(value)}"
+    )
+
+
+def _from_function(function: Any) -> Tool:
+    try:
+        from keras_samplers.text.chat import function_schema
+    except ImportError as error:
+        raise ImportError(
+            f"A function as a tool needs `pip install pydantic`. Received: {error}"
+        ) from error
+    definition, arguments = function_schema.describe(function)
+    return Tool(definition, ToolSchema(function.__name__, json.dumps(arguments)))
+
+
+def _from_dict(value: Mapping[str, Any]) -> Tool:
     try:
         definition = json.loads(json.dumps(dict(value)))
     except (TypeError, ValueError, RecursionError) as error:
@@ -116,9 +128,7 @@ def _arguments_schema(function: dict[str, Any]) -> dict[str, Any]:
     name = function["name"]
     parameters = function.get("parameters")
     if parameters is None:
-        if unknown := sorted(
-            function.keys() - _KEYS_WITHOUT_PARAMETERS - {"parameters"}
-        ):
+        if unknown := sorted(function.keys() - _TOOL_KEYS):
             raise ValueError(
                 f"The tool {name!r} must have its schema under the key `parameters`. "
                 f"Received: the keys {unknown}"

@@ -100,6 +100,7 @@ def saying(script, special_tags=False, messages=QUESTION, **options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("special_tags", "by_letter"), [(0, 0), (0, 1), (1, 0)])
 def test_a_call_that_is_cut_short_is_no_call_and_leaks_no_tag(special_tags, by_letter):
     first = f"<think>\nso\n</think>\n\nWell.\n{tagged(NOTE)}"
