@@ -4,7 +4,7 @@ Each special token that matters gets a *byte code*: bytes that no UTF-8 text hol
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -25,10 +25,10 @@ def token_pattern(token_texts: Iterable[str]) -> re.Pattern[str]:
     return re.compile(f"({alternatives or never_matches})")
 
 
-def encode(text: str, special_tokens: Sequence[str]) -> bytes:
-    """`text` in UTF-8, with each of `special_tokens` as the code of its index."""
+def encode(text: str, numbers: Mapping[str, int]) -> bytes:
+    """`text` in UTF-8, with a code for each special token that is in `numbers`."""
     # `split` puts the special tokens at the odd indices.
     return b"".join(
-        byte_code(special_tokens.index(part)) if i % 2 else part.encode()
-        for i, part in enumerate(token_pattern(special_tokens).split(text))
+        byte_code(numbers[part]) if i % 2 else part.encode()
+        for i, part in enumerate(token_pattern(numbers).split(text))
     )

@@ -33,7 +33,8 @@ class Pieces(NamedTuple):
 
     def literal(self, text: str) -> Expression:
         """Matches exactly `text`, with the special tokens that it spells."""
-        return literal(byte_codes.encode(text, self.special_tokens))
+        numbers = {token: i for i, token in enumerate(self.special_tokens)}
+        return literal(byte_codes.encode(text, numbers))
 
 
 def any_text() -> Expression:

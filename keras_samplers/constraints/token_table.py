@@ -70,10 +70,14 @@ def _spelled_special_ids(
     constraint: TableSource, vocabulary: Vocabulary
 ) -> dict[str, int]:
     """The ids of the special tokens in the constraint's literals, by their texts."""
+    literals = constraint._literals()
+    if not literals:
+        return {}
+    pattern = token_pattern(vocabulary.special_ids)
     return {
         text: vocabulary.special_ids[text]
-        for literal in constraint._literals()
-        for text in token_pattern(vocabulary.special_ids).findall(literal)
+        for literal in literals
+        for text in pattern.findall(literal)
     }
 
 

@@ -93,10 +93,6 @@ class ToolCalls(Constraint):
         super().__init__(fast_forward=True)
         self.grammar = grammar
 
-    @functools.cached_property
-    def _automaton(self) -> Automaton:  # type: ignore[override]
-        return self._build((), frozenset())
-
     def get_config(self) -> dict[str, Any]:
         """What an app chooses by in a file's manifest, and a digest of the rest."""
         grammar = self.grammar

@@ -356,11 +356,7 @@ class Generator(BaseGenerator):
         array([0.25 , 0.75 , 0.375], dtype=float32)
         """
         chat = ChatOptions.read(
-            self.chat_template,
-            tools,
-            None,
-            chat_template_kwargs,
-            continue_final_message,
+            self.chat_template, tools, chat_template_kwargs, continue_final_message
         )
         return scoring.score(
             self._pipeline_for(prompts),
@@ -413,11 +409,7 @@ class Generator(BaseGenerator):
         For a seq2seq model these are the encoder's.
         """
         chat = ChatOptions.read(
-            self.chat_template,
-            tools,
-            None,
-            chat_template_kwargs,
-            continue_final_message,
+            self.chat_template, tools, chat_template_kwargs, continue_final_message
         )
         return tokenize_methods.tokenize(
             inputs,
@@ -472,9 +464,10 @@ class Generator(BaseGenerator):
                 batch axis. It fixes the sizes that the model leaves open. Floats must
                 have this shape, and ids may be fewer.
             tools: As for `generate`. The file holds them and the constraints on their
-                calls, among which its input `constraint` picks.
+                calls. In a LiteRT file, the input `constraint` picks among those.
             tool_choice: The one value, or a list of the values, that the file is to
-                take for it. The first is the default. `None` builds all of them in.
+                take for it. The first is the default. `None` builds all of them in. A
+                SavedModel takes one, by default `"auto"`.
         """
         if backend.NAME != "tensorflow":
             raise RuntimeError(

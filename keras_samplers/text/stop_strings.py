@@ -6,6 +6,7 @@ from types import MappingProxyType
 
 import numpy as np
 
+from keras_samplers.constraints import byte_codes
 from keras_samplers.constraints.byte_codes import byte_code, token_pattern
 
 # The number of states is rounded up to a multiple of this, so that other stop strings
@@ -53,15 +54,10 @@ class StopAutomaton:
         marked_bytes = list(token_bytes)
         targets = {string.encode() for string in strings}
         for string in strings:
-            target = b""
-            for i, part in enumerate(special_pattern.split(string)):
-                if i % 2:  # `split` puts the special tokens at the odd indices.
-                    token = invisible_ids[part]
-                    marked_bytes[token] = byte_code(token)
-                    target += marked_bytes[token]
-                else:
-                    target += part.encode()
-            targets.add(target)
+            for token_text in special_pattern.findall(string):
+                token = invisible_ids[token_text]
+                marked_bytes[token] = byte_code(token)
+            targets.add(byte_codes.encode(string, invisible_ids))
         next_states, is_match = _byte_automaton(tuple(targets))
         self.transitions = _token_transitions(next_states, is_match, marked_bytes)
 

@@ -191,12 +191,8 @@ class FileGenerator:
         continue_final_message: bool | None = None,
     ) -> Any:
         """The ids of a prompt, or of each in a list, as `generate` would read them."""
-        chat = ChatOptions.read(
-            self.chat_template,
-            self._tools.or_default(tools, inputs),
-            None,
-            chat_template_kwargs,
-            continue_final_message,
+        chat = self._chat_options(
+            inputs, tools, chat_template_kwargs, continue_final_message
         )
         return tokenize_methods.tokenize(inputs, self._facts, self._tokenizer, chat)
 
@@ -240,15 +236,9 @@ class FileGenerator:
             )
         max_length = checks.optional_integer("max_length", max_length, 1)
         buffer_length = lengths.buffer_length_rule(model, max_length, max_new_tokens)
-        chat = ChatOptions.read(
-            self.chat_template,
-            self._tools.or_default(tools, inputs),
-            tool_choice,
-            chat_template_kwargs,
-            continue_final_message,
+        chat = self._chat_options(
+            inputs, tools, chat_template_kwargs, continue_final_message, tool_choice
         )
-        if tool_choice is None:
-            chat = self._tools.with_default_choice(chat)
         tokenized = generate_inputs.read(
             inputs, model, self._tokenizer, buffer_length, chat
         )
@@ -292,6 +282,24 @@ class FileGenerator:
         if not manifest.chooses_constraint:
             del setting_inputs["constraint"]
         return call, self._steps(call, setting_inputs)
+
+    def _chat_options(
+        self,
+        inputs: object,
+        tools: object,
+        chat_template_kwargs: object,
+        continue_final_message: object,
+        tool_choice: object = None,
+    ) -> ChatOptions:
+        """Checks these arguments, and fills in the file's tools and its choice."""
+        chat = ChatOptions.read(
+            self.chat_template,
+            self._tools.or_default(tools, inputs),
+            chat_template_kwargs,
+            continue_final_message,
+            tool_choice,
+        )
+        return self._tools.with_default_choice(chat) if tool_choice is None else chat
 
     def _setting_inputs(
         self,

@@ -47,9 +47,9 @@ class ChatOptions:
         cls,
         template: str | None,
         tools: object = None,
-        tool_choice: object = None,
         chat_template_kwargs: object = None,
         continue_final_message: object = None,
+        tool_choice: object = None,
     ) -> Self:
         """Checks the arguments of these names, which `Generator.generate` describes."""
         checked_tools = read_tools(tools)
