@@ -55,6 +55,7 @@ __all__ = [  # noqa: F405
 _WITHOUT_KERAS = dict.fromkeys(_keras_registry.CONSTRAINTS, "constraints") | {
     "Answer": "datatypes.answer",
     "FinishReason": "datatypes.result",
+    "PromptCache": "calls.prompt_cache",
     "Result": "datatypes.result",
     "Transcript": "datatypes.transcript",
     "enable_compilation_cache": "process.compilation_cache",

@@ -1,5 +1,6 @@
 """Where each public name lives. Importing this starts Keras."""
 
+from keras_samplers.calls.prompt_cache import PromptCache
 from keras_samplers.constraints import (
     Choice,
     Concat,
@@ -13,7 +14,6 @@ from keras_samplers.datatypes.result import FinishReason, Result
 from keras_samplers.datatypes.transcript import Transcript
 from keras_samplers.decoding.ensemble import ensemble
 from keras_samplers.generation.generator import Generator
-from keras_samplers.generation.prompt_cache import PromptCache
 from keras_samplers.litert.runtime.file_generator import load_litert
 from keras_samplers.logits.bound_constraint import BoundConstraint
 from keras_samplers.logits.logits_processor import LogitsProcessor

@@ -15,9 +15,10 @@ MOVED = {
         "FinishReason": "datatypes.result",
         "Result": "datatypes.result",
     },
+    "generation.prompt_cache": {"PromptCache": "calls.prompt_cache"},
     "models.ensemble": {"Ensemble": "models.adapters.ensemble"},
     "models.generator": {"Generator": "generation.generator"},
-    "models.prompt_cache": {"PromptCache": "generation.prompt_cache"},
+    "models.prompt_cache": {"PromptCache": "calls.prompt_cache"},
 }
 
 

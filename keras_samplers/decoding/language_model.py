@@ -22,6 +22,10 @@ class Prefix(NamedTuple):
     length: Tensor
 
 
+class RowPrefixes(Prefix):
+    """A `Prefix` whose cache has a row for each prompt, and may have any length."""
+
+
 class LanguageModel(abc.ABC):
     """A model that is bound to one batch. Each trace makes a new one.
 

@@ -11,12 +11,12 @@ from keras import ops
 from keras_samplers import backend
 from keras_samplers.arguments.checks import complaint
 from keras_samplers.calls import outputs
+from keras_samplers.calls.prompt_cache import PromptCache
 from keras_samplers.calls.streams import AsyncStream, Stream
 from keras_samplers.constraints import Constraint
 from keras_samplers.datatypes.result import Result, map_fields
 from keras_samplers.generation import scoring, windows
 from keras_samplers.generation.base_generator import BaseGenerator
-from keras_samplers.generation.prompt_cache import PromptCache
 from keras_samplers.generation.request import Request
 from keras_samplers.generation.scheduler import Scheduler
 from keras_samplers.models.adapters.ensemble import Ensemble, check_same_tokens
@@ -438,6 +438,9 @@ class Generator(BaseGenerator):
         source_shape: Sequence[int] | None = None,
         tools: Sequence[Any] | None = None,
         tool_choice: Any = None,
+        text_output: bool = False,
+        prompt_cache: bool = False,
+        calibration: Any = None,
     ) -> None:
         """Writes the model, its cache, the sampler and the stops to one file.
 
@@ -468,6 +471,13 @@ class Generator(BaseGenerator):
             tool_choice: The one value, or a list of the values, that the file is to
                 take for it. The first is the default. `None` builds all of them in. A
                 SavedModel takes one, by default `"auto"`.
+            text_output: Whether each signature also gives the generated text as UTF-8,
+                in `text_bytes` and `text_lengths`.
+            prompt_cache: Whether to add the signature `extend`. It is a `prefill` that
+                also takes an earlier state, and reads only the tokens that are new.
+            calibration: Texts, conversations or sources, from which `"int4"` learns its
+                rounding. By default, a causal model's own samples. `False` rounds each
+                weight to its nearest value, which is quicker and less exact.
         """
         if backend.NAME != "tensorflow":
             raise RuntimeError(
@@ -478,17 +488,20 @@ class Generator(BaseGenerator):
         from keras_samplers.litert.export.options import ExportOptions
 
         options = ExportOptions(
-            format,
-            max_length,
-            batch_size,
-            stop_token_ids,
-            quantize,
-            runtime_settings,
-            constraint,
-            target,
-            verbose,
-            source_shape,
-            ChatOptions.read(self.chat_template, tools),
-            tool_choice,
+            format=format,
+            max_length=max_length,
+            batch_size=batch_size,
+            stop_token_ids=stop_token_ids,
+            quantize=quantize,
+            runtime_settings=runtime_settings,
+            constraint=constraint,
+            target=target,
+            verbose=verbose,
+            source_shape=source_shape,
+            chat=ChatOptions.read(self.chat_template, tools),
+            tool_choice=tool_choice,
+            text_output=text_output,
+            prompt_cache=prompt_cache,
+            calibration=calibration,
         )
         exporter.export(self._pipeline(), self._decoding.draft, filepath, options)

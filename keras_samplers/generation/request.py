@@ -7,10 +7,10 @@ import numpy as np
 from keras import ops
 
 from keras_samplers.arguments import checks, host_arrays
-from keras_samplers.arguments.checks import complaint
 from keras_samplers.calls import details as details_argument
-from keras_samplers.calls import tool_use
+from keras_samplers.calls import prompt_cache, tool_use
 from keras_samplers.calls.call import Call, resolve_limits, resolve_stop_strings
+from keras_samplers.calls.prompt_cache import PromptCache
 from keras_samplers.constraints import Constraint
 from keras_samplers.constraints.tool_calls import arguments_constraint
 from keras_samplers.datatypes.aliases import Tensor
@@ -18,7 +18,6 @@ from keras_samplers.decoding import log_probs
 from keras_samplers.decoding.strategy import Strategy
 from keras_samplers.generation import constraint_tables
 from keras_samplers.generation.checkpoint_sampler import sampler_of
-from keras_samplers.generation.prompt_cache import PromptCache
 from keras_samplers.logits.params import capacity
 from keras_samplers.models.adapters.model_set import ModelSet
 from keras_samplers.models.pipeline import Pipeline
@@ -83,8 +82,7 @@ class Request(Call):
             top_log_probs = details.top_log_probs
         top_log_probs = checks.optional_integer("top_log_probs", top_log_probs, 1)
         log_probs.check_top(top_log_probs, model.vocab_size)
-        if not isinstance(cache, PromptCache | None):
-            raise TypeError(complaint("cache", "a `PromptCache` or None", cache))
+        cache = prompt_cache.checked(cache)
         samplers = _read_samplers(sampler, pipeline)
         distinct_strategies = list(dict.fromkeys(x._strategy for x in samplers))
         models_with_draft = _check_strategies(distinct_strategies, pipeline, seed)

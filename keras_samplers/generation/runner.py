@@ -23,7 +23,7 @@ from keras_samplers.decoding.programs import Program
 from keras_samplers.decoding.search.base import DecodeState, SearchConfig
 from keras_samplers.decoding.strategy import Strategy
 from keras_samplers.generation import decode_states
-from keras_samplers.generation.prompt_cache import CachedPrefix
+from keras_samplers.generation.cached_prefix import CachedPrefix
 from keras_samplers.generation.scheduled_batch import ScheduledBatch
 from keras_samplers.generation.stages import StagePlan, StagePlanner
 from keras_samplers.logits.params import Layout, stack, union

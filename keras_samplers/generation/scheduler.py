@@ -13,9 +13,9 @@ import numpy as np
 from keras_samplers.calls import results
 from keras_samplers.calls.results import PartialResult
 from keras_samplers.datatypes.result import RUNNING, Result, map_fields
+from keras_samplers.generation.cached_prefix import CachedPrefix
 from keras_samplers.generation.continuous import ContinuousBatcher
 from keras_samplers.generation.group import Group, group_prompts
-from keras_samplers.generation.prompt_cache import CachedPrefix
 from keras_samplers.generation.request import Request
 from keras_samplers.generation.runner import Runner
 from keras_samplers.generation.scheduled_batch import ScheduledBatch

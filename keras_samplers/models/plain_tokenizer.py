@@ -1,5 +1,6 @@
 """Presents the tokenizer that a user gives to `Generator` as a `Tokenizer`."""
 
+import copy
 import functools
 import itertools
 from typing import Any
@@ -96,6 +97,14 @@ class PlainTokenizer(Tokenizer):
                 most_rewritten = max(most_rewritten, rewritten)
         return Unsettled(tuple(SPACED_PUNCTUATION), most_rewritten)
 
+    def without_clean_up(self) -> Tokenizer:
+        option = "clean_up_tokenization_spaces"  # Of Transformers' tokenizers.
+        if not getattr(self.wrapped, option, False):
+            return self
+        plain = copy.copy(self)
+        plain._decode = functools.partial(self._decode, **{option: False})
+        return plain
+
     def _tokenize(self, text: str) -> list[int]:
         ids = to_python(self.wrapped.tokenize(text))
         if self.padding is None:
@@ -121,9 +130,12 @@ class PlainTokenizer(Tokenizer):
 
     def _join_words(self, ids: list[int]) -> str:
         """Undoes a `TextVectorization` layer, in which id 0 is padding."""
-        words = self.wrapped.get_vocabulary()
-        separator = "" if self.wrapped.get_config()["split"] == "character" else " "
-        return separator.join(words[i] for i in ids if 0 < i < len(words))
+        words = self.vocabulary
+        return self._separator.join(words[i] for i in ids if 0 < i < len(words))
+
+    @functools.cached_property
+    def _separator(self) -> str:
+        return "" if self.wrapped.get_config()["split"] == "character" else " "
 
 
 class TargetTokenizer(PlainTokenizer):

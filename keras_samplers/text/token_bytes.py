@@ -63,12 +63,18 @@ def _mid_text_bytes(
 
 
 def _anchor(tokenizer: Tokenizer, vocab_size: int) -> tuple[list[int], str]:
-    """The first token of only ASCII letters and digits, if any, and its text."""
+    """A token that changes no other's text, and its own text.
+
+    That is the first of only ASCII letters and digits, or else one of whole characters.
+    """
+    fallback: tuple[list[int], str] = [], ""
     for token in range(vocab_size):
         text = tokenizer.decode([[token]])[0]
         if text.isascii() and text.isalnum():
             return [token], text
-    return [], ""
+        if text.strip() and byte_fallback.REPLACEMENT not in text:
+            fallback = [token], text
+    return fallback
 
 
 def _bytes_of(tokenizer: Tokenizer, token: int, decoded: str) -> bytes:
@@ -106,16 +112,21 @@ def constraint_vocabulary(tokenizer: Tokenizer, token_bytes: list[bytes]) -> Voc
         b"" if token in special_ids else piece
         for token, piece in enumerate(token_bytes)
     ]
-    ids = [token for token, piece in enumerate(mid_text) if piece]
-    texts = tokenizer.decode([[token] for token in ids])
-    at_start = {}
-    for token, text in zip(ids, texts, strict=True):
-        piece = _bytes_of(tokenizer, token, text)
-        if piece != mid_text[token]:
-            at_start[token] = piece
     known_special_ids = {
         text: token
         for text, token in tokenizer.special_tokens.items()
         if token < len(mid_text)
     }
-    return Vocabulary(mid_text, at_start, known_special_ids)
+    return Vocabulary(mid_text, first_bytes(tokenizer, mid_text), known_special_ids)
+
+
+def first_bytes(tokenizer: Tokenizer, token_bytes: list[bytes]) -> dict[int, bytes]:
+    """What an id adds to an empty text, for the ids where `token_bytes` has another."""
+    ids = [token for token, piece in enumerate(token_bytes) if piece]
+    texts = tokenizer.decode([[token] for token in ids])
+    at_start = {}
+    for token, text in zip(ids, texts, strict=True):
+        piece = _bytes_of(tokenizer, token, text)
+        if piece != token_bytes[token]:
+            at_start[token] = piece
+    return at_start

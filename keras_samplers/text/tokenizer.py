@@ -80,12 +80,17 @@ class Tokenizer(abc.ABC):
         texts = self._texts(rows)
         broken = [i for i, x in enumerate(texts) if byte_fallback.REPLACEMENT in x]
         if broken and self._id_by_byte:
-            valid_rows = [
-                byte_fallback.with_valid_utf8(rows[i], self._id_by_byte) for i in broken
-            ]
+            valid_rows = [self._with_valid_utf8(rows[i]) for i in broken]
             for i, text in zip(broken, self._texts(valid_rows), strict=True):
                 texts[i] = text
         return texts
+
+    def _with_valid_utf8(self, ids: list[int]) -> list[int]:
+        """A special token that shows no text does not break a character in two."""
+        special_ids = set(self.special_tokens.values()).intersection(ids)
+        hidden_ids = {token for token in special_ids if not self._texts([[token]])[0]}
+        shown_ids = [token for token in ids if token not in hidden_ids]
+        return byte_fallback.with_valid_utf8(shown_ids, self._id_by_byte)
 
     def has_text(self, token: int) -> bool:
         """Whether `decode` passes this id on to the wrapped tokenizer."""
@@ -94,6 +99,10 @@ class Tokenizer(abc.ABC):
     def unsettled(self, vocab_size: int) -> Unsettled:
         """Which end of a decoded text a stream must hold back."""
         return Unsettled()
+
+    def without_clean_up(self) -> "Tokenizer":
+        """A copy that leaves the space in " ." and the like, or `self` if this does."""
+        return self
 
     def encode_parts(self, parts: Sequence[str | int]) -> list[int]:
         """Encodes a mix of plain texts and ids of special tokens, and adds no others.

@@ -5,7 +5,7 @@ import warnings
 from typing import TextIO
 
 import keras_samplers as ks
-from keras_samplers.cli import loading, model_files
+from keras_samplers.cli import loading
 from keras_samplers.cli.command import Command
 from keras_samplers.cli.conversation import Conversation
 from keras_samplers.cli.flags import (
@@ -39,8 +39,7 @@ def run(args: argparse.Namespace, stdout: TextIO) -> None:
             "This model has no chat template. Use `generate`, or a model that is tuned "
             f"for instructions. Received: --model {args.model}"
         )
-    if not model_files.is_exported(args.model):
-        call_arguments["cache"] = ks.PromptCache()
+    call_arguments["cache"] = ks.PromptCache()
     # The user did not ask for the cache, and a model that ignores it answers the same.
     warnings.filterwarnings("ignore", "The `PromptCache` is ignored")
 

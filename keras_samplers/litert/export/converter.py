@@ -7,8 +7,6 @@ from typing import NoReturn
 
 import tensorflow as tf
 
-from keras_samplers.litert.runtime.manifest import SIGNATURES
-
 _ADVICE = 'The format "tf_saved_model" takes any op.'
 
 
@@ -28,14 +26,14 @@ def check_installed() -> None:
         ) from error
 
 
-def convert(folder: Path) -> bytes:
+def convert(folder: Path, signature_names: list[str]) -> bytes:
     """Converts the SavedModel in `folder`, and returns the flatbuffer.
 
     An op that LiteRT has no builtin for becomes a custom op, because the stand-ins for
     the weights have to pass through. The caller refuses any custom op that is left
     once the weights are in.
     """
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder), list(SIGNATURES))
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder), signature_names)
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     converter.allow_custom_ops = True
     converter.exclude_conversion_metadata = True  # Adding it rewrites the whole file.

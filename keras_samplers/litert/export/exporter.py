@@ -10,6 +10,7 @@ from keras_samplers.constraints import Constraint, token_table
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.datatypes.table_layout import TokenTable
 from keras_samplers.litert.export import (
+    cache_reuse,
     converter,
     destination,
     litert_file,
@@ -25,6 +26,7 @@ from keras_samplers.litert.export.inputs import FileInputs
 from keras_samplers.litert.export.options import ExportOptions
 from keras_samplers.litert.export.progress import ExportProgress
 from keras_samplers.litert.export.signatures import Signatures
+from keras_samplers.litert.export.text_output import TextOutput
 from keras_samplers.litert.runtime import stored_spec
 from keras_samplers.litert.runtime.manifest import Manifest
 from keras_samplers.models.adapters.model_set import GuardedAdapter, ModelSet
@@ -67,6 +69,10 @@ def export(
     constraints = [*options.constraints, *tool_constraints.for_file(pipeline, options)]
     inputs = _file_inputs(pipeline, live_models, options, constraints)
 
+    text_output = None
+    if options.text_output:
+        text_output = TextOutput(pipeline, inputs, options.chat, constraints)
+
     deployment = _deployment(options)
     file_models = ModelSet(
         [GuardedAdapter(model, deployment) for model in keras_models]
@@ -77,7 +83,11 @@ def export(
             one_by_one.adapter_for(adapter, spec) for adapter in file_models.adapters
         ]
     signatures = Signatures(
-        file_models, inputs, for_litert=options.is_litert, for_web=options.is_for_web
+        file_models,
+        inputs,
+        for_litert=options.is_litert,
+        for_web=options.is_for_web,
+        text_output=text_output,
     )
     if options.is_litert:
         converter.check_installed()
@@ -142,6 +152,9 @@ def _file_inputs(
         options.chat.tools and constraints
     )
     default_settings = runtime_settings.defaults(pipeline.sampler, length)
+    file_id = None
+    if options.prompt_cache:
+        file_id = cache_reuse.new_file_id(models, strategy.config)
     return FileInputs(
         strategy=strategy,
         length=length,
@@ -156,6 +169,7 @@ def _file_inputs(
         token_tables=_token_tables(pipeline, constraints, adapter.vocab_size, stop_ids),
         chooses_constraint=options.chooses_constraint or chooses_tool_constraint,
         processor_tables=adapter.processor_tables,
+        file_id=file_id,
     )
 
 

@@ -29,6 +29,7 @@ from keras_samplers.text.prompt_batch import (
 
 Tensors: TypeAlias = dict[str, Tensor]  # Inputs or outputs of a signature, by name.
 
+FILE_ID = "file_id"  # int32 `[B]`, in the state of a file with a prompt cache.
 _VALID_SOURCE = "valid_source"  # bool `[B]`, all that the state keeps of a source.
 
 
@@ -58,6 +59,7 @@ class FileInputs:
         token_tables: One automaton for each constraint in the file.
         chooses_constraint: Whether the input `constraint` `[B]` chooses among them.
         processor_tables: Those of the model's adapter.
+        file_id: Marks the state as this file's. `None` without a prompt cache.
     """
 
     strategy: Strategy
@@ -71,6 +73,7 @@ class FileInputs:
     token_tables: tuple[TokenTable, ...]
     chooses_constraint: bool
     processor_tables: Mapping[str, Tensor]
+    file_id: int | None
 
     def specs(self) -> dict[str, FileInputSpec]:
         """The shape and the dtype of each input, by name."""
@@ -114,6 +117,8 @@ class FileInputs:
                 inputs = inputs | prompts
                 valid = ops.logical_and(valid, fits)
             inputs = inputs | model_inputs | {_VALID_SOURCE: valid}
+        if self.file_id is not None:
+            inputs = inputs | {FILE_ID: ops.zeros_like(inputs["seed"]) + self.file_id}
         no_limit = ops.zeros_like(inputs["seed"]) + self.length
         seeds = row_seeds(backend.split_words(inputs["seed"]), inputs["token_ids"])
         return {"max_new_tokens": no_limit} | inputs | {"seed": seeds}
@@ -138,6 +143,8 @@ class FileInputs:
         token_ids, prompt_mask, valid = source_inputs.read_ids(
             inputs["token_ids"], inputs["prompt_lengths"], self.vocab_size
         )
+        if self.file_id is not None:
+            valid = ops.logical_and(valid, inputs[FILE_ID] == self.file_id)
         params = self.strategy.tensors()
         tables = self.strategy.tables(shared=False)
         model_inputs = {}

@@ -1,6 +1,5 @@
 """Writes the signatures as a LiteRT file: converts them, then completes the file."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -79,11 +78,11 @@ def write(
 
     saved_model_folder = path.with_name("saved_model")
     with backend.collecting_stand_ins() as variables:
-        saved_model.write(saved_model_folder, signatures)
+        signature_names = saved_model.write(saved_model_folder, signatures)
         default_shapes = signatures.default_shapes()
 
     progress.begin_stage("Converting")
-    content = converter.convert(saved_model_folder)
+    content = converter.convert(saved_model_folder, signature_names)
 
     progress.begin_stage("Storing the weights")
     with paused_collection():
@@ -98,7 +97,7 @@ def write(
         boundary.remove_copies_of_the_cache(file)
         boundary.give_outputs_their_own_ops(file)
         boundary.set_default_shapes(file, default_shapes)
-        manifest = dataclasses.replace(manifest, state=signatures.state_layout())
+        manifest = signatures.with_state_names(manifest)
         file.set_metadata(METADATA_NAME, manifest.encode())
         file.write(path)
 

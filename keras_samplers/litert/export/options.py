@@ -14,12 +14,13 @@ _TARGETS = (None, "web")
 _WEIGHT_BITS = {None: 32, "int8": 8, "int4": 4}  # By the value of `quantize`.
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ExportOptions:
     """The arguments of `Generator.export` after its path, which documents them.
 
     Creating the object checks them. The exceptions are `max_length`, `batch_size`,
-    `stop_token_ids` and `source_shape`, which the exporter checks against the model.
+    `stop_token_ids`, `source_shape` and the items of `calibration`, which the exporter
+    checks against the model.
     """
 
     format: str
@@ -34,12 +35,20 @@ class ExportOptions:
     source_shape: object
     chat: ChatOptions  # With the argument `tools`.
     tool_choice: object
+    text_output: bool
+    prompt_cache: bool
+    calibration: object
 
     def __post_init__(self) -> None:
         checks.choice("format", self.format, _FORMATS)
         self._check_litert_option("quantize", self.quantize, tuple(_WEIGHT_BITS))
         self._check_litert_option("target", self.target, _TARGETS)
         checks.flag("runtime_settings", self.runtime_settings)
+        checks.flag("text_output", self.text_output)
+        checks.flag("prompt_cache", self.prompt_cache)
+        if self.calibration is not None and self.quantize != "int4":
+            expected = 'None, unless `quantize` is "int4"'
+            raise ValueError(complaint("calibration", expected, self.calibration))
         checks.choice("verbose", self.verbose, (False, True, 0, 1))
         is_empty_list = self.chooses_constraint and not self.constraint
         all_valid = all(isinstance(item, Constraint) for item in self.constraints)

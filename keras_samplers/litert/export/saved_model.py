@@ -9,17 +9,18 @@ import tensorflow as tf
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.litert.export.signatures import Signatures
 from keras_samplers.litert.export.verification import Functions, Loaders
-from keras_samplers.litert.runtime.manifest import SIGNATURES
 from keras_samplers.process.garbage import paused_collection
 
 
-def write(folder: Path, signatures: Signatures) -> None:
-    """Traces the signatures, and saves them with the variables that they read."""
+def write(folder: Path, signatures: Signatures) -> list[str]:
+    """Traces and saves the signatures, with their variables. Returns their names."""
     with paused_collection():
         archive = keras.export.ExportArchive()
-        for name, function in signatures.trace_all().items():
+        functions = signatures.trace_all()
+        for name, function in functions.items():
             archive.add_endpoint(name, function)
         archive.write_out(str(folder), verbose=False)
+    return list(functions)
 
 
 def loaders(folder: Path) -> Loaders:
@@ -32,6 +33,6 @@ def loaders(folder: Path) -> Loaders:
         def run(signature: str, **inputs: Tensor) -> dict[str, Tensor]:
             return getattr(loaded, signature)(**inputs)
 
-        return {name: functools.partial(run, name) for name in SIGNATURES}
+        return {name: functools.partial(run, name) for name in loaded.signatures}
 
     return {"TensorFlow": load}

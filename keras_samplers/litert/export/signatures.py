@@ -1,5 +1,6 @@
-"""The three functions of an exported file: `generate`, `prefill` and `step`."""
+"""The functions of an exported file: `generate`, `prefill`, `step` and `extend`."""
 
+import copy
 import dataclasses
 import inspect
 from collections.abc import Callable
@@ -9,14 +10,22 @@ import tensorflow as tf
 from keras import ops, tree
 
 from keras_samplers import backend
-from keras_samplers.datatypes.aliases import Tensor, Tree
+from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.datatypes.result import NO_TOKEN, Result, fields_of
 from keras_samplers.decoding.batch import Batch, positions
 from keras_samplers.decoding.engine import Engine
 from keras_samplers.decoding.search.base import DecodeState
-from keras_samplers.litert.export.inputs import FileInputs, Tensors
+from keras_samplers.litert.export import cache_reuse
+from keras_samplers.litert.export.cache_reuse import CACHED_IDS, REUSED
+from keras_samplers.litert.export.inputs import FILE_ID, FileInputs, Tensors
+from keras_samplers.litert.export.state_tensors import (
+    FileState,
+    StateStructure,
+    resized_axes,
+)
+from keras_samplers.litert.export.text_output import TextOutput
 from keras_samplers.litert.runtime.manifest import (
-    STATE_PREFIX,
+    Manifest,
     StateLayout,
     stage_length,
 )
@@ -31,8 +40,7 @@ class Signatures:
     """Traces the functions of a file.
 
     `generate` runs the whole loop. `prefill` and `step` hand the loop's state to the
-    app. That state is the pair `(inputs, DecodeState)`, flattened into tensors named
-    `state_000`, `state_001` and so on.
+    app. In a file with a prompt cache, `extend` is a `prefill` that also takes a state.
 
     Args:
         models: The model and any draft model, with adapters for the file's format.
@@ -41,7 +49,10 @@ class Signatures:
             turn of a loop. Where it can be, the cache is then kept short, and grows in
             stages with the text.
         for_web: Whether inputs and outputs must have fixed shapes, and no booleans.
+        text_output: Adds the generated text to the outputs, if it is given.
     """
+
+    _state: StateStructure  # Tracing `prefill` sets it.
 
     def __init__(
         self,
@@ -50,11 +61,12 @@ class Signatures:
         *,
         for_litert: bool,
         for_web: bool = False,
+        text_output: TextOutput | None = None,
     ) -> None:
         self._models = models
         self._inputs = inputs
-        self._for_litert = for_litert
         self._for_web = for_web
+        self._text_output = text_output
         self._config = inputs.strategy.config
         self._cache_grows = (
             for_litert
@@ -63,43 +75,36 @@ class Signatures:
             and all(adapter.is_fast for adapter in models.adapters)
             and inputs.length > SMALLEST_CHUNK
         )
-        self._input_specs = {
-            name: tf.TensorSpec(spec.shape, spec.dtype, name)
-            for name, spec in inputs.specs().items()
-        }
-        # Tracing `prefill` sets these two.
-        self._state_structure: Tree = None
-        self._time_axes: dict[str, int] = {}  # As in `StateLayout`.
 
     def trace_generate(self) -> TracedFunction:
         """Traces `generate` alone."""
-        return _trace(self._generate, self._input_specs)
+        return _trace(self._generate, self._input_specs())
 
     def trace_all(self) -> dict[str, TracedFunction]:
-        """Traces the three functions, and returns them by name."""
-        prefill = _trace(self._prefill, self._input_specs)
-        state_specs = {}
-        for name, output in prefill.get_concrete_function().structured_outputs.items():
-            if name.startswith(STATE_PREFIX):
-                shape = list(output.shape)
-                if name in self._time_axes:  # `step` takes a cache of any length.
-                    shape[self._time_axes[name]] = None
-                state_specs[name] = tf.TensorSpec(shape, output.dtype, name)
-        step = _trace(self._step, state_specs)
-        return {"generate": self.trace_generate(), "prefill": prefill, "step": step}
+        """Traces the functions, and returns them by name."""
+        prefill = _trace(self._prefill, self._input_specs())
+        outputs = prefill.get_concrete_function().structured_outputs
+        state_specs = self._state.specs(outputs)
+        functions = {
+            "generate": self.trace_generate(),
+            "prefill": prefill,
+            "step": _trace(self._step, state_specs),
+        }
+        if self._inputs.file_id is not None:
+            functions["extend"] = _trace(
+                self._extend, self._input_specs() | state_specs
+            )
+        return functions
 
     def default_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shapes of the outputs of `prefill`, for the fixed batch or for one row.
 
         An output is left out if even that does not fix its shape.
         """
-        fixed_batch = Signatures(
-            self._models,
-            dataclasses.replace(self._inputs, batch_size=self._inputs.batch_size or 1),
-            for_litert=self._for_litert,
-            for_web=self._for_web,
-        )
-        prefill = _trace(fixed_batch._prefill, fixed_batch._input_specs)
+        fixed_batch = copy.copy(self)
+        batch_size = self._inputs.batch_size or 1
+        fixed_batch._inputs = dataclasses.replace(self._inputs, batch_size=batch_size)
+        prefill = _trace(fixed_batch._prefill, fixed_batch._input_specs())
         outputs = prefill.get_concrete_function().structured_outputs
         return {
             name: tuple(output.shape)
@@ -107,22 +112,30 @@ class Signatures:
             if output.shape.is_fully_defined()
         }
 
-    def state_layout(self) -> StateLayout:
-        """The parts of the state that `load_litert` changes. Call `trace_all` first."""
-        num_leaves = len(tf.nest.flatten(self._state_structure))
-        names = [_state_name(leaf) for leaf in range(num_leaves)]
-        input_names, state = tf.nest.pack_sequence_as(self._state_structure, names)
+    def with_state_names(self, manifest: Manifest) -> Manifest:
+        """Adds the parts of the state that `load_litert` uses, after `trace_all`."""
+        input_names, state = self._state.names()
         unchanged = []
         if self._passes_source_in_place:
             # A layer without cross-attention has one name, for its `None`.
             pairs = [x for x in state.cache.source.layers if isinstance(x, tuple)]
             unchanged = tf.nest.flatten(pairs)
-        return StateLayout(
+        layout = StateLayout(
             max_new_tokens=input_names["max_new_tokens"],
             seeds=input_names["seed"],
-            time_axes=self._time_axes,
+            time_axes=self._state.time_axes,
             unchanged=unchanged,
         )
+        prompt_cache = None
+        if (file_id := self._inputs.file_id) is not None:
+            prompt_cache = {"file_id": file_id, "reused": input_names[REUSED]}
+        return dataclasses.replace(manifest, state=layout, prompt_cache=prompt_cache)
+
+    def _input_specs(self) -> dict[str, tf.TensorSpec]:
+        return {
+            name: tf.TensorSpec(spec.shape, spec.dtype, name)
+            for name, spec in self._inputs.specs().items()
+        }
 
     def _generate(self, inputs: Tensors) -> Tensors:
         """The body of `generate`: from the file's inputs to the fields of a result."""
@@ -143,32 +156,44 @@ class Signatures:
         return self._result_outputs(inputs, valid, engine.result(state))
 
     def _prefill(self, inputs: Tensors) -> Tensors:
-        """The body of `prefill`. The cache that it returns has the full length."""
+        """The body of `prefill`."""
+        outputs, self._state = self._read_prompts(inputs)
+        return outputs
+
+    def _extend(self, tensors: Tensors) -> Tensors:
+        """The body of `extend`: from the file's inputs and the `state_*` tensors."""
+        inputs = {name: tensors[name] for name in self._inputs.specs()}
+        return self._read_prompts(inputs, self._state.restore(tensors))[0]
+
+    def _read_prompts(
+        self, inputs: Tensors, earlier: FileState | None = None
+    ) -> tuple[Tensors, StateStructure]:
+        """The outputs before the first step, in which the cache has the full length."""
         inputs, batch, valid = self._read(inputs)
         engine = self._engine(batch, self._cache_length(batch.start))
-        state = engine.prefill()
-        inputs = self._inputs.for_steps(inputs)
+        prefix = None
+        if earlier is not None:
+            prefix = cache_reuse.common_prefixes(earlier, inputs, batch, self._config)
+        short_state = FileState(self._inputs.for_steps(inputs), engine.prefill(prefix))
+        if self._inputs.file_id is not None:
+            reused = 0 if prefix is None else prefix.length
+            short_state.inputs[REUSED] = ops.zeros_like(inputs[FILE_ID]) + reused
+            short_state.inputs[CACHED_IDS] = inputs["token_ids"]  # For its shape.
+        state = short_state
         if self._cache_grows:
-            short_state = state
-            state = self._resize_cache(batch, short_state, self._inputs.length)
-            if not self._for_web:
-                self._time_axes = _resized_axes((inputs, short_state), (inputs, state))
-        self._state_structure = (inputs, state)
-        return self._stepwise_outputs(engine, valid, inputs, state)
+            loop_state = self._resize_cache(batch, state.loop, self._inputs.length)
+            state = state._replace(loop=loop_state)
+        time_axes = {} if self._for_web else resized_axes(short_state, state)
+        outputs = self._stepwise_outputs(engine, valid, state)
+        return outputs, StateStructure(state, time_axes)
 
-    def _step(self, flat_state: Tensors) -> Tensors:
+    def _step(self, tensors: Tensors) -> Tensors:
         """The body of `step`: one call of the model, from the `state_*` tensors."""
-        # The cast restores the booleans that a file for the web passes as int32.
-        leaves = [
-            None if leaf is None else ops.cast(flat_state[_state_name(i)], leaf.dtype)
-            for i, leaf in enumerate(tf.nest.flatten(self._state_structure))
-        ]
-        inputs, state = tf.nest.pack_sequence_as(self._state_structure, leaves)
+        inputs, state = self._state.restore(tensors)
         batch, valid = self._inputs.batch(inputs)
-        cache_length = self._inputs.length
-        if self._time_axes:  # The caller may have cut the cache short.
-            name, axis = next(iter(self._time_axes.items()))
-            cache_length = ops.shape(flat_state[name])[axis]
+        cache_length = self._state.cache_length(tensors)
+        if cache_length is None:
+            cache_length = self._inputs.length
         engine = self._engine(batch, cache_length)
         if self._cache_grows:
             state = _step_without_loop(engine, state)
@@ -177,14 +202,14 @@ class Signatures:
         if self._passes_source_in_place:
             source = state.cache.source.map_layers(_rewritten_in_place)
             state = state._replace(cache=state.cache._replace(source=source))
-        return self._stepwise_outputs(engine, valid, inputs, state)
+        return self._stepwise_outputs(engine, valid, FileState(inputs, state))
 
     @property
     def _passes_source_in_place(self) -> bool:
         """Whether `step` need not copy an `EncoderDecoder`'s cross-attention cache."""
-        _, state = self._state_structure
+        has_kv_cache = isinstance(self._state.example.loop.cache, KVCache)
         has_source = self._models.encoder_decoder is not None
-        return bool(self._time_axes) and has_source and isinstance(state.cache, KVCache)
+        return bool(self._state.time_axes) and has_source and has_kv_cache
 
     def _read(self, inputs: Tensors) -> tuple[Tensors, Batch, Tensor]:
         """The completed inputs, their batch and its valid rows, for a prefill.
@@ -217,20 +242,20 @@ class Signatures:
         return state._replace(cache=model.resize(state.cache))
 
     def _stepwise_outputs(
-        self, engine: Engine, valid: Tensor, inputs: Tensors, state: DecodeState
+        self, engine: Engine, valid: Tensor, state: FileState
     ) -> Tensors:
         """What `prefill` and `step` return: the result so far, `done` and the state."""
-        outputs = {
-            _state_name(i): leaf
-            for i, leaf in enumerate(tf.nest.flatten((inputs, state)))
-            if leaf is not None
-        }
-        outputs["done"] = ops.logical_not(engine.running(state))
+        outputs = self._result_outputs(state.inputs, valid, engine.result(state.loop))
+        if CACHED_IDS in state.inputs:
+            cached_ids = cache_reuse.cached_ids(state, outputs, valid, self._config)
+            state = state._replace(inputs=state.inputs | {CACHED_IDS: cached_ids})
+        outputs |= state.tensors()
+        outputs["done"] = ops.logical_not(engine.running(state.loop))
         if self._for_web:
             for name, output in outputs.items():
                 if output.dtype == "bool":
                     outputs[name] = ops.cast(output, "int32")
-        return self._result_outputs(inputs, valid, engine.result(state)) | outputs
+        return outputs
 
     def _result_outputs(
         self, inputs: Tensors, valid: Tensor, result: Result
@@ -249,11 +274,14 @@ class Signatures:
         )
         finish_reasons = ops.where(valid[:, None], result.finish_reasons, NO_TOKEN)
         input_ids = inputs["token_ids"][:, None]
-        return fields_of(result) | {
+        outputs = fields_of(result) | {
             "token_ids": ops.where(is_generated, result.token_ids, input_ids),
             "lengths": lengths,
             "finish_reasons": finish_reasons,
         }
+        if self._text_output is not None:
+            outputs |= self._text_output.outputs(inputs, outputs)
+        return outputs
 
 
 def _step_without_loop(engine: Engine, state: DecodeState) -> DecodeState:
@@ -280,26 +308,6 @@ def _rewritten_in_place(x: Tensor) -> Tensor:
     An input that is simply returned would be copied: see `boundary.py`.
     """
     return backend.update_slice(x, x[:, :, :1], 0, axis=2)
-
-
-def _resized_axes(before: Tree, after: Tree) -> dict[str, int]:
-    """By the name of each leaf whose shape differs in two states, the axis that does.
-
-    The batch axis is not compared.
-    """
-    axes = {}
-    pairs = zip(tf.nest.flatten(before), tf.nest.flatten(after), strict=True)
-    for i, (old_leaf, new_leaf) in enumerate(pairs):
-        if old_leaf is None:
-            continue
-        for axis in range(1, len(old_leaf.shape)):
-            if old_leaf.shape[axis] != new_leaf.shape[axis]:
-                axes[_state_name(i)] = axis
-    return axes
-
-
-def _state_name(leaf_index: int) -> str:
-    return f"{STATE_PREFIX}{leaf_index:03}"
 
 
 def _trace(

@@ -25,6 +25,7 @@ from keras_samplers.litert.runtime import (
     tokenizer,
     versions,
 )
+from keras_samplers.litert.runtime.cached_state import CachedState
 from keras_samplers.litert.runtime.file_tools import FileTools
 from keras_samplers.litert.runtime.runtimes import (
     Arrays,
@@ -117,12 +118,12 @@ class FileGenerator:
             max_length: The most tokens in a sequence, within the file's own limit.
             details: Whether to return an `Answer` in the place of each text or list of
                 ids.
-            **options: `max_new_tokens`, `stop_strings`, `seed`, `strip_prompt` and
-                `batch_size`, as for `Generator.generate`. `constraint`: one that the
-                file holds, or its number. For a file with runtime settings: any of
-                them, such as `temperature=0.7`, or a `sampler` that they can express.
-                The last three may be a list, with one for each prompt. A conversation
-                also takes `tool_choice`, `chat_template_kwargs`,
+            **options: `max_new_tokens`, `stop_strings`, `seed`, `strip_prompt`,
+                `batch_size` and `cache`, as for `Generator.generate`. `constraint`: one
+                that the file holds, or its number. For a file with runtime settings:
+                any of them, such as `temperature=0.7`, or a `sampler` that they can
+                express. The last three may be a list, with one for each prompt. A
+                conversation also takes `tool_choice`, `chat_template_kwargs`,
                 `continue_final_message`, and `tools`: those that the file was exported
                 with, which is the default, or `[]`.
         """
@@ -216,6 +217,7 @@ class FileGenerator:
         verbose: object = "auto",
         sampler: object = None,
         constraint: object = None,
+        cache: object = None,
         tools: object = None,
         tool_choice: object = None,
         chat_template_kwargs: object = None,
@@ -281,7 +283,8 @@ class FileGenerator:
                 raise ValueError(complaint("stop_strings", expected, stop_strings))
         if not manifest.chooses_constraint:
             del setting_inputs["constraint"]
-        return call, self._steps(call, setting_inputs)
+        cached_state = CachedState.for_call(cache, manifest)
+        return call, self._steps(call, setting_inputs, cached_state)
 
     def _chat_options(
         self,
@@ -361,7 +364,9 @@ class FileGenerator:
             bound(i, x) if x >= 0 else None for i, x in enumerate(constraint_numbers)
         ]
 
-    def _steps(self, call: Call, setting_inputs: Arrays) -> Iterator[PartialResult]:
+    def _steps(
+        self, call: Call, setting_inputs: Arrays, cache: CachedState | None
+    ) -> Iterator[PartialResult]:
         """Runs the prompts, with those of similar length in one batch."""
         manifest = self._manifest
         by_length = np.argsort(call.prompts.lengths, kind="stable")
@@ -370,7 +375,7 @@ class FileGenerator:
         for start in range(0, len(by_length), batch_size):
             batch = by_length[start : start + batch_size]
             for result in loop.run(
-                self._runtime, manifest, call, setting_inputs, batch
+                self._runtime, manifest, call, setting_inputs, batch, cache
             ):
                 yield PartialResult(batch, result)
 

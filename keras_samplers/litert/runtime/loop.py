@@ -7,6 +7,7 @@ import numpy as np
 from keras_samplers.calls.call import Call
 from keras_samplers.datatypes.result import Result
 from keras_samplers.litert.runtime import stored_spec
+from keras_samplers.litert.runtime.cached_state import CachedState
 from keras_samplers.litert.runtime.manifest import (
     SOURCE_LENGTHS,
     Manifest,
@@ -31,6 +32,7 @@ def run(
     call: Call,
     setting_inputs: Arrays,
     prompt_indices: np.ndarray,
+    cache: CachedState | None,
 ) -> Iterator[Result]:
     """Yields the result of some prompts after each step, always in the same arrays.
 
@@ -41,6 +43,7 @@ def run(
         setting_inputs: The file's inputs for settings and the constraint, with a value
             for each of the call's prompts.
         prompt_indices: The prompts of this batch.
+        cache: Gives the state to start from, and gets the last one.
     """
     tracker = ResultTracker(manifest, call, prompt_indices)
     if not tracker.running.any():
@@ -50,7 +53,7 @@ def run(
     rows = np.resize(prompt_indices, manifest.batch_size or len(prompt_indices))
     inputs = {name: values[rows] for name, values in setting_inputs.items()}
     inputs |= _prompt_inputs(manifest, call, rows)
-    state = runtime.run("prefill", **inputs)
+    state = cache.extend(runtime, inputs) if cache else runtime.run("prefill", **inputs)
     time_axes = {}  # A file without a manifest does not say which they are.
     in_place = set()
     if (layout := manifest.state) is not None:
@@ -59,20 +62,26 @@ def run(
         time_axes = layout.time_axes
         in_place = {*time_axes, *layout.unchanged}
     position = int(inputs["prompt_lengths"].min().clip(1))
-    while True:
+    is_wanted = True
+    while is_wanted:
         # The KV cache is kept short, and grows in stages. A step fills one position.
         length = min(stage_length(position), manifest.max_length)
         for name, axis in time_axes.items():
             state[name] = resize(state[name], length, axis)
         stepper = runtime.stepper(state, in_place)
         state = {}  # Frees the arrays, which the runtime has copied.
-        while not time_axes or position <= length:
+        while is_wanted and (not time_axes or position <= length):
             tracker.update(stepper.step())
             position += 1
-            yield tracker.result
-            if not tracker.running.any():
-                return
-        state = stepper.outputs()
+            is_wanted = tracker.running.any()
+            try:
+                yield tracker.result
+            except GeneratorExit:  # The cache keeps a stream that is closed early, too.
+                is_wanted = False
+        if is_wanted or cache:
+            state = stepper.outputs()
+    if cache:
+        cache.keep(state)
 
 
 def _prompt_inputs(manifest: Manifest, call: Call, rows: np.ndarray) -> Arrays:

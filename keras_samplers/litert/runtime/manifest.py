@@ -13,7 +13,7 @@ from keras_samplers.datatypes.aliases import Tensor
 
 METADATA_NAME = "keras_samplers"  # Of the entry that holds the manifest.
 FORMAT_VERSION = 1
-SIGNATURES = ("generate", "prefill", "step")
+SIGNATURES = ("generate", "prefill", "step")  # Those that every file has.
 SOURCE_LENGTHS = "encoder_lengths"  # An input of a seq2seq model's file.
 STATE_PREFIX = "state_"  # Of the outputs that the next call of `step` takes.
 
@@ -75,6 +75,13 @@ class Manifest:
             has this key only if there are any.
         tools: The `name`, `definition` and `schema` of each tool whose calls the file
             can check. The JSON has this key only if there are any.
+        prompt_cache: Only in a file that has `extend`: the `file_id` that marks its
+            state, and under `reused` the name of the state tensor that says how many
+            tokens were not read again.
+        min_litert_version: The oldest LiteRT that runs the file correctly. Files of the
+            first two releases do not say.
+        self_test: The `inputs` of one call of `generate`, and the `outputs` that it
+            must give. Those files have none.
     """
 
     max_length: int
@@ -96,6 +103,9 @@ class Manifest:
     encoder_decoder: dict[str, Any] | None = None
     constraint_special_ids: list[list[int]] = dataclasses.field(default_factory=list)
     tools: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    prompt_cache: dict[str, Any] | None = None
+    min_litert_version: str | None = None
+    self_test: dict[str, Any] | None = None
 
     def encode(self) -> bytes:
         """The manifest as JSON in UTF-8, with the version of the format."""
@@ -105,8 +115,9 @@ class Manifest:
             if self.encoder_decoder is None:
                 del state["unchanged"]
             fields["state"] = state
-        if self.encoder_decoder is None:
-            del fields["encoder_decoder"]
+        for name in ("encoder_decoder", "prompt_cache"):
+            if fields[name] is None:
+                del fields[name]
         for name in ("constraint_special_ids", "tools"):
             if not any(fields[name]):
                 del fields[name]
@@ -119,5 +130,7 @@ class Manifest:
         version = fields.pop("format")
         if version != FORMAT_VERSION:
             raise NotImplementedError(f"its format, {version}, needs a newer release")
+        if unknown := fields.keys() - {field.name for field in dataclasses.fields(cls)}:
+            raise NotImplementedError(f"its `{min(unknown)}` needs a newer release")
         fields["state"] = StateLayout(**fields["state"])
         return cls(**fields)

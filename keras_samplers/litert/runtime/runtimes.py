@@ -11,12 +11,12 @@ import os
 import threading
 from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from keras_samplers.litert.runtime.manifest import SIGNATURES, STATE_PREFIX
+from keras_samplers.litert.runtime.manifest import STATE_PREFIX
 from keras_samplers.process import native_logs
 
 if TYPE_CHECKING:
@@ -57,6 +57,9 @@ class Stepper(NamedTuple):
 class Runtime(abc.ABC):
     """A loaded file. Threads may share it, since a lock guards each call."""
 
+    _signatures: Iterable[str]
+    _step_details: Mapping[str, Mapping[str, Any]]  # Each input's `shape` and `dtype`.
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
 
@@ -79,13 +82,20 @@ class Runtime(abc.ABC):
 
         return Stepper(step, latest.copy)
 
+    def blank_state(self) -> Arrays:
+        """A state of zeros, for the file's fixed batch or for one row."""
+        return {
+            name: np.zeros(details["shape"], details["dtype"])
+            for name, details in self._step_details.items()
+        }
+
     def for_background(self) -> "Runtime":
         """A runtime for the same file, beside which Python's other threads can run."""
         return self
 
     def functions(self) -> dict[str, Callable[..., Arrays]]:
         """For each signature, a function that takes the inputs by keyword."""
-        return {name: functools.partial(self.run, name) for name in SIGNATURES}
+        return {name: functools.partial(self.run, name) for name in self._signatures}
 
 
 class InterpreterRuntime(Runtime):
@@ -96,9 +106,11 @@ class InterpreterRuntime(Runtime):
 
         super().__init__()
         interpreter = Interpreter(model_path=str(path), num_threads=_num_threads())
+        self._signatures = interpreter.get_signature_list()
         self._runners = {
-            name: interpreter.get_signature_runner(name) for name in SIGNATURES
+            name: interpreter.get_signature_runner(name) for name in self._signatures
         }
+        self._step_details = self._runners["step"].get_input_details()
 
     def run(self, signature: str, **inputs: np.ndarray) -> Arrays:
         with self._lock:
@@ -123,14 +135,17 @@ class CompiledModelRuntime(Runtime):
             self._model = api.CompiledModel.from_file(
                 str(path), None, _environment(), options
             )
+        self._signatures = self._model.get_signature_list()
+        self._step_details = self._model.get_input_tensor_details("step")
         self._wrap_as_buffer = api.TensorBuffer.create_from_host_memory
         # The shapes in these are the file's defaults: for one row, or its fixed batch.
         self._output_details = {
-            name: self._model.get_output_tensor_details(name) for name in SIGNATURES
+            name: self._model.get_output_tensor_details(name)
+            for name in self._signatures
         }
         # The shapes to which each signature's inputs are set at present.
         self._input_shapes: dict[str, Shapes] = {}
-        for signature in SIGNATURES:
+        for signature in self._signatures:
             details = self._model.get_input_tensor_details(signature)
             self._input_shapes[signature] = {
                 name: tuple(detail["shape"]) for name, detail in details.items()
@@ -230,7 +245,7 @@ class CompiledModelRuntime(Runtime):
         buffers = {}
         for name in names:
             default_shape = tuple(details[name]["shape"])
-            if name.startswith(STATE_PREFIX) and name in input_shapes:
+            if signature == "step" and name in input_shapes:
                 shape = input_shapes[name]
             elif default_shape:
                 shape = (default_shape[0] * batch_factor, *default_shape[1:])

@@ -12,7 +12,12 @@ from keras_samplers.decoding import footprint, rows
 from keras_samplers.decoding.alignment import shift_axis
 from keras_samplers.decoding.batch import Batch
 from keras_samplers.decoding.buckets import bucket
-from keras_samplers.decoding.language_model import LanguageModel, Prediction, Prefix
+from keras_samplers.decoding.language_model import (
+    LanguageModel,
+    Prediction,
+    Prefix,
+    RowPrefixes,
+)
 from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.models.adapters.base import Adapter
 from keras_samplers.models.transformer.float16 import with_float32_residuals
@@ -150,10 +155,13 @@ class FastModel(LanguageModel):
         return self._prefill_from(self._empty_cache(self._length_at(start)), start)
 
     def prefill_after(self, prefix: Prefix) -> tuple[KVCache, None]:
-        # In each row, the prefix follows that row's padding. A cached key depends on
-        # its position id and not on its column, so it stays valid when it moves.
-        position_ids = self._decoder_rows().position_ids
-        cache = prefix.cache.spread(position_ids[:, : self._length_at(prefix.length)])
+        length = self._length_at(prefix.length)
+        if isinstance(prefix, RowPrefixes):
+            cache = prefix.cache.fit(length)
+        else:
+            # In each row, the prefix follows that row's padding. A cached key depends
+            # on its position id and not on its column, so it stays valid when it moves.
+            cache = prefix.cache.spread(self._decoder_rows().position_ids[:, :length])
         return self._prefill_from(cache, prefix.length)[0], None
 
     def hidden_states(self, max_chunk_size: int) -> Tensor:

@@ -16,6 +16,7 @@ from keras_samplers.decoding.programs import Programs
 from keras_samplers.decoding.search.base import SearchConfig
 from keras_samplers.models.adapters import choice
 from keras_samplers.models.adapters.base import Adapter, shortest_context
+from keras_samplers.models.adapters.fast_path import FastAdapter
 from keras_samplers.models.transformer.layers import Deployment
 from keras_samplers.text.encoder_decoder_spec import joint_spec
 
@@ -119,6 +120,17 @@ class ModelSet:
                 "A model and its draft must be both causal or both seq2seq. "
                 f"Received: seq2seq={are_seq2seq}"
             )
+
+    def why_no_prefix(self, config: SearchConfig) -> str | None:
+        """Why this search cannot skip a cached prefix, or `None` if it can."""
+        adapter = self.adapters[0]
+        if adapter.seq2seq:
+            return "a decoder's keys and values depend on its whole source"
+        if not isinstance(adapter, FastAdapter):
+            return f"{type(self.target).__name__} is not on the fast path"
+        if config.needs_hidden:
+            return f"{config.name} needs the hidden states of the whole prompt"
+        return None
 
     def check_memory(
         self,

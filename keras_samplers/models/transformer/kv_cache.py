@@ -87,14 +87,26 @@ class KVCache(NamedTuple):
         """Cuts or pads the cache to `length` positions."""
         return self.map_time_axis(lambda x, axis: resize_axis(x, length, axis))
 
+    def fit(self, length: int | Tensor) -> "KVCache":
+        """As `resize`, where either length may be a tensor. It pads with copies."""
+        last = ops.shape(self.layers[0][0])[2] - 1
+        sources = ops.minimum(backend.arange(length), last)
+        return self.map_time_axis(lambda x, axis: backend.gather(x, sources, axis))
+
+    def first_rows(self, rows_per_prompt: int) -> "KVCache":
+        """Returns a cache of one slot, with the first row or beam of each prompt."""
+        if self.beam_slots is not None:
+            return KVCache(self.layers)._first_slot(rows_per_prompt)
+        if rows_per_prompt == 1:
+            return self
+        return self._map(lambda x: x[::rows_per_prompt])
+
     def first_row(self, positions: np.ndarray) -> "KVCache":
         """Returns the first slot of the first row, with `positions` at its front."""
         num_slots = 1
         if self.beam_slots is not None:
             num_slots = self.beam_slots.shape[0] // self.layers[0][0].shape[0]
-        row = KVCache(self.layers)._map(
-            lambda x: x[:1, :, :, : x.shape[3] // num_slots]
-        )
+        row = KVCache(self.layers)._map(lambda x: x[:1])._first_slot(num_slots)
         if np.array_equal(positions, np.arange(len(positions))):
             return row
         indices = ops.convert_to_tensor(positions, "int32")
@@ -105,6 +117,11 @@ class KVCache(NamedTuple):
         return self._map(
             lambda x: backend.swap_axes(backend.gather(x[0], position_ids, 1), 0, 1)
         )
+
+    def _first_slot(self, num_slots: int) -> "KVCache":
+        if num_slots == 1:
+            return self
+        return self._map(lambda x: x[:, :, :, : x.shape[3] // num_slots])
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> "KVCache":
         return self._replace(layers=_map_layers(function, self.layers))

@@ -1,5 +1,6 @@
 """`CheckpointTokenizer`: builds a checkpoint's prompts as Transformers does."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -127,3 +128,11 @@ class CheckpointTokenizer(Tokenizer):
     def unsettled(self, vocab_size: int) -> Unsettled:
         rewritten = tuple(SPACED_PUNCTUATION) if self.wrapped.cleans_up_spaces else ()
         return Unsettled(rewritten)
+
+    def without_clean_up(self) -> Tokenizer:
+        if not self.wrapped.cleans_up_spaces:
+            return self
+        plain = copy.copy(self)
+        plain.wrapped = copy.copy(self.wrapped)
+        plain.wrapped.cleans_up_spaces = False
+        return plain

@@ -1,4 +1,4 @@
-"""`PromptCache` keeps a KV cache between calls, and `CachedPrefix` uses it in one."""
+"""`CachedPrefix`: a live model's use of a `PromptCache` in one call."""
 
 import functools
 import warnings
@@ -12,6 +12,7 @@ from keras import ops
 from keras_samplers import backend
 from keras_samplers.arguments.host_arrays import pad_rows
 from keras_samplers.backend import Mode
+from keras_samplers.calls.prompt_cache import PromptCache, warn_that_it_is_ignored
 from keras_samplers.datatypes.aliases import Tree
 from keras_samplers.datatypes.result import Result
 from keras_samplers.decoding.batch import Batch, to_tensors
@@ -51,35 +52,6 @@ class _Entry(NamedTuple):
     positions: np.ndarray
 
 
-class PromptCache:
-    """Keeps the keys and values of the last call, so that the next need not read them.
-
-    Pass it as `cache` to `generate`, `decode` or `stream`. The next call skips the
-    longest prefix that its prompts share with the last call's first sequence. So the
-    next turn of a conversation reads only what is new. A prefix that all the prompts of
-    a batch share is read once. The results are the same as without a cache.
-
-    What it holds is dropped if it comes from another model, or if the model's layers
-    or weights have changed. A model that cannot use it ignores it, with a warning.
-
-    Attributes:
-        reused: How many tokens of a prompt the last call did not read again.
-
-    Example:
-
-    >>> cache = ks.PromptCache()
-    >>> cache.reused
-    0
-    """
-
-    def __init__(self) -> None:
-        self.reused = 0
-        self._entry: _Entry | None = None
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return PromptCache, ()  # What it holds is of no use in another process.
-
-
 class CachedPrefix:
     """One call's use of a `PromptCache`.
 
@@ -104,17 +76,12 @@ class CachedPrefix:
 
     def for_search(self, config: SearchConfig) -> Self | None:
         """Returns `self`, or warns and returns `None` if the cache cannot be used."""
-        if not isinstance(self._adapter, FastAdapter):
-            cause = f"{type(self._models.target).__name__} is not on the fast path"
-        elif self._adapter.seq2seq:
-            cause = "a decoder's keys and values depend on its whole source"
-        elif config.needs_hidden:
-            cause = f"{config.name} needs the hidden states of the whole prompt"
-        elif self._replicas.count > 1:
+        cause = self._models.why_no_prefix(config)
+        if cause is None and self._replicas.count > 1:
             cause = "each replica has its own prompts"
-        else:
+        if cause is None:
             return self
-        warnings.warn(f"The `PromptCache` is ignored, since {cause}.", stacklevel=4)
+        warn_that_it_is_ignored(cause, stacklevel=4)
         return None
 
     def prefix(self, batch: Batch, mode: Mode, length: int) -> Prefix | None:
@@ -173,7 +140,7 @@ class CachedPrefix:
     def _valid_entry(self) -> _Entry | None:
         """What the cache holds, if it comes from this model with these weights."""
         entry = self._cache._entry
-        if entry is None or entry.adapter() is not self._adapter:
+        if not isinstance(entry, _Entry) or entry.adapter() is not self._adapter:
             return None
         return entry if entry.checksum == self._weights_checksum else None
 
