@@ -484,6 +484,7 @@ class Generator(BaseGenerator):
                 "`export` needs the TensorFlow backend: `save` this model, and load "
                 f"it with KERAS_BACKEND=tensorflow. Received: backend={backend.NAME!r}"
             )
+        from keras_samplers.generation import calibration_samples
         from keras_samplers.litert.export import exporter
         from keras_samplers.litert.export.options import ExportOptions
 
@@ -504,4 +505,8 @@ class Generator(BaseGenerator):
             prompt_cache=prompt_cache,
             calibration=calibration,
         )
-        exporter.export(self._pipeline(), self._decoding.draft, filepath, options)
+        pipeline = self._pipeline()
+        samples = functools.partial(
+            calibration_samples.collect, pipeline, self.decode, options
+        )
+        exporter.export(pipeline, self._decoding.draft, filepath, options, samples)

@@ -1,6 +1,7 @@
 """`export`: checks the arguments against the model, then writes and tests the file."""
 
 import os
+from collections.abc import Callable
 
 import keras
 
@@ -22,6 +23,7 @@ from keras_samplers.litert.export import (
     tool_constraints,
     verification,
 )
+from keras_samplers.litert.export.calibration import Calibration
 from keras_samplers.litert.export.inputs import FileInputs
 from keras_samplers.litert.export.options import ExportOptions
 from keras_samplers.litert.export.progress import ExportProgress
@@ -37,6 +39,7 @@ from keras_samplers.models.transformer.layers import Deployment
 from keras_samplers.samplers.sampler import Sampler
 from keras_samplers.text.chat import tools
 from keras_samplers.text.encoder_decoder_spec import EncoderDecoderSpec
+from keras_samplers.text.prompt_batch import PromptBatch
 
 
 def export(
@@ -44,6 +47,7 @@ def export(
     draft: keras.Model | None,
     filepath: str | os.PathLike[str],
     options: ExportOptions,
+    calibration_samples: Callable[[], list[PromptBatch]],
 ) -> None:
     """Writes a LiteRT file or a SavedModel, once it agrees with the live model.
 
@@ -52,6 +56,7 @@ def export(
         draft: The draft model. It goes into the file only if the sampler needs one.
         filepath: Where to write. If the export fails, what was there stays.
         options: The other arguments of `Generator.export`.
+        calibration_samples: Makes the sequences that int4 learns its rounding from.
     """
     strategy = pipeline.sampler._strategy
     strategy.check_draft(draft is not None)
@@ -93,12 +98,20 @@ def export(
         converter.check_installed()
         litert_file.check_size(keras_models, file_models, options)
 
-    progress = ExportProgress(4 if options.is_litert else 2, options.verbose)
+    calibrates = options.calibrates(inputs.seq2seq)
+    num_stages = (4 if options.is_litert else 2) + calibrates
+    progress = ExportProgress(num_stages, options.verbose)
     with destination.replacing(filepath, is_folder=not options.is_litert) as path:
+        calibration = None
+        if calibrates:
+            progress.begin_stage("Calibrating")
+            calibration = Calibration(keras_models, calibration_samples())
         progress.begin_stage("Tracing")
         if options.is_litert:
             manifest = _manifest(pipeline, inputs, options, constraints)
-            litert_file.write(path, signatures, manifest, options.weight_bits, progress)
+            litert_file.write(
+                path, signatures, manifest, options.weight_bits, calibration, progress
+            )
             loaders = litert_file.loaders(path)
         else:
             saved_model.write(path, signatures)

@@ -51,6 +51,7 @@ class FlatbufferFile:
             buffer.offset = 0
             buffer.size = 0
         self.subgraphs = [Subgraph(self, table) for table in self.model.subgraphs]
+        self._shared_buffers: dict[bytes, int] = {}
 
     def add_buffer(self, array: np.ndarray) -> int:
         """Adds a buffer with the bytes of `array`, and returns its index."""
@@ -58,8 +59,15 @@ class FlatbufferFile:
         self.model.buffers.append(new_table(schema.BufferT, data=data))
         return len(self.model.buffers) - 1
 
+    def add_shared_buffer(self, content: bytes) -> int:
+        """As `add_buffer`, but equal contents get one buffer."""
+        if content not in self._shared_buffers:
+            array = np.frombuffer(content, "uint8")
+            self._shared_buffers[content] = self.add_buffer(array)
+        return self._shared_buffers[content]
+
     def set_metadata(self, name: str, content: bytes) -> None:
-        buffer_index = self.add_buffer(np.frombuffer(content, "uint8"))
+        buffer_index = self.add_shared_buffer(content)
         entry = new_table(schema.MetadataT, name=name, buffer=buffer_index)
         others = [x for x in self.model.metadata or () if x.name != name.encode()]
         self.model.metadata = [*others, entry]
@@ -232,10 +240,16 @@ class Subgraph:
             type=tensor.type, shape=tensor.shape, shapeSignature=tensor.shapeSignature
         )
 
+    def add_constant(self, values: np.ndarray) -> int:
+        """Adds a constant of int32 or float32, and returns its index."""
+        return self.add_tensor(
+            type=getattr(TYPES, values.dtype.name.upper()),
+            shape=values.shape,
+            buffer=self.file.add_shared_buffer(values.tobytes()),
+        )
+
     def add_int_constant(self, values: Sequence[int]) -> int:
-        """Adds a constant int32 vector, and returns its index."""
-        buffer = self.file.add_buffer(np.array(values, "int32"))
-        return self.add_tensor(type=TYPES.INT32, shape=[len(values)], buffer=buffer)
+        return self.add_constant(np.array(values, "int32"))
 
     def new_op(
         self,

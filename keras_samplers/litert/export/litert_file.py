@@ -8,6 +8,7 @@ import keras
 from keras_samplers import backend
 from keras_samplers.arguments import size_limits
 from keras_samplers.litert.export import converter, saved_model
+from keras_samplers.litert.export.calibration import Calibration
 from keras_samplers.litert.export.options import ExportOptions
 from keras_samplers.litert.export.progress import ExportProgress
 from keras_samplers.litert.export.signatures import Signatures
@@ -49,10 +50,11 @@ def check_size(
             f"Received: {converted_bytes / 2**30:.1f} GB of weights"
         )
     stored_bytes = sum(param_counts) * options.weight_bits // 8
-    bytes_in_a_browser = stored_bytes * _COPIES_IN_A_BROWSER
-    if options.is_for_web and bytes_in_a_browser > size_limits.FLATBUFFER_BYTES:
+    copies = _COPIES_IN_A_BROWSER + options.prompt_cache
+    if options.is_for_web and stored_bytes * copies > size_limits.FLATBUFFER_BYTES:
         raise ValueError(
-            "A browser has room for 400 MB of weights; `quantize` makes them smaller. "
+            "A browser has room for 400 MB of weights, or 340 with a prompt cache; "
+            "`quantize` makes them smaller. "
             f"Received: {stored_bytes / 1e6:.0f} MB of weights"
         )
 
@@ -62,6 +64,7 @@ def write(
     signatures: Signatures,
     manifest: Manifest,
     weight_bits: int,
+    calibration: Calibration | None,
     progress: ExportProgress,
 ) -> None:
     """Writes the file.
@@ -71,6 +74,7 @@ def write(
         signatures: The file's functions, which this traces.
         manifest: The file's metadata. This adds the layout of the state to it.
         weight_bits: 32, 8 or 4.
+        calibration: What 4-bit weights learn their rounding from, if anything.
         progress: It is told when the conversion begins, and when the storing does.
     """
     # These import LiteRT, which the export of a SavedModel does without.
@@ -88,8 +92,9 @@ def write(
     with paused_collection():
         file = flatbuffer.FlatbufferFile(content)
         source_vocab_size = (manifest.encoder_decoder or {}).get("source_vocab_size")
+        store = weights.WeightStore(file, variables, calibration)
         weights.fill_in(
-            file, variables, weight_bits, manifest.vocab_size, source_vocab_size
+            file, store, weight_bits, manifest.vocab_size, source_vocab_size
         )
         boundary.replace_identities(file)
         if custom_ops := file.custom_op_names():

@@ -82,6 +82,12 @@ class ExportOptions:
         """The bits in which the file stores each weight of a matrix: 32, 8 or 4."""
         return _WEIGHT_BITS[self.quantize]
 
+    def calibrates(self, seq2seq: bool) -> bool:
+        """Whether the rounding is learned. A model cannot sample its own sources."""
+        if self.calibration is None:
+            return self.quantize == "int4" and not seq2seq
+        return self.calibration is not False
+
     @property
     def chooses_constraint(self) -> bool:
         """Whether `constraint` is a list, among which an input of the file chooses."""

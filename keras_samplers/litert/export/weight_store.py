@@ -9,6 +9,7 @@ import keras
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from keras_samplers.litert.export.calibration import Calibration
 from keras_samplers.litert.export.flatbuffer import (
     TYPES,
     FlatbufferFile,
@@ -73,6 +74,7 @@ class _WeightBuffers(NamedTuple):
     values: int  # The index of a buffer.
     row_scales: _SharedQuantization | None = None  # Only at 8 bits.
     block_scales: int | None = None  # Only at 4 bits: the index of a buffer.
+    input_scales: np.ndarray | None = None  # Only at 4 bits that were calibrated.
 
 
 class WeightStore:
@@ -81,13 +83,18 @@ class WeightStore:
     Args:
         file: It receives the buffers.
         variables: The model's variables, by the names of their stand-ins.
+        calibration: What 4-bit matrices learn their rounding from, if anything.
     """
 
     def __init__(
-        self, file: FlatbufferFile, variables: Mapping[str, keras.Variable]
+        self,
+        file: FlatbufferFile,
+        variables: Mapping[str, keras.Variable],
+        calibration: Calibration | None,
     ) -> None:
         self._file = file
         self._variables = variables
+        self._calibration = calibration
         self._buffers_for = functools.cache(self._add_buffers)
         self._first_names: dict[int, str] = {}  # By the `id` of a variable.
         for name, variable in variables.items():
@@ -110,15 +117,25 @@ class WeightStore:
             quantization=quantization,
         )
 
+    def input_scales(self, weight: WeightRecipe, bits: int) -> np.ndarray | None:
+        """What the inputs of the stored matrix must be multiplied by, if anything."""
+        return self._buffers_for(weight, bits).input_scales
+
     def _add_buffers(self, weight: WeightRecipe, bits: int) -> _WeightBuffers:
         array = self._compute(weight)
         if bits == 32:
             return _WeightBuffers(self._file.add_buffer(array))
-        values, scales = quantize_matrix(array, bits)
+        feedback = None
+        if bits == 4 and self._calibration is not None:
+            feedback = self._calibration.feedback_for(array)
+        values, scales = quantize_matrix(array, bits, feedback)
         values_buffer = self._file.add_buffer(values)
         if bits == 4:
-            scales_buffer = self._file.add_buffer(scales)
-            return _WeightBuffers(values_buffer, block_scales=scales_buffer)
+            return _WeightBuffers(
+                values_buffer,
+                block_scales=self._file.add_buffer(scales),
+                input_scales=feedback.input_scales if feedback else None,
+            )
         zero_points = np.zeros(len(scales), "int64")
         row_scales = new_table(_SharedQuantization, scale=scales, zeroPoint=zero_points)
         return _WeightBuffers(values_buffer, row_scales=row_scales)

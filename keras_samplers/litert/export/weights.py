@@ -7,9 +7,7 @@ Only the weights of matrix products and of the token lookup are rounded. All els
 as a bias, a mask or a table of positions, stays exact.
 """
 
-from collections.abc import Callable, Mapping
-
-import keras
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
@@ -44,7 +42,7 @@ _NO_TENSOR = -1  # The index of an optional input that an op lacks.
 
 def fill_in(
     file: FlatbufferFile,
-    variables: Mapping[str, keras.Variable],
+    store: WeightStore,
     bits: int,
     vocab_size: int,
     source_vocab_size: int | None = None,
@@ -53,18 +51,14 @@ def fill_in(
 
     Args:
         file: It is changed in place.
-        variables: The model's variables, by the names of their stand-ins.
-        bits: 32, 8 or 4, for each weight of a matrix.
+        store: Adds the weights to that file.
+        bits: 32, 8 or 4, for each weight of a matrix. The token embedding and the
+            output layer get at least 8.
         vocab_size: A table with at least this many rows is the token embedding.
         source_vocab_size: So is one with exactly this many, for an encoder.
     """
-
-    def is_token_table(num_rows: int) -> bool:
-        return num_rows >= vocab_size or num_rows == source_vocab_size
-
-    store = WeightStore(file, variables)
     for graph in file.subgraphs:
-        _GraphRewriter(graph, store, bits, is_token_table).run()
+        _GraphRewriter(graph, store, bits, vocab_size, source_vocab_size).run()
     if bits == 4:
         file.set_metadata("min_runtime_version", _INT4_MIN_RUNTIME_VERSION)
 
@@ -77,15 +71,19 @@ class _GraphRewriter:
         graph: Subgraph,
         store: WeightStore,
         bits: int,
-        is_token_table: Callable[[int], bool],
+        vocab_size: int,
+        source_vocab_size: int | None,
     ) -> None:
         self._graph = graph
         self._file = graph.file
         self._store = store
         self._bits = bits
-        self._is_token_table = is_token_table
+        self._vocab_size = vocab_size
+        self._source_vocab_size = source_vocab_size
         # By index, the tensors whose ops were removed, and which have no value yet.
         self._pending: dict[int, WeightRecipe] = {}
+        # By a tensor's index and some scales, the index of their product.
+        self._scaled: dict[tuple[int, bytes], int] = {}
 
     def run(self) -> None:
         graph = self._graph
@@ -142,12 +140,15 @@ class _GraphRewriter:
             return WeightRecipe(ConvertedConstant(tensor.buffer, shape), shape)
         return self._pending.get(index)
 
-    def _bits_for(self, matrix: WeightRecipe) -> int:
-        """The file's bits, or more if the matrix is small or has no whole blocks."""
+    def _is_token_table(self, num_rows: int) -> bool:
+        return num_rows >= self._vocab_size or num_rows == self._source_vocab_size
+
+    def _bits_for(self, matrix: WeightRecipe, has_token_rows: bool) -> int:
+        """The file's bits, or more for tokens, few weights or no whole blocks."""
         outputs, inputs = matrix.shape
         if inputs < _MIN_QUANTIZED_INPUTS or inputs * outputs < _MIN_QUANTIZED_VALUES:
             return 32
-        if inputs % BLOCK_SIZE:
+        if has_token_rows or inputs % BLOCK_SIZE:
             return max(self._bits, 8)
         return self._bits
 
@@ -171,17 +172,35 @@ class _GraphRewriter:
             if not options.adjY:  # `FULLY_CONNECTED` takes `[outputs, inputs]`.
                 matrix = matrix.transpose((1, 0))
             options = new_table(schema.FullyConnectedOptionsT, keepNumDims=True)
-        bits = self._bits_for(matrix)
+        bits = self._bits_for(matrix, matrix.shape[0] == self._vocab_size)
         options.asymmetricQuantizeInputs = bits < 32
         stored_kernel = self._store.add_tensor(self._graph, matrix, bits)
+        scaling_ops = []
+        if (scales := self._store.input_scales(matrix, bits)) is not None:
+            activations, scaling_ops = self._multiplied(activations, scales)
         fully_connected = self._graph.new_op(
             OPS.FULLY_CONNECTED,
             [activations, stored_kernel, bias],
             op.outputs[0],
             options,
-            version=_FULLY_CONNECTED_VERSIONS[32 if bits == 32 else self._bits],
+            version=_FULLY_CONNECTED_VERSIONS[bits],
         )
-        return [fully_connected]
+        return [*scaling_ops, fully_connected]
+
+    def _multiplied(
+        self, index: int, scales: np.ndarray
+    ) -> tuple[int, list[schema.OperatorT]]:
+        """The index of a tensor's product with `scales`, and any op that this needs.
+
+        Matrices with one input, such as those of queries and keys, share the op.
+        """
+        graph = self._graph
+        key = index, scales.tobytes()
+        if key in self._scaled:
+            return self._scaled[key], []
+        product = self._scaled[key] = graph.add_tensor_like(index)
+        factors = [index, graph.add_constant(scales)]
+        return product, [graph.new_op(OPS.MUL, factors, product, schema.MulOptionsT())]
 
     def _as_embedding_lookup(
         self, op: schema.OperatorT
@@ -199,7 +218,7 @@ class _GraphRewriter:
         if matrix is None or not self._is_token_table(matrix.shape[0]):
             return None
         ids = op.inputs[1]
-        bits = self._bits_for(matrix)
+        bits = self._bits_for(matrix, has_token_rows=True)
         if bits == 32 or self._graph.tensors[ids].type != TYPES.INT32:
             return None
         table = self._store.add_tensor(self._graph, matrix, bits)
