@@ -262,7 +262,7 @@ def test_an_export_that_is_terminated_leaves_nothing(tmp_path):
     script = (
         "import os, signal, sys; from tests.support.models import alphabet, generator;"
         "from keras_samplers.litert.export import converter;"
-        "converter.convert = lambda _: os.kill(os.getpid(), signal.SIGTERM);"
+        "converter.convert = lambda *_: os.kill(os.getpid(), signal.SIGTERM);"
         "generator(alphabet()).export(sys.argv[1], 'litert', max_length=4)"
     )
     process = subprocess.run([sys.executable, "-c", script, tmp_path / "a"], cwd=ROOT)

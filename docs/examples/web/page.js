@@ -1,50 +1,55 @@
-import { loadLiteRt } from "@litertjs/core";
-import { Model } from "./model.js";
+// What the two pages share: a model in a worker, a form, a status line and a stop button.
+import { proxy, wrap } from "comlink";
 
-const ENDINGS = { 1: "Done.", 2: "Stopped at the length limit.", 3: "Stopped: no token was usable." };
-const form = document.querySelector("form");
+export const form = document.querySelector("form");
 const controls = form.querySelector("fieldset");
-const { prompt, temperature, shown, seed, json } = form.elements;
-const [status, answer] = ["status", "answer"].map((id) => document.getElementById(id));
+const status = document.getElementById("status");
+const stopButton = document.getElementById("stop");
+const ENDINGS = ["Stopped.", "Done.", "Stopped at the length limit.", "Stopped: no token was usable."];
+let isStopped = false;
 
-async function generate(model) {
-  const { ids } = model.tokenizer.encode(prompt.value);
-  const settings = {
-    temperature: temperature.valueAsNumber,
-    constraint: json.checked ? 0 : -1,
-    seed: seed.value === "" ? Math.floor(Math.random() * 2 ** 31) : seed.valueAsNumber,
+/**
+ * Loads the file at `url`, and gives its manifest to `prepare`. From then on `submit`
+ * answers the form, and returns a finish `reason` and any `note` for the status line.
+ */
+export async function start(url, { prepare, submit }) {
+  const model = wrap(new Worker("dist/worker.js"));
+  stopButton.onclick = () => (isStopped = true);
+  form.onsubmit = async (event) => {
+    event.preventDefault();
+    setBusy(true);
+    status.textContent = "Working…";
+    try {
+      const { reason, note = "" } = await submit(model);
+      status.textContent = `${ENDINGS[reason]} ${note}`.trim();
+    } catch (error) {
+      report(error);
+    }
+    setBusy(false);
   };
-  status.textContent = "Generating…";
-  for await (const { added, reason } of model.stream(ids, settings)) {
-    const text = model.text(ids, added);
-    // The model's text is never set as HTML. A character with incomplete bytes is held back.
-    answer.textContent = reason ? text : text.replace(/\uFFFD+$/, "");
-    if (reason) status.textContent = ENDINGS[reason];
-    await new Promise((resolve) => setTimeout(resolve)); // Lets the browser draw.
+  try {
+    prepare(await model.load(new URL(url, location).href));
+    status.textContent = "Ready.";
+    setBusy(false);
+  } catch (error) {
+    report(error);
   }
 }
 
-async function start() {
-  await loadLiteRt("node_modules/@litertjs/core/wasm/");
-  const model = await Model.load("model.tflite");
-  const { settings, chooses_constraint: hasSwitch } = model.manifest;
-  temperature.disabled = !("temperature" in settings);
-  temperature.value = settings.temperature ?? 1;
-  shown.value = temperature.value;
-  temperature.oninput = () => (shown.value = temperature.value);
-  json.disabled = !hasSwitch;
-  form.onsubmit = async (event) => {
-    event.preventDefault();
-    controls.disabled = true;
-    await generate(model).catch(report);
-    controls.disabled = false;
-  };
-  controls.disabled = false;
-  status.textContent = "Ready.";
+/** A callback for the worker. It shows the text so far, and says whether to go on. */
+export function showIn(element) {
+  return proxy((text) => {
+    element.textContent = text; // Never as HTML.
+    return !isStopped;
+  });
+}
+
+function setBusy(isBusy) {
+  controls.disabled = isBusy;
+  stopButton.disabled = !isBusy;
+  isStopped = false;
 }
 
 function report(error) {
   status.textContent = `Error: ${error.message}`;
 }
-
-start().catch(report);

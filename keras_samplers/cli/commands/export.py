@@ -6,6 +6,7 @@ from typing import TextIO
 import keras_samplers as ks
 from keras_samplers.cli import loading, model_files, sampler_choice
 from keras_samplers.cli.command import Command
+from keras_samplers.cli.files import prompt_file
 from keras_samplers.cli.files.output_file import show
 from keras_samplers.cli.flags import (
     chat_flags,
@@ -44,7 +45,25 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="an encoder-decoder: the shape of one source, or its most tokens",
     )
     add("--quantize", choices=("int8", "int4"), help="litert: the bits of a weight")
+    rounding = parser.add_mutually_exclusive_group().add_argument
+    rounding(
+        "--calibration",
+        metavar="FILE",
+        help="int4: a file of prompts to learn the rounding from (default: the "
+        "model's own samples)",
+    )
+    rounding(
+        "--no-calibration",
+        action="store_true",
+        help="int4: round plainly, which is quicker and less exact",
+    )
     add("--target", choices=("web",), help="litert: a file for LiteRT.js")
+    add("--text-output", action="store_true", help="also give the text, as UTF-8")
+    add(
+        "--prompt-cache",
+        action="store_true",
+        help="let a chat read only what is new at each turn",
+    )
     add(
         "--runtime-settings",
         action="store_true",
@@ -67,6 +86,7 @@ def run(args: argparse.Namespace, stdout: TextIO) -> None:
             f"This file is exported already. Received: --model {args.model}"
         )
     constraints = constraint_flags.for_export(args)
+    calibration = _calibration(args)
     generator, call_arguments = loading.load(args)
     # The only checkpoint that gives such a model is Whisper, which is not for top-k.
     is_whisper = isinstance(generator.model, ks.EncoderDecoder)
@@ -89,8 +109,18 @@ def run(args: argparse.Namespace, stdout: TextIO) -> None:
             source_shape=args.source_shape,
             tools=call_arguments.get("tools"),
             tool_choice=args.tool_choice,
+            text_output=args.text_output,
+            prompt_cache=args.prompt_cache,
+            calibration=calibration,
         )
     show(stdout, f"{path}\n")
+
+
+def _calibration(args: argparse.Namespace) -> object:
+    """The argument `calibration` of `export`."""
+    if args.calibration is None:
+        return False if args.no_calibration else None
+    return [prompt.value for prompt in prompt_file.read(args.calibration, None, None)]
 
 
 COMMAND = Command(

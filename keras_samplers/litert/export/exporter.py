@@ -17,8 +17,10 @@ from keras_samplers.litert.export import (
     litert_file,
     one_by_one,
     portable_tokenizer,
+    probes,
     runtime_settings,
     saved_model,
+    self_test,
     source_inputs,
     tool_constraints,
     verification,
@@ -118,11 +120,17 @@ def export(
             loaders = saved_model.loaders(path)
 
         progress.begin_stage("Checking the file beside the live model")
-        live_inputs = verification.live_inputs(inputs)
-        live_signatures = Signatures(live_models, live_inputs, for_litert=False)
+        live_signatures = Signatures(
+            live_models,
+            probes.live_inputs(inputs),
+            for_litert=False,
+            text_output=text_output,
+        )
         # A sampler that owns its randomness cannot be made to repeat itself.
         exact = options.quantize is None and strategy.config.hook is None
         verification.verify(inputs, live_signatures.trace_generate(), loaders, exact)
+        if options.is_litert:
+            self_test.add(path, inputs, options.quantize is not None)
 
 
 def _deployment(options: ExportOptions) -> Deployment:

@@ -14,6 +14,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
 from keras_samplers.arguments import size_limits
+from keras_samplers.litert.runtime import versions
 
 OPS = schema.BuiltinOperator
 TYPES = schema.TensorType
@@ -71,6 +72,15 @@ class FlatbufferFile:
         entry = new_table(schema.MetadataT, name=name, buffer=buffer_index)
         others = [x for x in self.model.metadata or () if x.name != name.encode()]
         self.model.metadata = [*others, entry]
+
+    def raise_min_runtime_version(self, version: versions.Version) -> None:
+        """The converter's entry counts only the versions of the ops that it wrote."""
+        name = "min_runtime_version"
+        for entry in self.model.metadata or ():
+            if entry.name == name.encode():
+                stated = bytes(self.model.buffers[entry.buffer].data).decode()
+                version = max(version, versions.parse(stated))
+        self.set_metadata(name, versions.spell(version).encode().ljust(16, b"\0"))
 
     def builtin_code(self, op: schema.OperatorT) -> int:
         """Which of `OPS` the op is."""

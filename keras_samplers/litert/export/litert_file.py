@@ -1,5 +1,6 @@
 """Writes the signatures as a LiteRT file: converts them, then completes the file."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,12 +8,13 @@ import keras
 
 from keras_samplers import backend
 from keras_samplers.arguments import size_limits
-from keras_samplers.litert.export import converter, saved_model
+from keras_samplers.litert.export import converter, saved_model, self_test
 from keras_samplers.litert.export.calibration import Calibration
 from keras_samplers.litert.export.options import ExportOptions
 from keras_samplers.litert.export.progress import ExportProgress
 from keras_samplers.litert.export.signatures import Signatures
 from keras_samplers.litert.export.verification import Loaders
+from keras_samplers.litert.runtime import versions
 from keras_samplers.litert.runtime.manifest import METADATA_NAME, Manifest
 from keras_samplers.litert.runtime.runtimes import (
     CompiledModelRuntime,
@@ -72,7 +74,7 @@ def write(
     Args:
         path: In a temporary folder, since a SavedModel is left beside the file.
         signatures: The file's functions, which this traces.
-        manifest: The file's metadata. This adds the layout of the state to it.
+        manifest: The file's metadata. This adds the state and the oldest runtime.
         weight_bits: 32, 8 or 4.
         calibration: What 4-bit weights learn their rounding from, if anything.
         progress: It is told when the conversion begins, and when the storing does.
@@ -102,8 +104,13 @@ def write(
         boundary.remove_copies_of_the_cache(file)
         boundary.give_outputs_their_own_ops(file)
         boundary.set_default_shapes(file, default_shapes)
-        manifest = signatures.with_state_names(manifest)
-        file.set_metadata(METADATA_NAME, manifest.encode())
+        litert_version = versions.INT4 if weight_bits == 4 else versions.OLDEST
+        file.raise_min_runtime_version(versions.TENSORFLOW_LITE[litert_version])
+        manifest = dataclasses.replace(
+            signatures.with_state_names(manifest),
+            min_litert_version=versions.spell(litert_version),
+        )
+        file.set_metadata(METADATA_NAME, self_test.with_room(manifest))
         file.write(path)
 
 

@@ -1,22 +1,16 @@
 """Runs a new file beside the live model, before the export is called a success."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from keras_samplers.datatypes.aliases import Tensor
 from keras_samplers.datatypes.result import NO_TOKEN
-from keras_samplers.litert.export import whisper_inputs
+from keras_samplers.litert.export import probes
 from keras_samplers.litert.export.inputs import FileInputs
-from keras_samplers.litert.runtime import stored_spec
-from keras_samplers.litert.runtime.manifest import SOURCE_LENGTHS
 from keras_samplers.litert.runtime.runtimes import Arrays, state_of
-from keras_samplers.speech.whisper_spec import WhisperSpec
-from keras_samplers.text.encoder_decoder_spec import EncoderDecoderSpec
-from keras_samplers.text.prompt_batch import SOURCE_CONTEXT, SOURCE_FLOATS, SOURCE_IDS
 
 # One signature of a file. It takes its inputs by keyword, and names its outputs.
 Function: TypeAlias = Callable[..., Mapping[str, Tensor]]
@@ -27,20 +21,9 @@ Loaders: TypeAlias = Mapping[str, Callable[[], Functions]]
 # A way to run an open file on some inputs to the end.
 _Driver: TypeAlias = Callable[[Functions, Arrays], Arrays]
 
-_NEW_TOKENS = 3
-_PROMPT_LENGTH = 20
-_ATTEMPTS = 3
 _LOG_PROB_TOLERANCE = 0.02  # For one token.
 _FIELDS = ("token_ids", "lengths", "finish_reasons", "token_log_probs", "scores")
-
-
-def live_inputs(inputs: FileInputs) -> FileInputs:
-    """What the live model takes in the check: source ids come without any padding."""
-    spec = inputs.encoder_decoder
-    if spec is None or None not in spec.source_shape:
-        return inputs
-    unpadded = dataclasses.replace(spec, max_source_length=_probe_length(spec))
-    return dataclasses.replace(inputs, encoder_decoder=unpadded)
+_TEXT_FIELDS = ("text_lengths", "text_bytes")
 
 
 def verify(
@@ -48,12 +31,12 @@ def verify(
 ) -> None:
     """Raises `RuntimeError` unless the file agrees with the live model.
 
-    In each runtime, the file runs both by `prefill` and `step`, and by `generate`.
-    Rounding may flip a near-tie, so agreement on one of a few prompts is enough.
+    In each runtime, the file runs by `prefill` and `step`, by `generate`, and by any
+    `extend`. Agreement on one of a few probes is enough.
 
     Args:
         inputs: What the file takes.
-        live_generate: The live model's `generate`, traced for the `live_inputs`.
+        live_generate: The live model's `generate`, traced for `probes.live_inputs`.
         loaders: They open the file.
         exact: Whether the file must give the live model's tokens. If not, plausible
             log-probabilities are enough, but the runtimes must agree with each other.
@@ -89,8 +72,11 @@ class _Comparison:
 
     def find_problem(self, file: Functions) -> str | None:
         """Says how the open `file` disagrees, or returns `None` if it does not."""
-        for driver in (_run_stepwise, _run_at_once):
-            for attempt in range(_ATTEMPTS):
+        drivers: list[_Driver] = [_run_stepwise, _run_at_once]
+        if "extend" in file:
+            drivers.append(_run_from_a_state)
+        for driver in drivers:
+            for attempt in range(probes.ATTEMPTS):
                 problem = self._problem_in_attempt(file, driver, attempt)
                 if problem is None:
                     break
@@ -112,64 +98,19 @@ class _Comparison:
 
     def _run_live_model(self, attempt: int) -> tuple[Arrays, Arrays]:
         """The inputs of one attempt, and the live model's outputs for them."""
-        probe_inputs = _probe_inputs(self._inputs, seed=attempt)
+        probe_inputs = probes.filled(
+            self._inputs, probes.patterns(self._inputs, attempt)
+        )
         unpadded = {
             name: probe_inputs[name][tuple(map(slice, spec.shape))]
-            for name, spec in live_inputs(self._inputs).specs().items()
+            for name, spec in probes.live_inputs(self._inputs).specs().items()
         }
         return probe_inputs, _result_fields(self._live_generate(**unpadded))
 
 
-def _probe_inputs(inputs: FileInputs, seed: int) -> Arrays:
-    """Inputs whose prompts repeat two low ids, and leave room for a few new tokens.
-
-    A model is surer of what follows such a prompt than of what follows random ids. If
-    the file takes `max_new_tokens`, that is the limit. Otherwise the prompts are so
-    long that they almost fill the buffer.
-    """
-    rng = np.random.default_rng(seed)
-    prompt_length = max(inputs.length - _NEW_TOKENS, 1)
-    if inputs.settings:
-        prompt_length = min(prompt_length, _PROMPT_LENGTH)
-    fixed_values: dict[str, Any] = {
-        **inputs.settings,
-        "max_new_tokens": _NEW_TOKENS,
-        "constraint": 0,
-        SOURCE_CONTEXT: 0,
-        "prompt_lengths": prompt_length,
-        SOURCE_LENGTHS: prompt_length,
-    }
-    if inputs.encoder_decoder is not None:
-        fixed_values |= _probe_source(inputs.encoder_decoder, rng)
-    if isinstance(inputs.encoder_decoder, WhisperSpec):
-        fixed_values |= whisper_inputs.probe(inputs.encoder_decoder, prompt_length)
-    arrays = {}
-    for name, spec in inputs.specs().items():
-        low_ids = rng.integers(min(inputs.vocab_size, 1000), size=2)
-        shape = [size or 1 for size in spec.shape]
-        repeated = np.resize(fixed_values.get(name, low_ids), shape)
-        arrays[name] = repeated.astype(spec.dtype)
-    return arrays
-
-
-def _probe_source(spec: EncoderDecoderSpec, rng: np.random.Generator) -> Arrays:
-    """The file's inputs for one random source."""
-    shape = stored_spec.buffer_shape(spec)
-    if not spec.takes_ids:
-        return {SOURCE_FLOATS: rng.random(shape)}
-    return {
-        SOURCE_IDS: rng.integers(1, spec.source_vocab_size or 2, shape),
-        SOURCE_LENGTHS: np.array(_probe_length(spec)),
-    }
-
-
-def _probe_length(spec: EncoderDecoderSpec) -> int:
-    """The ids of a source leave some padding, which the file must not misread."""
-    return max(stored_spec.buffer_shape(spec)[0] - 2, spec.min_source_length)
-
-
 def _result_fields(outputs: Mapping[str, Tensor]) -> Arrays:
-    return {name: np.array(outputs[name]) for name in _FIELDS}
+    names = (*_FIELDS, *_TEXT_FIELDS)
+    return {name: np.array(outputs[name]) for name in names if name in outputs}
 
 
 def _run_at_once(file: Functions, inputs: Arrays) -> Arrays:
@@ -177,20 +118,30 @@ def _run_at_once(file: Functions, inputs: Arrays) -> Arrays:
 
 
 def _run_stepwise(file: Functions, inputs: Arrays) -> Arrays:
+    return _step_to_the_end(file, file["prefill"](**inputs))
+
+
+def _run_from_a_state(file: Functions, inputs: Arrays) -> Arrays:
+    """Has `extend` go on from the state of the first half of the prompt."""
+    shorter = inputs | {"prompt_lengths": (inputs["prompt_lengths"] + 1) // 2}
+    state = state_of(file["prefill"](**shorter))
+    return _step_to_the_end(file, file["extend"](**inputs, **state))
+
+
+def _step_to_the_end(file: Functions, outputs: Mapping[str, Tensor]) -> Arrays:
     """Takes more steps than the rows need. The spare ones must change nothing."""
-    outputs = file["prefill"](**inputs)
-    for _ in range(_NEW_TOKENS + 2):
+    for _ in range(probes.NEW_TOKENS + 2):
         outputs = file["step"](**state_of(outputs))
     return _result_fields(outputs)
 
 
 def _exact_difference(expected: Arrays, actual: Arrays) -> str | None:
     """Names the first field that differs by more than float32's rounding explains."""
-    for name in _FIELDS:
+    for name in expected:
         # The converter turns `-inf` into the lowest finite number.
         expected_values = np.maximum(expected[name], -1e30)
         actual_values = np.maximum(actual[name], -1e30)
-        tolerance = _LOG_PROB_TOLERANCE * (_NEW_TOKENS if name == "scores" else 1)
+        tolerance = _LOG_PROB_TOLERANCE * (probes.NEW_TOKENS if name == "scores" else 1)
         if not np.allclose(expected_values, actual_values, rtol=0, atol=tolerance):
             return f"its {name} differ."
     return None

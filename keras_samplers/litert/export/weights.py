@@ -35,8 +35,6 @@ _MIN_QUANTIZED_VALUES = 1024
 # By the bits of a weight. LiteRT before 2.1 would take int4 at version 12, and compute
 # wrong numbers. It does not know version 14, and so refuses such a file in any app.
 _FULLY_CONNECTED_VERSIONS = {32: 5, 8: 12, 4: 14}
-# The first TensorFlow Lite that knows version 14, padded as the converter pads it.
-_INT4_MIN_RUNTIME_VERSION = b"2.21.0".ljust(16, b"\0")
 _NO_TENSOR = -1  # The index of an optional input that an op lacks.
 
 
@@ -59,8 +57,6 @@ def fill_in(
     """
     for graph in file.subgraphs:
         _GraphRewriter(graph, store, bits, vocab_size, source_vocab_size).run()
-    if bits == 4:
-        file.set_metadata("min_runtime_version", _INT4_MIN_RUNTIME_VERSION)
 
 
 class _GraphRewriter:

@@ -49,7 +49,8 @@ def read_manifest(path: Path) -> Manifest:
             model = schema.Model.GetRootAs(content)
             _check_buffers(model, file_size=len(content))
             manifest = _stored_manifest(model) or _manifest_from_signatures(model)
-            # Looking at every tensor takes time, so it is done only where it matters.
+            # Older files name no version. Looking at every tensor takes time, so that
+            # is done only where it matters.
             lacks_int4 = versions.installed() < versions.INT4
             needs_newer = lacks_int4 and schema.TensorType.INT4 in _tensor_types(model)
         except (_ForeignFile, NotImplementedError) as error:
@@ -59,6 +60,9 @@ def read_manifest(path: Path) -> Manifest:
         else:
             if needs_newer:
                 versions.require(versions.INT4, "A file with int4 weights")
+            if manifest.min_litert_version is not None:
+                needed = versions.parse(manifest.min_litert_version)
+                versions.require(needed, "This file")
             return manifest
     raise ValueError(f"Cannot load the file: {cause}. Received: path='{path}'")
 

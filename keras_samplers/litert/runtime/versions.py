@@ -1,20 +1,30 @@
-"""Which versions of LiteRT run a file correctly."""
+"""Which versions of LiteRT run a file correctly, as `benchmarks.runtimes` finds."""
 
 import re
 
-Version = tuple[int, int]
+Version = tuple[int, ...]
 
-OLDEST = (1, 2)  # The oldest that has been compared with a live model.
-INT4 = (2, 1)  # Earlier ones load block-wise weights, and compute wrong numbers.
-COMPILED_MODEL = (2, 3)  # Before this, that API is missing, fails or floods the log.
+OLDEST = (1, 2, 0)  # 1.0 crashes, and some wheels of 1.1 open no file.
+INT4 = (2, 1, 0)  # Earlier ones load block-wise weights, and compute wrong numbers.
+COMPILED_MODEL = (2, 3, 0)  # Before this, that API is missing, fails or floods the log.
+# For the first two, the first TensorFlow Lite that is known to be as new.
+TENSORFLOW_LITE = {OLDEST: (2, 20, 0), INT4: (2, 21, 0)}
+
+
+def parse(text: str) -> Version:
+    """The first three numbers of a version. Those that it lacks are 0."""
+    return (*map(int, re.findall(r"\d+", text)), 0, 0)[:3]
+
+
+def spell(version: Version) -> str:
+    return ".".join(map(str, version))
 
 
 def installed() -> Version:
-    """The major and the minor version of `ai_edge_litert`."""
+    """The version of `ai_edge_litert`."""
     import ai_edge_litert
 
-    major, minor, *_ = re.findall(r"\d+", ai_edge_litert.__version__)
-    return int(major), int(minor)
+    return parse(ai_edge_litert.__version__)
 
 
 def require(needed: Version, subject: str) -> None:
@@ -23,7 +33,7 @@ def require(needed: Version, subject: str) -> None:
 
     if installed() < needed:
         raise ValueError(
-            f"{subject} needs LiteRT {needed[0]}.{needed[1]} or later. Run "
+            f"{subject} needs LiteRT {spell(needed).removesuffix('.0')} or later. Run "
             "`pip install --upgrade ai-edge-litert`. "
             f"Received: ai-edge-litert {ai_edge_litert.__version__}"
         )
