@@ -45,6 +45,9 @@ def collect(
     opening = _opening_ids(pipeline)
     step = _within_context(_SAMPLE_LENGTH, pipeline) - len(opening)
     ids = inputs.prompts.token_ids[inputs.prompts.mask].tolist()
+    if len(ids) < 2:
+        expected = "at least two tokens"
+        raise ValueError(complaint("calibration", expected, options.calibration))
     if ids[: len(opening)] == opening:
         ids = ids[len(opening) :]
     return _batches([opening + ids[i : i + step] for i in range(0, len(ids), step)])

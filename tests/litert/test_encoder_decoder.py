@@ -113,7 +113,8 @@ def captions(tmp_path_factory):
     )
     constraints = [ks.Choice(["a b", "c d e"])]
     folder = tmp_path_factory.mktemp("captions")
-    return export(live, folder, runtime_settings=True, constraint=constraints)
+    options = {"runtime_settings": True, "constraint": constraints, "text_output": True}
+    return export(live, folder, **options)
 
 
 @pytest.fixture(scope="module")
@@ -151,6 +152,16 @@ def test_floats_are_answered_with_text(captions):
     answer = file.generate(IMAGES[2], details=True)
     assert answer.token_ids == greedy_captions()[2]
     assert file.detokenize([START, 4, 0, 5, END]) == "a b"
+
+
+@slow
+def test_an_app_gives_pixels_and_gets_utf8(captions):
+    inputs = inputs_for(IMAGES) | {"constraint": np.int32([-1, 0, -1])}
+    inputs |= exports.setting_inputs([{}] * 3, captions.loaded.settings)
+    texts = list(map(text_of, greedy_captions()))
+    texts[1] = captions.loaded.generate(IMAGES[1], constraint=0)
+    exports.assert_gives_texts(captions.interpreter, inputs, texts)
+    assert exports.passes_self_test(captions, captions.compiled_model)
 
 
 @slow

@@ -17,9 +17,11 @@ from keras_samplers.arguments import size_limits
 from keras_samplers.litert.export import litert_file
 from tests import ROOT
 from tests.support.exports import (
+    Export,
     assert_same,
     export,
     inputs_for,
+    passes_self_test,
     setting_inputs,
     stepwise,
 )
@@ -98,6 +100,46 @@ def assert_equals_decode(file):
 
 def test_the_file_gives_what_decode_gives(controls_file):
     assert_equals_decode(controls_file)
+
+
+def test_without_options_a_file_has_three_signatures_and_no_text(controls_file):
+    assert controls_file.interpreter.keys() == {"generate", "prefill", "step"}
+    assert "text_bytes" not in controls_file.interpreter["step"].get_output_details()
+    cache = ks.PromptCache()
+    with pytest.warns(UserWarning, match="without `prompt_cache=True`") as caught:
+        answer = controls_file.loaded.generate([5], seed=1, cache=cache)
+    assert caught[0].filename == __file__
+    assert (answer, cache.reused) == (controls_file.loaded.generate([5], seed=1), 0)
+
+
+def test_a_file_names_its_oldest_runtime_and_can_test_one(controls_file, tmp_path):
+    assert controls_file.metadata["keras_samplers"]["min_litert_version"] == "1.2.0"
+    assert controls_file.metadata["min_runtime_version"].rstrip(b"\0") == b"2.20.0"
+    assert passes_self_test(controls_file, controls_file.interpreter)
+    assert passes_self_test(controls_file, controls_file.compiled_model)
+
+    # A runtime that computes wrong numbers acts as if the weights were others.
+    embedding = controls_file.generator.model.get_weights()[0]
+    content = controls_file.path.read_bytes()
+    wrong = Export(None, tmp_path / "wrong.tflite")
+    wrong.path.write_bytes(content.replace(embedding.tobytes(), (-embedding).tobytes()))
+    assert not passes_self_test(wrong, wrong.interpreter)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b'"1.2.0"', b'"9.1.0"', r"This file needs LiteRT 9\.1 or later"),
+        (b'"self_test"', b'"next_year"', "its `next_year` needs a newer release"),
+    ],
+)
+def test_a_file_that_is_too_new_gets_one_line(
+    controls_file, tmp_path, old, new, message
+):
+    path = tmp_path / "new.tflite"
+    path.write_bytes(controls_file.path.read_bytes().replace(old, new))
+    with pytest.raises(ValueError, match=f"^[^\n]*{message}[^\n]*$"):
+        ks.load_litert(path)
 
 
 def test_two_seeds_differ_and_one_repeats(controls_file):
@@ -271,6 +313,7 @@ def test_an_export_that_is_terminated_leaves_nothing(tmp_path):
 
 
 SAVED_MODEL = {"format": "tf_saved_model"}
+INT4 = {"quantize": "int4"}
 
 
 @pytest.mark.parametrize(
@@ -289,6 +332,16 @@ SAVED_MODEL = {"format": "tf_saved_model"}
         (SAVED_MODEL | {"target": "web"}, ValueError, 'format is "litert"'),
         (SAVED_MODEL | {"quantize": "int8"}, ValueError, 'format is "litert"'),
         ({"runtime_settings": "yes"}, TypeError, "Received: runtime_settings='yes'"),
+        ({"text_output": "yes"}, TypeError, "Received: text_output='yes'"),
+        ({"text_output": True}, ValueError, "needs a tokenizer"),
+        ({"prompt_cache": "yes"}, TypeError, "Received: prompt_cache='yes'"),
+        ({"prompt_cache": True}, ValueError, "no prompt cache, since .* fast path"),
+        ({"calibration": [[1, 2]]}, ValueError, 'unless `quantize` is "int4"'),
+        (INT4 | {"calibration": []}, ValueError, "False for plain rounding"),
+        (INT4 | {"calibration": True}, TypeError, "^`calibration`.*=True"),
+        (INT4 | {"calibration": ["a"]}, TypeError, "^`calibration`.*no tokenizer"),
+        (INT4 | {"calibration": [[1, 99]]}, ValueError, "^`calibration`.*id=99"),
+        (INT4 | {"calibration": [[1]]}, ValueError, "at least two tokens"),
         ({"constraint": "a+"}, TypeError, "Received: constraint='a"),
         ({"constraint": []}, TypeError, "Received: constraint=\\["),
         ({"constraint": ks.Regex("a")}, ValueError, "without a tokenizer"),

@@ -23,10 +23,13 @@ from tests.support.answers import joined
 from tests.support.exports import (
     CONSTRAINTS,
     assert_gives,
+    assert_gives_texts,
     assert_same,
     chat_file,
     inputs_for,
     setting_inputs,
+    state_in,
+    stepwise,
 )
 
 pytestmark = pytest.mark.hub
@@ -161,7 +164,8 @@ import json, sys
 sys.modules.update(dict.fromkeys(["tensorflow", "keras"]))
 import keras_samplers as ks
 file = ks.load_litert({str(path)!r})
-texts = [file.generate({CHAT}, max_new_tokens=8, seed=3, **x) for x in {settings}]
+call = dict(max_new_tokens=8, seed=3, cache=ks.PromptCache())
+texts = [file.generate({CHAT}, **call, **x) for x in {settings}]
 print(json.dumps([texts, file.generate("a", constraint=0, strip_prompt=True)]))
 """
     python = os.environ.get("LITERT_PYTHON", sys.executable)
@@ -315,3 +319,102 @@ def test_a_value_out_of_range_ends_its_row_alone(signatures):
     assert (outputs["finish_reasons"][1:] == ks.FinishReason.NO_TOKEN).all()
     assert outputs["lengths"][1:].max() == 3 < alone["lengths"].item()
     np.testing.assert_array_equal(outputs["token_ids"][:1], alone["token_ids"])
+
+
+def app_inputs(prompts, seeds, **settings):
+    """The inputs of the signatures, with the same `settings` for each row."""
+    defaults = chat_file().loaded.settings | {"constraint": -1}
+    inputs = inputs_for(prompts, MAX_LENGTH, seeds)
+    return inputs | setting_inputs([settings] * len(prompts), defaults)
+
+
+@pytest.mark.parametrize("settings", [{"temperature": 3.0}, {"constraint": 0}])
+def test_the_text_outputs_are_the_texts_of_generate(loaded, signatures, settings):
+    """A random model writes many bytes that are no character."""
+    prompts = [*TEXTS, "🦊"] * 8
+    seeds = list(range(len(prompts)))
+    settings = settings | {"max_new_tokens": 30}
+    texts = loaded.generate(prompts, seed=seeds, strip_prompt=True, **settings)
+    ids = loaded.tokenize(prompts)
+    assert_gives_texts(signatures, app_inputs(ids, seeds, **settings), texts)
+    first = app_inputs(ids[:1], seeds[:1], **settings)
+    assert_gives_texts(chat_file().compiled_model, first, texts[:1])
+
+
+def test_a_cache_changes_no_token_of_any_history(loaded):
+    """The history grows, is edited and is cut, in batches of changing size."""
+    rng = np.random.default_rng(0)
+    cache = ks.PromptCache()
+    cached = []
+    history = [7]
+    for turn in range(40):
+        kept = history[: rng.choice([len(history), rng.integers(1, len(history) + 1)])]
+        endings = [rng.integers(5, 300, rng.integers(9)).tolist() for _ in range(3)]
+        prompts = sorted((kept[:50] + x for x in endings[: 1 + turn % 3]), key=len)
+        options = {"max_new_tokens": int(rng.integers(1, 20)), "seed": turn}
+        result = loaded.decode(prompts, cache=cache, **options)
+        assert_same(result, loaded.decode(prompts, **options))
+        shared = os.path.commonprefix([cached, *(x[:-1] for x in prompts)])  # noqa: RUF071
+        assert cache.reused == len(shared)
+        history = result.token_ids[0, 0, : result.lengths[0, 0]].tolist()
+        cached = history[:-1]
+
+
+def test_a_stream_that_is_closed_early_leaves_its_tokens_in_the_cache(loaded):
+    cache = ks.PromptCache()
+    stream = loaded.stream([5, 9, 7], cache=cache, seed=1, max_new_tokens=30)
+    ids = next(stream) + next(stream) + next(stream)
+    stream.close()
+    answer = loaded.generate([*ids, 8], cache=cache, seed=2)
+    assert (answer, cache.reused) == (loaded.generate([*ids, 8], seed=2), len(ids) - 1)
+
+
+def test_a_cache_of_another_model_is_dropped_with_one_line(live, loaded, path):
+    cache = ks.PromptCache()
+    call = {"inputs": [5, 9, 7, 8], "max_new_tokens": 3, "seed": 1}
+    expected = live.generate(**call, cache=cache)
+    with pytest.warns(
+        UserWarning, match="^[^\n]*another file or model[^\n]*$"
+    ) as caught:
+        assert (loaded.generate(**call, cache=cache), cache.reused) == (expected, 0)
+    assert caught[0].filename == __file__
+    again = ks.load_litert(path)
+    assert (again.generate(**call, cache=cache), cache.reused) == (expected, 3)
+    assert (live.generate(**call, cache=cache), cache.reused) == (expected, 0)
+    with pytest.raises(TypeError, match="Received: cache=True"):
+        loaded.generate(**call, cache=True)
+
+
+def test_extend_reads_each_row_after_its_own_state(live, signatures):
+    earlier = [[5, 9, 7, 8, 6, 6], [9, 9, 4, 11, 12]]
+    state = state_in(stepwise(signatures, app_inputs(earlier, [0, 0]))[-1])
+    prompts = [[5, 9, 7, 8, 20, 21], [9, 9, 4, 30, 31, 32, 33]]
+    inputs = app_inputs(prompts, [1, 2])
+    expected = live.decode(prompts, MAX_LENGTH, seed=[1, 2])
+    outputs = stepwise(signatures, inputs, state)[-1]
+    assert_same(outputs, expected)
+    reused = chat_file().metadata["keras_samplers"]["prompt_cache"]["reused"]
+    assert outputs[reused].tolist() == [3, 3]
+
+    # With other keys and values, it would go wrong if it did not skip those tokens.
+    spoiled = {name: -x if x.ndim == 4 else x for name, x in state.items()}
+    scores = stepwise(signatures, inputs, spoiled)[-1]["scores"]
+    assert np.abs(scores - outputs["scores"]).min() > 0.01
+
+    # Another file's state has another id.
+    file_id = chat_file().metadata["keras_samplers"]["prompt_cache"]["file_id"]
+    foreign = {
+        name: x - 1 if x.tolist() == [file_id] * 2 else x for name, x in spoiled.items()
+    }
+    assert_same(stepwise(signatures, inputs, foreign)[-1], expected)
+    refused = signatures["step"](**foreign)
+    assert refused["finish_reasons"].tolist() == [[ks.FinishReason.NO_TOKEN]] * 2
+
+
+def test_the_chat_command_uses_the_cache(loaded, path, capsys, monkeypatch):
+    cache = ks.PromptCache()
+    monkeypatch.setattr(ks, "PromptCache", lambda: cache)
+    monkeypatch.setattr(sys, "stdin", io.StringIO("the\nfox\n"))
+    assert not cli.main(["chat", "--model", str(path), "--max-new-tokens", "2"])
+    first_prompt = loaded.tokenize([{"role": "user", "content": "the"}])
+    assert cache.reused >= len(first_prompt)

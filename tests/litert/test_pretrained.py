@@ -8,7 +8,7 @@ import pytest
 
 import keras_samplers as ks
 from tests import ROOT
-from tests.support.exports import assert_same, export, inputs_for
+from tests.support.exports import assert_same, export, inputs_for, texts_in
 from tests.support.models import generator, pretrained
 
 pytestmark = [pytest.mark.hub, pytest.mark.slow]
@@ -32,8 +32,9 @@ def test_the_float_file_gives_what_decode_gives(name, tmp_path):
 @pytest.mark.turns(4)
 def test_the_documented_runner_needs_no_framework(tmp_path):
     path = tmp_path / "story.tflite"
-    generator(pretrained()).export(path, "litert", max_length=12, quantize="int8")
-    assert path.stat().st_size < 90e6
+    options = {"max_length": 12, "quantize": "int8", "text_output": True}
+    generator(pretrained()).export(path, "litert", **options)
+    assert path.stat().st_size < 90e6 + 1.5e6  # The second is for the tokens' bytes.
     python = os.environ.get("LITERT_PYTHON", sys.executable)
     script = (
         "import runpy, sys; sys.argv = sys.argv[1:];"
@@ -48,7 +49,13 @@ def test_the_documented_runner_needs_no_framework(tmp_path):
 @pytest.mark.turns(12)
 def test_a_real_seq2seq_model_translates_from_its_file(tmp_path):
     live = generator(pretrained("google-t5/t5-small"), ks.BeamSampler(2))
-    live.export(tmp_path / "t5.tflite", "litert", max_length=32, quantize="int8")
-    loaded = ks.load_litert(tmp_path / "t5.tflite")
+    options = {"quantize": "int8", "text_output": True, "stop_token_ids": "auto"}
+    file = export(live, tmp_path, 32, **options)
     source = "translate English to German: The house is small."
-    assert loaded.generate(source) == "Das Haus ist klein."
+    assert file.loaded.generate(source) == "Das Haus ist klein."
+    ids = inputs_for([file.loaded.tokenize(source)], 32, [0])
+    inputs = inputs_for([[0]], 32, [0]) | {
+        "encoder_token_ids": ids["token_ids"],
+        "encoder_lengths": ids["prompt_lengths"],
+    }
+    assert texts_in(file.interpreter["generate"](**inputs)) == ["Das Haus ist klein."]

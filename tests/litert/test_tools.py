@@ -18,7 +18,7 @@ from tests.support.assistants import (
     tagged,
     turn,
 )
-from tests.support.exports import Export
+from tests.support.exports import Export, assert_gives_texts, inputs_for
 
 pytestmark = pytest.mark.hub
 NOTE = call("note", text="é")
@@ -46,6 +46,7 @@ def export(tmp_path_factory):
         max_length=LENGTH,
         tools=FILE_TOOLS,
         constraint=[VERDICT],
+        text_output=True,
         verbose=False,
     )
     return Export(actor.generator, path)
@@ -62,6 +63,20 @@ def test_it_answers_as_the_live_model(export, choice, thinks):
     expected = export.generator.generate(QUESTION, tools=FILE_TOOLS, **options)
     assert joined(export.loaded.stream(QUESTION, **options)) == expected
     assert bool(expected.tool_calls) == (choice != "none") or not thinks
+
+
+def test_its_text_shows_the_tags_that_are_special_tokens(export):
+    file = export.loaded
+    ids = file.tokenize(QUESTION)
+    texts = []
+    for number, options in [(1, {}), (0, {"constraint": 0})]:  # 1 is for the tools.
+        inputs = inputs_for([ids], LENGTH, [0]) | {"constraint": np.int32([number])}
+        texts.append(file.generate(QUESTION, max_length=LENGTH, **options))
+        assert_gives_texts(export.interpreter, inputs, texts[-1:])
+    assert texts == [
+        f"<think>so</think>Well.\n{tagged(NOTE)}",
+        "<think>so</think>Well.",
+    ]
 
 
 def test_its_tools_are_the_default_for_a_conversation(export):

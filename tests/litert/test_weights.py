@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import scipy.special
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
@@ -59,28 +60,63 @@ def test_int8_stores_a_tied_embedding_once_and_survives_outliers(tmp_path):
     np.testing.assert_allclose(outputs["token_log_probs"], expected, atol=0.15)
 
 
-@slow
-def test_int4_is_exact_on_weights_that_it_can_hold(tmp_path, monkeypatch):
+def three_matrices(embedding, middle, head):
     """The model is off the fast path, so it looks up ids of the shape `[B, T]`."""
     model = keras.Sequential(
         [
             keras.Input((None,), dtype="int32"),
-            keras.layers.Embedding(4096, 64),
-            keras.layers.Dense(4096, use_bias=False),
+            keras.layers.Embedding(*embedding.shape),
+            keras.layers.Dense(len(middle), "relu", use_bias=False),
+            keras.layers.Dense(len(head), use_bias=False),
         ]
     )
-    tables = np.random.default_rng(0).integers(-8, 8, (2, 4096, 64)) / 16
-    tables[..., ::32] = -0.5  # So that each block's scale is 1 / 16.
-    embedding, head = tables
-    model.set_weights([embedding, head.T])
+    model.set_weights([embedding, middle.T, head.T])
+    return generator(model)
 
-    file = export(generator(model), tmp_path, max_length=3, quantize="int4")
-    assert file.path.stat().st_size < 0.75 * tables.size
+
+@slow
+@turns(2)
+def test_calibrated_int4_is_nearer_to_float32_than_plain_rounding(tmp_path):
+    rng = np.random.default_rng(0)
+    # As in real models, the inputs depend on each other, and a few are large.
+    embedding = rng.normal(size=(200, 8)) @ rng.normal(size=(8, 128))
+    embedding[:, ::16] *= 8
+    middle = rng.normal(size=(96, 128)) / 80
+    head = rng.normal(size=(200, 96)) / 4
+    live = three_matrices(embedding, middle, head)
+    exact = scipy.special.log_softmax(np.maximum(embedding @ middle.T, 0) @ head.T, -1)
+
+    def mean_error(**options):
+        file = export(live, tmp_path, max_length=2, quantize="int4", **options)
+        inputs = inputs_for(np.arange(200)[:, None], 2, [0] * 200)
+        outputs = file.interpreter["generate"](**inputs)
+        expected = exact[range(200), outputs["token_ids"][:, 0, 1]]
+        return np.abs(outputs["scores"][:, 0] - expected).mean()
+
+    assert mean_error() < mean_error(calibration=False) / 3
+
+
+@slow
+def test_int4_is_exact_on_weights_that_it_can_hold(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    middle = rng.integers(-8, 8, (512, 2048)) / 256
+    middle[:, ::32] = -8 / 256  # So that each block's scale is 1 / 256.
+    # These are exact at 8 bits, and would not be at 4.
+    embedding, head = (rng.integers(-127, 128, (40, n)) / 128 for n in (2048, 512))
+    embedding[:, 0] = head[:, 0] = 127 / 128
+    live = three_matrices(embedding, middle, head)
+
+    file = export(live, tmp_path, max_length=3, quantize="int4", calibration=False)
+    assert file.path.stat().st_size < 0.75 * middle.size + embedding.size + head.size
     outputs = file.interpreter["generate"](**inputs_for([[7, 9]], 3, [0]))
-    logits = head @ embedding[9]
+    logits = head @ np.maximum(middle @ embedding[9], 0)
     assert outputs["token_ids"][0, 0, 2] == logits.argmax()
     best_log_prob = logits.max() - np.log(np.exp(logits).sum())
     np.testing.assert_allclose(outputs["scores"], best_log_prob, atol=0.03)
+    content = file.path.read_bytes()
+    for table in (embedding, head):
+        assert (table * 128).astype("int8").tobytes() in content
+    assert file.metadata["keras_samplers"]["min_litert_version"] == "2.1.0"
 
     # LiteRT computes other numbers before 2.1, and knows op versions up to 13.
     stored = schema.ModelT.InitFromPackedBuf(file.path.read_bytes())

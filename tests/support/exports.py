@@ -7,12 +7,14 @@ files, so keep the tests that read one export in one file.
 
 import atexit
 import functools
+import json
 import math
 import shutil
 import tempfile
 from pathlib import Path
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.compiled_model import CompiledModel
 from ai_edge_litert.interpreter import Interpreter
 
@@ -20,7 +22,6 @@ import keras_samplers as ks
 from keras_samplers.datatypes.result import fields_of
 from tests.support import array, checkpoints, lay_out
 
-SIGNATURES = ("generate", "prefill", "step")
 SCHEMA = {
     "type": "object",
     "properties": {"a": {"enum": ["é", 7]}},
@@ -47,7 +48,8 @@ class Export:
     def interpreter(self):
         """The signatures by name, as functions that run under `Interpreter`."""
         interpreter = Interpreter(model_path=str(self.path))
-        return {name: interpreter.get_signature_runner(name) for name in SIGNATURES}
+        names = interpreter.get_signature_list()
+        return {name: interpreter.get_signature_runner(name) for name in names}
 
     @functools.cached_property
     def compiled_model(self):
@@ -55,8 +57,18 @@ class Export:
         model = CompiledModel.from_file(str(self.path))
         return {
             name: functools.partial(_run_compiled_model, model, name)
-            for name in SIGNATURES
+            for name in model.get_signature_list()
         }
+
+    @functools.cached_property
+    def metadata(self):
+        """The entries by name, as an app reads them."""
+        model = schema.ModelT.InitFromPackedBuf(self.path.read_bytes())
+        entries = {
+            entry.name.decode(): bytes(model.buffers[entry.buffer].data)
+            for entry in model.metadata
+        }
+        return entries | {"keras_samplers": json.loads(entries["keras_samplers"])}
 
 
 def _run_compiled_model(model, signature, **inputs):
@@ -87,7 +99,7 @@ def export(generator, folder, max_length=12, **options):
 
 @functools.cache
 def chat_file():
-    """A tiny Llama with a tokenizer, a chat template, runtime settings and constraints.
+    """A tiny Llama with a chat template, runtime settings, constraints, text and cache.
 
     It needs the `hub` extra. The file's `max_length` is 80.
     """
@@ -102,6 +114,8 @@ def chat_file():
         stop_token_ids="auto",
         runtime_settings=True,
         constraint=CONSTRAINTS,
+        text_output=True,
+        prompt_cache=True,
     )
 
 
@@ -123,14 +137,52 @@ def setting_inputs(rows, defaults):
     return inputs
 
 
-def stepwise(signatures, inputs):
-    """The outputs of `prefill`, and of each `step` to the end."""
-    outputs = [signatures["prefill"](**inputs)]
+def state_in(outputs):
+    return {name: outputs[name] for name in outputs if name.startswith("state_")}
+
+
+def stepwise(signatures, inputs, state=None):
+    """The outputs of `prefill`, or of `extend` from a `state`, and of each `step`."""
+    first = signatures["extend" if state else "prefill"](**inputs, **state or {})
+    outputs = [first]
     while not outputs[-1]["done"]:
-        latest = outputs[-1]
-        state = {name: latest[name] for name in latest if name.startswith("state_")}
-        outputs.append(signatures["step"](**state))
+        outputs.append(signatures["step"](**state_in(outputs[-1])))
     return outputs
+
+
+def texts_in(outputs):
+    """The text of each sequence, in one list. Half a character raises an error."""
+    lengths = np.ravel(outputs["text_lengths"])
+    rows = np.reshape(outputs["text_bytes"], (len(lengths), -1))
+    return [bytes(x[:n].tolist()).decode() for x, n in zip(rows, lengths, strict=True)]
+
+
+def assert_gives_texts(signatures, inputs, expected, streams=True):
+    """Checks the texts of each signature. If it `streams`, no step takes any back."""
+    assert texts_in(signatures["generate"](**inputs)) == expected
+    steps = stepwise(signatures, inputs)
+    if "extend" in signatures:
+        steps += stepwise(signatures, inputs, state_in(steps[-1]))
+    for outputs in steps:
+        texts = texts_in(outputs)
+        if outputs["done"]:
+            assert texts == expected
+        elif streams:
+            assert all(map(str.startswith, expected, texts))
+
+
+def passes_self_test(file, signatures):
+    """Runs the test in the file's metadata, as the manual says."""
+    test = file.metadata["keras_samplers"]["self_test"]
+    inputs = {
+        name: np.resize(test["inputs"][name], x["shape"]).astype(x["dtype"])
+        for name, x in file.interpreter["generate"].get_input_details().items()
+    }
+    outputs = signatures["generate"](**inputs)
+    return all(
+        np.allclose(outputs[name].ravel()[: len(x)], x, rtol=0, atol=test["tolerance"])
+        for name, x in test["outputs"].items()
+    )
 
 
 def assert_same(actual, expected):

@@ -18,7 +18,14 @@ export class ChatPrompts {
     const longestFirst = special.map((token) => token.content).sort((a, b) => b.length - a.length);
     this.mark = `<${crypto.getRandomValues(new Uint32Array(4)).join("")}>`;
     this.pattern = new RegExp(`(${this.mark})?(${longestFirst.map(RegExp.escape).join("|") || "(?!)"})`, "g");
-    special.forEach((token) => (token.content = this.mark + token.content));
+    if (definition.model.type === "Unigram" && definition.model.byte_fallback) {
+      throw new Error("The JavaScript tokenizer has no byte fallback for a Unigram model.");
+    }
+    for (const token of special) {
+      token.content = this.mark + token.content;
+      const piece = definition.model.type === "Unigram" && definition.model.vocab[token.id];
+      if (piece) piece[0] = token.content; // Such a model would find the token in any text.
+    }
     this.tokenizer = new Tokenizer(definition, config);
     this.template = new Template(template);
     const named = Object.entries(config).filter(([name]) => name.endsWith("_token"));

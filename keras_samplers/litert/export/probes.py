@@ -24,30 +24,33 @@ def patterns(inputs: FileInputs, seed: int, new_tokens: int = NEW_TOKENS) -> Arr
     """For each input, a few values that are repeated to fill it.
 
     A prompt repeats two low ids, since a model is surer of what follows those than of
-    what follows random ones. If the file takes `max_new_tokens`, that is the limit.
-    Otherwise the prompts are so long that they almost fill the buffer.
+    what follows random ones.
     """
     rng = np.random.default_rng(seed)
-    prompt_length = max(inputs.length - new_tokens, 1)
-    if inputs.settings:
-        prompt_length = min(prompt_length, _PROMPT_LENGTH)
+    length = prompt_length(inputs, new_tokens)
     fixed_values: dict[str, Any] = {
         **inputs.settings,
         "max_new_tokens": new_tokens,
         "constraint": 0,
         SOURCE_CONTEXT: 0,
-        "prompt_lengths": prompt_length,
-        SOURCE_LENGTHS: prompt_length,
+        "prompt_lengths": length,
+        SOURCE_LENGTHS: length,
     }
     if inputs.encoder_decoder is not None:
         fixed_values |= _source(inputs.encoder_decoder, rng)
     if isinstance(inputs.encoder_decoder, WhisperSpec):
-        fixed_values |= whisper_inputs.probe(inputs.encoder_decoder, prompt_length)
+        fixed_values |= whisper_inputs.probe(inputs.encoder_decoder, length)
     arrays = {}
     for name in inputs.specs():
         low_ids = rng.integers(min(inputs.vocab_size, 1000), size=2)
         arrays[name] = np.ravel(fixed_values.get(name, low_ids))
     return arrays
+
+
+def prompt_length(inputs: FileInputs, new_tokens: int) -> int:
+    """Unless the file takes `max_new_tokens`, only a full buffer ends its loop."""
+    length = max(inputs.length - new_tokens, 1)
+    return min(length, _PROMPT_LENGTH) if inputs.settings else length
 
 
 def filled(inputs: FileInputs, patterns: Arrays) -> Arrays:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from keras_samplers.litert.export import probes
+from keras_samplers.litert.export import probes, whisper_inputs
 from keras_samplers.litert.export.inputs import FileInputs
 from keras_samplers.litert.runtime import reading
 from keras_samplers.litert.runtime.manifest import Manifest
 from keras_samplers.litert.runtime.runtimes import InterpreterRuntime, Runtime
+from keras_samplers.speech.whisper_spec import WhisperSpec
 
 # For a score. Each processor rounds the inputs of quantized weights in its own way.
 _TOLERANCES = {False: 0.02, True: 0.25}  # By whether the file is quantized.
@@ -52,6 +53,9 @@ def add(path: Path, inputs: FileInputs, is_quantized: bool) -> None:
 def _run(runtime: Runtime, inputs: FileInputs, attempt: int) -> dict[str, Any]:
     """A probe's inputs, and the first values of the outputs that it gives."""
     patterns = probes.patterns(inputs, attempt, new_tokens=1)
+    if isinstance(spec := inputs.encoder_decoder, WhisperSpec):
+        length = probes.prompt_length(inputs, new_tokens=1)
+        patterns |= whisper_inputs.steady_prompt(spec, length, attempt)
     if "temperature" in patterns:  # A draw is changed by rounding more easily.
         patterns["temperature"] = np.array([0.0])
     if inputs.chooses_constraint:  # Forced tokens would be the same in any runtime.

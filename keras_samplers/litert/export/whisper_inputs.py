@@ -67,3 +67,13 @@ def probe(spec: WhisperSpec, prompt_length: int) -> dict[str, int]:
         "token_ids": spec.start_token_id,
         "prompt_lengths": max(prompt_length - num_added, 1),
     }
+
+
+def steady_prompt(spec: WhisperSpec, length: int, seed: int) -> dict[str, np.ndarray]:
+    """A prompt after which no rounding can choose another language or a timestamp."""
+    language_id = min(spec.language_ids.values(), default=None)
+    task_id = spec.task_id("transcribe")
+    opening = (spec.start_token_id, language_id, task_id, spec.no_timestamps_id)
+    low_ids = np.random.default_rng(seed).integers(min(spec.end_token_id, 1000), size=2)
+    ids = [*(x for x in opening if x is not None), *np.resize(low_ids, length)]
+    return {"token_ids": np.array(ids[:length]), "prompt_lengths": np.array([length])}
