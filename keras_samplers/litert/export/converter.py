@@ -33,12 +33,18 @@ def convert(folder: Path, signature_names: list[str]) -> bytes:
     the weights have to pass through. The caller refuses any custom op that is left
     once the weights are in.
     """
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder), signature_names)
+    # `from_saved_model` returns this too, but first loads the whole model in Python.
+    from tensorflow.lite.python.lite import TFLiteSavedModelConverterV2
+
+    tags = {tf.saved_model.SERVING}
+    converter = TFLiteSavedModelConverterV2(str(folder), tags, signature_names)
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     converter.allow_custom_ops = True
     converter.exclude_conversion_metadata = True  # Adding it rewrites the whole file.
     # Otherwise the converter may fail once, print that, and try again with this flag.
     converter._experimental_guarantee_all_funcs_one_use = True
+    # Here it would only merge equal buffers, which `FlatbufferFile` does far sooner.
+    converter._optimize_tflite_model = lambda content, *_, **__: content
     try:
         return converter.convert()
     except Exception as error:  # The converter's own error class is not public.

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import flatbuffers
 import numpy as np
+import xxhash
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
@@ -52,7 +53,22 @@ class FlatbufferFile:
             buffer.offset = 0
             buffer.size = 0
         self.subgraphs = [Subgraph(self, table) for table in self.model.subgraphs]
-        self._shared_buffers: dict[bytes, int] = {}
+        self._buffers_by_digest: dict[bytes, int] = {}
+        self._merge_equal_buffers()
+
+    def _merge_equal_buffers(self) -> None:
+        """The converter writes a constant again for each graph that uses it."""
+        first_indices = [
+            index if buffer.data is None else self._first_index(buffer.data, index)
+            for index, buffer in enumerate(self.model.buffers)
+        ]
+        for graph in self.subgraphs:
+            for tensor in graph.tensors:
+                tensor.buffer = first_indices[tensor.buffer]
+
+    def _first_index(self, data: np.ndarray | bytes, index: int) -> int:
+        """The first buffer that has this content. That is `index`, if it is new."""
+        return self._buffers_by_digest.setdefault(xxhash.xxh128_digest(data), index)
 
     def add_buffer(self, array: np.ndarray) -> int:
         """Adds a buffer with the bytes of `array`, and returns its index."""
@@ -60,15 +76,12 @@ class FlatbufferFile:
         self.model.buffers.append(new_table(schema.BufferT, data=data))
         return len(self.model.buffers) - 1
 
-    def add_shared_buffer(self, content: bytes) -> int:
-        """As `add_buffer`, but equal contents get one buffer."""
-        if content not in self._shared_buffers:
-            array = np.frombuffer(content, "uint8")
-            self._shared_buffers[content] = self.add_buffer(array)
-        return self._shared_buffers[content]
+    def add_shared_buffer(self, array: np.ndarray) -> int:
+        """As `add_buffer`, but returns an earlier buffer that has the same bytes."""
+        return self._first_index(array.tobytes(), self.add_buffer(array))
 
     def set_metadata(self, name: str, content: bytes) -> None:
-        buffer_index = self.add_shared_buffer(content)
+        buffer_index = self.add_buffer(np.frombuffer(content, "uint8"))
         entry = new_table(schema.MetadataT, name=name, buffer=buffer_index)
         others = [x for x in self.model.metadata or () if x.name != name.encode()]
         self.model.metadata = [*others, entry]
@@ -255,7 +268,7 @@ class Subgraph:
         return self.add_tensor(
             type=getattr(TYPES, values.dtype.name.upper()),
             shape=values.shape,
-            buffer=self.file.add_shared_buffer(values.tobytes()),
+            buffer=self.file.add_shared_buffer(values),
         )
 
     def add_int_constant(self, values: Sequence[int]) -> int:

@@ -315,14 +315,13 @@ def _trace(
 ) -> TracedFunction:
     """Traces a function of a dict as a `tf.function` with a parameter for each key."""
 
+    traced = tf.function(function, autograph=False).get_concrete_function(specs)
+
+    # Saving traces this again, which costs nothing since it only calls the first trace.
     def endpoint(*args: Tensor, **kwargs: Tensor) -> Tensors:
-        return function(dict(zip(specs, args, strict=False)) | kwargs)
+        return traced(dict(zip(specs, args, strict=False)) | kwargs)
 
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     parameters = [inspect.Parameter(name, kind) for name in specs]
     vars(endpoint)["__signature__"] = inspect.Signature(parameters)
-    traced = tf.function(
-        endpoint, input_signature=list(specs.values()), autograph=False
-    )
-    traced.get_concrete_function()
-    return traced
+    return tf.function(endpoint, input_signature=list(specs.values()), autograph=False)
