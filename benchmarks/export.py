@@ -16,10 +16,10 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 import keras_samplers as ks
-from benchmarks import sides
+from benchmarks import fidelity, sides
 from benchmarks.generate import CELLS
 from benchmarks.sides import NEW_TOKENS, PROMPT_TOKENS, Cell
-from benchmarks.text import TEXT
+from benchmarks.text import PROSE, TEXT
 from benchmarks.timing import print_setup, print_table, seconds, take_turns
 from keras_samplers.litert.runtime.reading import read_manifest
 
@@ -44,14 +44,19 @@ class Files:
         self._folder = folder
 
     def path(
-        self, quantize: str | None, method: str = "greedy", length: int = 128
+        self,
+        quantize: str | None,
+        method: str = "greedy",
+        length: int = 128,
+        **options: object,
     ) -> Path:
-        path = Path(self._folder, f"{quantize}-{method}-{length}.tflite")
+        name = "-".join(map(str, (quantize, method, length, *options)))
+        path = Path(self._folder, f"{name}.tflite")
         if path not in self.export_seconds:
             self.model.compile(
                 sampler=ks.BeamSampler(4) if method == "beam" else method
             )
-            options = {"quantize": quantize, "stop_token_ids": None, "verbose": False}
+            options |= {"quantize": quantize, "stop_token_ids": None, "verbose": False}
             options |= {"max_length": length, "runtime_settings": True}
             self.export_seconds[path] = seconds(
                 lambda: self.model.export(path, "litert", **options)
@@ -90,36 +95,73 @@ def ways(path: Path, cell: Cell, count: int = NEW_TOKENS) -> dict[str, Run]:
 
 
 def weights(files: Files, rounds: int) -> None:
-    """Compares float32, int8 and int4 files.
-
-    Agreement is measured on the next token after many prefixes of two passages.
-    """
-    passages = files.model.tokenize([TEXT, TEXT.partition(". ")[2]])
-    prefixes = [ids[:n] for ids in passages for n in range(4, 80)]
+    """Compares float32, int8 and int4 files, on 1,000 tokens of prose."""
     paths = {
-        quantize or "float32": files.path(quantize)
-        for quantize in (None, "int8", "int4")
+        "float32": files.path(None),
+        "int8": files.path("int8"),
+        "int4": files.path("int4"),
+        "int4, `calibration=False`": files.path("int4", calibration=False),
     }
-    tokens = {
-        name: np.ravel(
-            ks.load_litert(path).generate(prefixes, max_new_tokens=1, strip_prompt=True)
-        )
-        for name, path in paths.items()
-    }
+    ids = files.model.tokenize(PROSE)[:1001]
+    exact = fidelity.log_probs(paths["float32"], ids)
     rivals = {name: ways(path, GREEDY)["`load_litert`"] for name, path in paths.items()}
-    times = take_turns(rivals, rounds, turn_seconds=0)
-    print_table(
-        ["Weights", "MB", "Export, s", "Greedy B1, ms a token", "float32's next token"],
-        (
+    times = take_turns(rivals, 3 * rounds, turn_seconds=0)
+    rows = []
+    for name, path in paths.items():
+        agreement, divergence = fidelity.compare(exact, fidelity.log_probs(path, ids))
+        rows.append(
             [
                 name,
                 f"{path.stat().st_size / 1e6:.0f}",
                 f"{files.export_seconds[path]:.0f}",
                 f"{times[name] / NEW_TOKENS * 1e3:.1f}",
-                f"{np.mean(tokens[name] == tokens['float32']):.0%}",
+                f"{agreement:.0%}",
+                f"{divergence:.3f}",
             ]
-            for name, path in paths.items()
-        ),
+        )
+    header = ["Weights", "MB", "Export, s", "Greedy B1, ms a token"]
+    print_table([*header, "float32's next token", "KL divergence"], rows)
+
+
+def cache(files: Files, rounds: int) -> None:
+    """Times a reply's first token after 1,000 tokens, without and with a cache."""
+    if files.model.chat_template is None:
+        return
+    file = ks.load_litert(files.path("int8", length=2048, prompt_cache=True))
+    history = [
+        {"role": "user", "content": file.detokenize(file.tokenize(PROSE)[:960])},
+        {"role": "assistant", "content": "Thank you. What shall I do with it?"},
+    ]
+
+    def first_token(question: str, cache: ks.PromptCache | None) -> float:
+        if cache is not None:
+            file.generate(history, max_new_tokens=1, cache=cache)
+        messages = [*history, {"role": "user", "content": question}]
+        stream = file.stream(messages, max_new_tokens=1, cache=cache)
+        return seconds(lambda: next(stream))
+
+    rows = []
+    for question in (QUESTION, TEXT[:170]):
+        turns = [
+            (first_token(question, None), first_token(question, ks.PromptCache()))
+            for _ in range(rounds + 2)
+        ]
+        without, with_cache = np.median(turns, axis=0)
+        times = f"{without:.2f}", f"{with_cache:.2f}", f"{without / with_cache:.1f}"
+        rows.append([len(file.tokenize(question)), *times])
+    header = ["Tokens in the question", "Seconds without a cache", "with one", "Ratio"]
+    print_table(header, rows)
+
+
+def text(files: Files, rounds: int) -> None:
+    """Times steps that also give their text."""
+    paths = files.path("int8"), files.path("int8", text_output=True)
+    rivals = {path: ways(path, GREEDY)["`load_litert`"] for path in paths}
+    without, with_text = take_turns(rivals, 3 * rounds, turn_seconds=0).values()
+    more_bytes = paths[1].stat().st_size - paths[0].stat().st_size
+    row = [f"{with_text / without:.2f}", f"{more_bytes / 1e6:.1f}"]
+    print_table(
+        ["int8: a step's time with `text_output`, over without", "More MB"], [row]
     )
 
 
@@ -192,7 +234,9 @@ def start(files: Files, rounds: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (weights, peers, lengths, start)}
+    parts = {
+        part.__name__: part for part in (weights, cache, text, peers, lengths, start)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="distilbert/distilgpt2")
     parser.add_argument("--rounds", type=int, default=3)

@@ -1,4 +1,8 @@
-"""A passage for the benchmarks that need real text."""
+"""Passages for the benchmarks that need real text. A model wrote them for this."""
+
+from pathlib import Path
+
+PROSE = Path(__file__).with_name("prose.txt").read_text("utf-8")
 
 TEXT = (
     "The lighthouse keeper had not seen a ship for nine days. On the tenth morning a "

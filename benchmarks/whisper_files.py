@@ -11,6 +11,7 @@ from pathlib import Path
 import jiwer
 
 import keras_samplers as ks
+from benchmarks.text import PROSE
 from tests.support import speech
 
 RECORDINGS = ("short", "medium", "long")
@@ -39,16 +40,23 @@ def main():
     spoken = [words(speech.RECORDINGS[name][0]) for name in RECORDINGS]
     print("| Weights | MB | Word errors against float32 | against the spoken text |")
     print("| --- | --- | --- | --- |")
+    other_speech = [speech.speak(x)[: 30 * 16_000] for x in PROSE.split("\n\n")]
+    kinds = {
+        "float32": {},
+        "int8": {"quantize": "int8"},
+        "int4, calibrated": {"quantize": "int4", "calibration": other_speech},
+        "int4": {"quantize": "int4"},
+    }
     texts = {}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "whisper.tflite")
-        for quantize in (None, "int8", "int4"):
-            model.export(path, "litert", max_length=448, quantize=quantize)
-            texts[quantize] = transcripts(path)
+        for name, options in kinds.items():
+            model.export(path, "litert", max_length=448, **options)
+            texts[name] = transcripts(path)
             print(
-                f"| {quantize or 'float32'} | {path.stat().st_size / 1e6:.0f} "
-                f"| {errors(texts[None], texts[quantize])} "
-                f"| {errors(spoken, texts[quantize])} |",
+                f"| {name} | {path.stat().st_size / 1e6:.0f} "
+                f"| {errors(texts['float32'], texts[name])} "
+                f"| {errors(spoken, texts[name])} |",
                 flush=True,
             )
 

@@ -73,11 +73,12 @@ def test_your_own_sampler(source, tmp_path):
 
 def test_export_to_tflite(source, tmp_path):
     printed, _ = execute("4_export_to_tflite", str(source), tmp_path)
-    loaded, whole, streamed = printed[-3:]
+    loaded, whole, streamed = printed[-4:-1]
     assert loaded.count("Once upon a time") >= 2
     assert streamed.startswith("Once upon a time")
     assert whole.startswith(streamed)
     assert whole.count(streamed) == 1  # The other seed wrote another text.
+    assert int(re.findall(r"(\d+) tokens were not read again", printed[-1])[0]) > 4
 
 
 def test_chat_and_translation(source, tmp_path):

@@ -49,13 +49,14 @@ RECORDINGS = {
 
 @functools.cache
 def samples(name="short", sampling_rate=SAMPLING_RATE):
-    """One of `RECORDINGS`, as float32 mono samples that all callers share.
+    """One of `RECORDINGS`, as float32 mono samples that all callers share."""
+    return speak(*RECORDINGS[name], sampling_rate)
 
-    It skips the test where espeak-ng is not installed.
-    """
+
+def speak(text, voice="en-us", sampling_rate=SAMPLING_RATE):
+    """Float32 mono samples. It skips the test where espeak-ng is not installed."""
     if not shutil.which("espeak-ng"):
         pytest.skip("espeak-ng is not installed")
-    text, voice = RECORDINGS[name]
     command = ["espeak-ng", "-v", voice, "-s", "155", "--stdout", text]
     wav = subprocess.run(command, capture_output=True, check=True).stdout
     spoken, spoken_rate = soundfile.read(io.BytesIO(wav), dtype="float32")

@@ -59,14 +59,14 @@ class FlatbufferFile:
     def _merge_equal_buffers(self) -> None:
         """The converter writes a constant again for each graph that uses it."""
         first_indices = [
-            index if buffer.data is None else self._first_index(buffer.data, index)
+            index if buffer.data is None else self._first_index(buffer.data.data, index)
             for index, buffer in enumerate(self.model.buffers)
         ]
         for graph in self.subgraphs:
             for tensor in graph.tensors:
                 tensor.buffer = first_indices[tensor.buffer]
 
-    def _first_index(self, data: np.ndarray | bytes, index: int) -> int:
+    def _first_index(self, data: memoryview, index: int) -> int:
         """The first buffer that has this content. That is `index`, if it is new."""
         return self._buffers_by_digest.setdefault(xxhash.xxh128_digest(data), index)
 
@@ -78,7 +78,7 @@ class FlatbufferFile:
 
     def add_shared_buffer(self, array: np.ndarray) -> int:
         """As `add_buffer`, but returns an earlier buffer that has the same bytes."""
-        return self._first_index(array.tobytes(), self.add_buffer(array))
+        return self._first_index(array.data, self.add_buffer(array))
 
     def set_metadata(self, name: str, content: bytes) -> None:
         buffer_index = self.add_buffer(np.frombuffer(content, "uint8"))

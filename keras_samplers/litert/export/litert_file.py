@@ -55,7 +55,7 @@ def check_size(
     copies = _COPIES_IN_A_BROWSER + options.prompt_cache
     if options.is_for_web and stored_bytes * copies > size_limits.FLATBUFFER_BYTES:
         raise ValueError(
-            "A browser has room for 400 MB of weights, or 340 with a prompt cache; "
+            "A browser has room for 400 MB of weights, or 335 with a prompt cache; "
             "`quantize` makes them smaller. "
             f"Received: {stored_bytes / 1e6:.0f} MB of weights"
         )

@@ -38,7 +38,8 @@ def add(path: Path, inputs: FileInputs, is_quantized: bool) -> None:
         if _score(tests[-1]) > _SURE_SCORE:
             break
     del runtime  # It maps the file.
-    self_test = max(tests, key=_score) | {"tolerance": _TOLERANCES[is_quantized]}
+    self_test = max(tests, key=_score)
+    self_test["tolerance"] = _TOLERANCES[is_quantized]
     if is_quantized and _score(self_test) <= _SURE_SCORE:
         del self_test["outputs"]["token_ids"]
     old = reading.read_manifest(path)

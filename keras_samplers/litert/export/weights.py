@@ -171,7 +171,7 @@ class _GraphRewriter:
         bits = self._bits_for(matrix, matrix.shape[0] == self._vocab_size)
         options.asymmetricQuantizeInputs = bits < 32
         stored_kernel = self._store.add_tensor(self._graph, matrix, bits)
-        scaling_ops = []
+        scaling_ops: list[schema.OperatorT] = []
         if (scales := self._store.input_scales(matrix, bits)) is not None:
             activations, scaling_ops = self._multiplied(activations, scales)
         fully_connected = self._graph.new_op(

@@ -73,7 +73,7 @@ def run(
         while is_wanted and (not time_axes or position <= length):
             tracker.update(stepper.step())
             position += 1
-            is_wanted = tracker.running.any()
+            is_wanted = bool(tracker.running.any())
             try:
                 yield tracker.result
             except GeneratorExit:  # The cache keeps a stream that is closed early, too.
