@@ -3,6 +3,7 @@
 The files in `stored/` are never changed or made again. A new format adds its own.
 """
 
+import dataclasses
 import json
 import pickle
 import shutil
@@ -18,10 +19,19 @@ from keras_samplers.backend import Mode
 from keras_samplers.compatibility.moved_modules import MOVED
 from keras_samplers.samplers.registry import CLASSES
 from tests.support import array, decode, toys
+from tests.support.exports import (
+    Export,
+    assert_gives_texts,
+    inputs_for,
+    passes_self_test,
+    setting_inputs,
+    stepwise,
+)
 
 RELEASES = sorted(Path(__file__).with_name("stored").iterdir())
-FIRST, SECOND = RELEASES[:2]
+FIRST, SECOND, THIRD = (Path(__file__).with_name("stored") / x for x in "123")
 CHAT = [{"role": "user", "content": "is it the fox ?"}]
+NOW_AND_THEN = [pytest.mark.slow, pytest.mark.turns(3)]
 
 
 def read(path):
@@ -87,7 +97,7 @@ def results_of(sampler):
 
 @pytest.mark.parametrize(
     "compiled",
-    [False, pytest.param(True, marks=[pytest.mark.slow, pytest.mark.turns(3)])],
+    [False, pytest.param(True, marks=NOW_AND_THEN)],
     ids=["eagerly", "as_stored"],
 )
 @pytest.mark.parametrize(("folder", "config"), list(stored_samplers()))
@@ -265,3 +275,78 @@ def test_an_exported_file_keeps_its_tokenizer_settings_and_constraint():
     assert file.settings["top_p"] == pytest.approx(0.8)
     assert file.generate(CHAT, max_new_tokens=8, seed=1) == answers["reply"]
     assert file.generate(CHAT, temperature=0, constraint=0) == answers["digits"]
+
+
+def test_the_second_releases_file_runs_by_its_signatures():
+    file, answers = Export(None, SECOND / "chat.tflite"), read(SECOND / "chat.json")
+    metadata = file.metadata["keras_samplers"]
+    inputs = inputs_for([answers["prompt"]], metadata["max_length"], [0])
+    defaults = metadata["settings"] | {"constraint": 0}
+    inputs |= setting_inputs([{"temperature": 0}], defaults)
+    for signatures in (file.interpreter, file.compiled_model):
+        last_step = stepwise(signatures, inputs)[-1]
+        for outputs in (signatures["generate"](**inputs), last_step):
+            ids = outputs["token_ids"][0, 0, : outputs["lengths"][0, 0]].tolist()
+            digits = file.loaded.detokenize(ids[len(answers["prompt"]) :])
+            assert digits == answers["digits"]
+
+
+@pytest.mark.parametrize("form", ["config", "pickle"])
+def test_joined_constraints_keep_their_meaning(form):
+    if form == "config":
+        loaded = [ks.deserialize(x) for x in read(THIRD / "constraints.json")]
+    else:
+        loaded = pickle.loads((THIRD / "constraints.pickle").read_bytes())
+    concat, until = loaded
+    assert [*map(concat.matches, ("<a>x</a>no", "<a>x</a>"))] == [True, False]
+    assert [*map(until.matches, ("café.", "café. é."))] == [True, False]
+
+
+def test_pickled_answers_keep_their_fields():
+    answer, transcript, cache = pickle.loads((THIRD / "answers.pickle").read_bytes())
+    assert answer.tool_calls[0]["function"]["name"] == "lamp"
+    assert answer.message["tool_calls"] == answer.tool_calls
+    assert dataclasses.asdict(transcript) == read(THIRD / "answers.json")["transcript"]
+    assert (type(cache), cache.reused) == (ks.PromptCache, 0)
+
+
+def test_an_apps_file_keeps_its_tools_text_cache_and_self_test():
+    """Its weights are int4, so its tokens may differ between processors."""
+    file = Export(None, THIRD / "app.tflite")
+    prompt = read(THIRD / "answers.json")["prompt"]
+    assert passes_self_test(file, file.interpreter)
+    cache = ks.PromptCache()
+    for _ in range(2):
+        answer = file.loaded.generate(CHAT, details=True, cache=cache)
+        assert answer.tool_calls[0]["function"]["name"] == "lamp"
+    assert cache.reused == len(prompt) - 1
+    inputs = inputs_for([prompt], 256, [0]) | {"constraint": np.int32([0])}
+    assert_gives_texts(file.compiled_model, inputs, [file.loaded.generate(CHAT)])
+
+
+@pytest.mark.parametrize(
+    "suffix", ["tflite", pytest.param("keras", marks=[pytest.mark.hub, *NOW_AND_THEN])]
+)
+def test_an_encoder_decoder_and_a_whisper_keep_their_answers(suffix):
+    load = ks.load_litert if suffix == "tflite" else keras.saving.load_model
+    answers = read(THIRD / "answers.json")
+    translator = load(THIRD / f"translator.{suffix}")
+    assert translator.generate(["w4 w5 w6", "w9"], 7) == answers["translations"]
+    chirp = np.sin(np.arange(8000) ** 1.5 / 99).astype("float32")
+    transcript = load(THIRD / f"whisper.{suffix}").transcribe(chirp)
+    assert dataclasses.asdict(transcript) == answers["transcript"]
+
+
+@pytest.mark.hub
+@pytest.mark.slow
+@pytest.mark.turns(3)
+def test_an_output_with_tool_calls_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(THIRD)
+    output = Path(shutil.copy("tools.jsonl", tmp_path))
+    before = output.read_bytes()
+    command = "generate --model assistant.keras -i in.jsonl --max-new-tokens 90"
+    command += " --tools tools.json --tool-choice required --resume"
+    assert cli.main([*command.split(), "-o", str(output)]) == 0
+    assert output.read_bytes().startswith(before)
+    records = map(json.loads, output.read_text().splitlines())
+    assert [x["tool_calls"][0]["function"]["name"] for x in records] == ["lamp"] * 2
