@@ -10,7 +10,12 @@ from tensorflow.compiler.tf2xla.python import xla
 
 from keras_samplers.backend import defaults
 from keras_samplers.backend.defaults import attention_with
-from keras_samplers.backend.tf_tracing import has_accelerator, in_xla, is_tracing
+from keras_samplers.backend.tf_tracing import (
+    has_accelerator,
+    in_xla,
+    is_tracing,
+    pinned_device,
+)
 from keras_samplers.datatypes.aliases import Tensor
 
 Class = TypeVar("Class")
@@ -22,6 +27,10 @@ _MANY_SCORES = 2**20  # In one head.
 
 def value_of(variable: keras.Variable) -> Tensor:
     """Returns a Keras variable as a tensor, without a copy."""
+    # TensorFlow would read a mirrored variable's first copy, which XLA may not reach.
+    for copy in getattr(variable.value, "values", ()) if pinned_device() else ():
+        if copy.device == pinned_device():
+            return tf.convert_to_tensor(copy)
     return tf.convert_to_tensor(variable)
 
 

@@ -32,6 +32,11 @@ def pinned(device: str) -> Iterator[None]:
         _thread.device = None
 
 
+def pinned_device() -> str | None:
+    """The device to which this thread is `pinned`, if any."""
+    return getattr(_thread, "device", None)
+
+
 def is_tracing() -> bool:
     """Whether ops are being recorded into a program, instead of running at once."""
     return not tf.executing_eagerly()
@@ -107,7 +112,7 @@ class CompiledFunction:
             for leaf in leaves
         ]
         # A trace reads a mirrored variable on the device that it was made for.
-        device = getattr(_thread, "device", None)
+        device = pinned_device()
         key = repr(tf.nest.pack_sequence_as(args, signature)), device
         jit_compile = mode is Mode.XLA
         return self._traces[mode].run(

@@ -1,5 +1,6 @@
 """The sequences from which an int4 export learns its rounding."""
 
+import contextlib
 import copy
 import dataclasses
 import itertools
@@ -20,7 +21,8 @@ from keras_samplers.text.common_prefix import common_prefix_length
 from keras_samplers.text.generate_inputs import Inputs
 from keras_samplers.text.prompt_batch import PromptBatch
 
-_NUM_OWN_SAMPLES = 48
+_OWN_TOKENS = 6144
+_MOST_OWN_SAMPLES = 384
 _SAMPLE_LENGTH = 128
 _UNCACHED_SAMPLE_LENGTH = 64  # Such a model reads all the text again for each token.
 _ROWS_AT_A_TIME = 16
@@ -36,14 +38,16 @@ def collect(
         decode: `Generator.decode`.
         options: Its `calibration` is `None` only for a causal model.
     """
+    # Where the context is unknown, only the file's length is sure to be within it.
+    length = min(_SAMPLE_LENGTH, pipeline.adapter.context or options.max_length)
     if options.calibration is None:
-        return _own_samples(pipeline, decode)
+        return _own_samples(pipeline, decode, length)
     inputs = _read(pipeline, options)
     if pipeline.adapter.seq2seq:
         return _with_answers(pipeline, decode, inputs, options.max_length)
     # The texts are joined, and cut into parts that each begin as a text does.
-    opening = _opening_ids(pipeline)
-    step = _within_context(_SAMPLE_LENGTH, pipeline) - len(opening)
+    opening = _opening_ids(pipeline)[: length - 1]
+    step = length - len(opening)
     ids = inputs.prompts.token_ids[inputs.prompts.mask].tolist()
     if len(ids) < 2:
         expected = "at least two tokens"
@@ -79,21 +83,23 @@ def _read(pipeline: Pipeline, options: ExportOptions) -> Inputs:
 
 
 def _own_samples(
-    pipeline: Pipeline, decode: Callable[..., Result]
+    pipeline: Pipeline, decode: Callable[..., Result], length: int
 ) -> list[PromptBatch]:
     """What the model writes after random first tokens (Liu et al. 2023, "LLM-QAT")."""
     model = pipeline.adapter
-    length = _UNCACHED_SAMPLE_LENGTH if model.reads_whole_buffer else _SAMPLE_LENGTH
-    opening = _opening_ids(pipeline)
+    if model.reads_whole_buffer:
+        length = min(length, _UNCACHED_SAMPLE_LENGTH)
+    count = min(_OWN_TOKENS // length, _MOST_OWN_SAMPLES)
+    opening = _opening_ids(pipeline)[: length - 1]
     num_tokens = model.vocab_size - model.num_input_only_tokens
-    first_ids = np.random.default_rng(0).integers(num_tokens, size=_NUM_OWN_SAMPLES)
+    first_ids = np.random.default_rng(0).integers(num_tokens, size=count)
     result = decode(
         [[*opening, token] for token in first_ids.tolist()],
-        _within_context(length, pipeline),
+        length,
         sampler=RandomSampler(),
         stop_token_ids=None,
         seed=0,
-        batch_size=_NUM_OWN_SAMPLES,
+        batch_size=_OWN_TOKENS // _SAMPLE_LENGTH,
         verbose=False,
     )
     return _batches(_sequences(result))
@@ -101,14 +107,13 @@ def _own_samples(
 
 def _opening_ids(pipeline: Pipeline) -> list[int]:
     """What begins every text, such as a start token. Some models fail without it."""
-    if pipeline.tokenizer is None:
-        return []
-    first, second = pipeline.tokenizer.encode(["a", "1"]).rows()
-    return first[: common_prefix_length(first[:-1], second[:-1])]
-
-
-def _within_context(length: int, pipeline: Pipeline) -> int:
-    return min(length, pipeline.adapter.context or length)
+    if pipeline.tokenizer is not None:
+        with contextlib.suppress(Exception):  # A user's tokenizer may lack these.
+            first, second = pipeline.tokenizer.encode(["a", "1"]).rows()
+            shared = first[: common_prefix_length(first[:-1], second[:-1])]
+            special_ids = pipeline.tokenizer.special_tokens.values()
+            return [token for token in shared if token in special_ids]
+    return []
 
 
 def _batches(rows: list[list[int]]) -> list[PromptBatch]:

@@ -9,7 +9,7 @@ import sys
 import pytest
 import tensorflow as tf
 
-from tests.support.models import generator, random_model
+from tests.support.models import generator, random_model, text_gpt2
 
 PROMPTS = [[n + 2] * (n % 3 + 1) for n in range(7)]
 
@@ -63,6 +63,16 @@ def test_replicas_share_the_prompts_and_all_get_every_answer(
     assert len({device for report in reports for device in report["devices"]}) == 2
 
 
+@pytest.mark.hub
+@pytest.mark.slow
+@pytest.mark.turns(6)
+def test_the_fast_path_reads_each_devices_own_weights_under_xla(launch):
+    (process,) = launch("fast", 1)
+    report = json.loads(process.communicate(timeout=240)[0])
+    assert report["all"] == generate(generator(text_gpt2(), "top_p"))
+    assert len(report["devices"]) == 2
+
+
 @pytest.mark.slow
 @pytest.mark.turns(6)
 def test_a_worker_fails_when_another_dies(launch):
@@ -75,7 +85,7 @@ def test_a_worker_fails_when_another_dies(launch):
 def work(role, index):
     from keras_samplers.generation.runner import Runner
 
-    if role == "local":
+    if role in ("local", "fast"):
         cpu = tf.config.list_physical_devices("CPU")[0]
         tf.config.set_logical_device_configuration(
             cpu, [tf.config.LogicalDeviceConfiguration()] * 2
@@ -84,7 +94,10 @@ def work(role, index):
     else:
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
     with strategy.scope():
-        model = generator(random_model(), "top_p")
+        if role == "fast":
+            model = generator(text_gpt2(), "top_p", jit_compile=True)
+        else:
+            model = generator(random_model(), "top_p")
     ran = []
     devices = set()
     run = Runner.run

@@ -8,12 +8,18 @@ import numpy as np
 import pytest
 
 from keras_samplers.generation import calibration_samples
-from keras_samplers.litert.export import gptq
+from keras_samplers.litert.export import exporter, gptq
 from keras_samplers.litert.export.calibration import Calibration
 from keras_samplers.text.chat.options import ChatOptions
 from keras_samplers.text.prompt_batch import PromptBatch
 from tests.support import encoder_decoders as toys
-from tests.support.models import llama_checkpoint, shared_generator
+from tests.support.models import (
+    Letters,
+    generator,
+    llama_checkpoint,
+    random_model,
+    shared_generator,
+)
 
 
 def correlated_inputs(count, width):
@@ -79,11 +85,12 @@ def test_any_layers_inputs_are_recorded_and_found_by_its_weights():
     for layer in (dense, by_heads, merged):
         rows = np.reshape(x, (ids.size, -1))
         matrix = layer.kernel.numpy().reshape(-1, rows.shape[1])  # In any arrangement.
-        np.testing.assert_allclose(
-            calibration.feedback_for(matrix).input_scales,
-            feedback_from(rows).input_scales,
-            rtol=0.02,
-        )
+        for factor in (1, 0.3):
+            np.testing.assert_allclose(
+                calibration.feedback_for(matrix * factor).input_scales,
+                feedback_from(rows).input_scales,
+                rtol=0.02,
+            )
         x = layer(x)
     assert calibration.feedback_for(matrix + 1) is None
 
@@ -93,6 +100,24 @@ def samples_of(live, calibration):
         calibration=calibration, max_length=7, chat=ChatOptions(live.chat_template)
     )
     return calibration_samples.collect(live._pipeline(), live.decode, options)
+
+
+@pytest.mark.parametrize("calibration", [None, ["abcdefg" * 9]])
+def test_without_a_known_context_samples_stay_within_the_files_length(calibration):
+    """Its tokenizer fails on a digit."""
+    live = generator(random_model(), tokenizer=Letters(), run_eagerly=True)
+    assert {x.token_ids.shape[1] for x in samples_of(live, calibration)} == {7}
+
+
+def test_a_model_that_fails_on_its_own_samples_is_rounded_plainly():
+    def samples():
+        raise IndexError("no such\nposition")
+
+    options = types.SimpleNamespace(calibration=None)
+    with pytest.warns(UserWarning, match="rounded plainly.*IndexError: no such pos"):
+        assert exporter._calibrate([], samples, options) is None
+    with pytest.raises(IndexError):
+        exporter._calibrate([], samples, types.SimpleNamespace(calibration=["a"]))
 
 
 @pytest.mark.hub

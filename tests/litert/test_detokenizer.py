@@ -7,9 +7,10 @@ import os
 import numpy as np
 import pytest
 
-from keras_samplers.litert.export import byte_rows, detokenizer
+from keras_samplers.litert.export import byte_rows, detokenizer, text_output
 from keras_samplers.litert.export.byte_rows import ByteRows
 from keras_samplers.models.adapters.choice import tokenizer_for
+from keras_samplers.text.chat.options import ChatOptions
 from keras_samplers.text.incremental import SPACED_PUNCTUATION
 from tests.support import checkpoints, tokenizer_kinds
 from tests.support.models import llama_checkpoint, shared_generator
@@ -147,3 +148,16 @@ def test_a_hidden_special_token_does_not_break_a_character(kind):
     first, second, stray = (tokenizer._token_id(f"<0x{x}>") for x in ("C3", "A9", "FF"))
     start = tokenizer.special_tokens["<s>"]
     assert tokenizer.decode([[first, start, second, stray]]) == ["é\ufffd"]
+
+
+@pytest.mark.hub
+def test_a_new_turn_is_known_after_each_kind_of_message():
+    live = shared_generator(llama_checkpoint, "pieces")
+    template = "{% for m in messages %}{{ m.content }}<s>{{ m.role }}{% endfor %}"
+    tokenizer = live._pipeline().tokenizer
+    openings, _ = text_output._new_turns(tokenizer, ChatOptions(template), 320)
+    assert {tokenizer.decode([list(x)])[0] for x in openings} == {
+        "user",
+        "system",
+        "tool",
+    }

@@ -32,6 +32,7 @@ from tests.support.models import (
     random_model,
     shared_generator,
     shared_model,
+    table_model,
 )
 
 hub = pytest.mark.hub
@@ -338,7 +339,8 @@ INT4 = {"quantize": "int4"}
         ({"prompt_cache": True}, ValueError, "no prompt cache, since .* fast path"),
         ({"calibration": [[1, 2]]}, ValueError, 'unless `quantize` is "int4"'),
         (INT4 | {"calibration": []}, ValueError, "False for plain rounding"),
-        (INT4 | {"calibration": True}, TypeError, "^`calibration`.*=True"),
+        (INT4 | {"calibration": True}, TypeError, "Received: calibration=True"),
+        (INT4 | {"calibration": "notes/a"}, TypeError, "no path"),
         (INT4 | {"calibration": ["a"]}, TypeError, "^`calibration`.*no tokenizer"),
         (INT4 | {"calibration": [[1, 99]]}, ValueError, "^`calibration`.*id=99"),
         (INT4 | {"calibration": [[1]]}, ValueError, "at least two tokens"),
@@ -379,6 +381,14 @@ def test_what_is_too_large_is_refused_at_once(
     monkeypatch.delattr(litert_file, "write")
     with pytest.raises(ValueError, match=message):
         export(shared_generator(model), tmp_path, **options)
+
+
+def test_a_browser_counts_a_table_of_tokens_at_8_bits(tmp_path, monkeypatch):
+    monkeypatch.setattr(size_limits, "FLATBUFFER_BYTES", 5 * 3e6)
+    live = generator(table_model(np.zeros((2000, 2000))))
+    monkeypatch.setattr(live.model, "count_params", lambda: 0)  # For the other limit.
+    with pytest.raises(ValueError, match=r"room for 3 MB.*Received: 4 MB"):
+        export(live, tmp_path, target="web", quantize="int4")
 
 
 def test_a_missing_runtime_is_named(tmp_path, monkeypatch):

@@ -212,6 +212,7 @@ def test_the_chat_page(web_file, site, page):
 def test_whisper_needs_only_litert_in_python_and_in_the_page(site, page, tmp_path):
     live = ks.Generator.from_preset("hf://openai/whisper-tiny")
     options = {"quantize": "int8", "target": "web", "text_output": True}
+    options["runtime_settings"] = True
     file = export(live, tmp_path, 128, stop_token_ids="auto", **options)
     wav = speech.write(tmp_path / "clear.wav", "clear", subtype="PCM_16")
     script = (

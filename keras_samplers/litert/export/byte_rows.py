@@ -19,7 +19,11 @@ from keras_samplers.text.incremental import SPACED_PUNCTUATION
 
 _SPACE = ord(" ")
 _REPLACEMENT_BYTES = np.array(list(REPLACEMENT.encode()), "int32")
-_REACH = 4  # The farthest that one byte looks at another.
+# 1 for each byte after which no pattern of `SPACED_PUNCTUATION` can go on.
+_ENDS_EVERY_PATTERN = np.array(
+    [all(chr(byte) not in x[:-1] for x in SPACED_PUNCTUATION) for byte in range(256)],
+    "int32",
+)
 
 
 def _by_first_byte(default: int, values: dict[tuple[int, int], int]) -> np.ndarray:
@@ -109,6 +113,12 @@ def cleaned_up(text: ByteRows, applies: Tensor, may_go_on: Tensor) -> ByteRows:
     Where `may_go_on`, the text ends before a space that later bytes may still remove.
     Both are bool `[R, 1]`.
     """
+    is_other = tf.gather(_ENDS_EVERY_PATTERN, text.values) > 0
+    is_other &= text.columns < text.lengths
+    is_in_last_run = tf.equal(tf.cumsum(_as_int(is_other), axis=1, reverse=True), 0)
+    is_unsettled = applies & may_go_on & is_in_last_run & tf.equal(text.values, _SPACE)
+    text = text.cut(_row_min(tf.where(is_unsettled, text.columns, text.lengths)))
+
     # Replacements that remove only a first space cannot affect each other.
     groups = itertools.groupby(SPACED_PUNCTUATION, lambda spaced: spaced.endswith(" "))
     for is_enclosed, patterns in groups:
@@ -116,9 +126,7 @@ def cleaned_up(text: ByteRows, applies: Tensor, may_go_on: Tensor) -> ByteRows:
         if is_enclosed:
             is_removed = _both_spaces(text, is_removed)
         text = text.select(~(is_removed & applies))
-    is_near_end = text.columns >= text.lengths - _REACH
-    is_unsettled = applies & may_go_on & is_near_end & tf.equal(text.values, _SPACE)
-    return text.cut(_row_min(tf.where(is_unsettled, text.columns, text.lengths)))
+    return text
 
 
 def without_common_prefix(text: ByteRows, other: ByteRows) -> ByteRows:

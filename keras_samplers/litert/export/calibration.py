@@ -1,12 +1,12 @@
 """Runs samples through a model, and records what each weight matrix is multiplied by.
 
 It watches TensorFlow's matrix products, so it sees those of any layer. A matrix is
-known by its values, since the converter may have transposed or reshaped it.
+known by its values, since the converter may have transposed, reshaped or scaled it.
 """
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -27,6 +27,24 @@ _ONE_ROW = SamplingConfig(rows_per_prompt=1, num_return_sequences=1)
 _PRODUCTS = {"MatMul": "transpose_a", "BatchMatMulV2": "adj_x"}
 
 
+class _Key(NamedTuple):
+    """The same for all arrangements of a matrix's values."""
+
+    num_inputs: int
+    size: int
+    checksum: int
+
+    @classmethod
+    def of(cls, matrix: np.ndarray, num_inputs: int) -> "_Key":
+        checksum = int(matrix.view("uint32").sum(dtype="uint64"))
+        return cls(num_inputs, matrix.size, checksum)
+
+
+class _Record(NamedTuple):
+    hessian: Hessian
+    proportions: np.ndarray
+
+
 class Calibration:
     """The `Hessian` of each matrix that the samples have reached.
 
@@ -38,7 +56,7 @@ class Calibration:
     def __init__(
         self, keras_models: Sequence[keras.Model], samples: Iterable[PromptBatch]
     ) -> None:
-        self._hessians: dict[tuple[int, ...], Hessian] = {}
+        self._records: dict[_Key, _Record] = {}
         guarded = [GuardedAdapter(x, Deployment.SAVED_MODEL) for x in keras_models]
         op_callbacks.add_op_callback(self._record)
         try:
@@ -50,8 +68,18 @@ class Calibration:
 
     def feedback_for(self, matrix: np.ndarray) -> ErrorFeedback | None:
         """How to round a float32 matrix `[outputs, inputs]`, if it was reached."""
-        hessian = self._hessians.get(_key(matrix, matrix.shape[1]))
-        return hessian.feedback() if hessian else None
+        key = _Key.of(matrix, matrix.shape[1])
+        record = self._records.get(key) or self._record_of_a_multiple(matrix, key)
+        return record.hessian.feedback() if record else None
+
+    def _record_of_a_multiple(self, matrix: np.ndarray, key: _Key) -> _Record | None:
+        """The converter folds a factor, such as attention's scale, into the weights."""
+        proportions = _proportions(matrix)
+        for other, record in self._records.items():
+            same_size = (other.num_inputs, other.size) == (key.num_inputs, key.size)
+            if same_size and np.allclose(record.proportions, proportions, rtol=1e-5):
+                return record
+        return None
 
     def _record(
         self,
@@ -70,10 +98,11 @@ class Calibration:
         if num_axes and inputs[1].dtype == tf.float32:
             x, kernel = map(np.asarray, inputs)
             rows = x.reshape(-1, np.prod(x.shape[-num_axes:]))
-            key = _key(kernel, rows.shape[1])
-            if key not in self._hessians:
-                self._hessians[key] = Hessian(rows.shape[1])
-            self._hessians[key].add(rows)
+            key = _Key.of(kernel, rows.shape[1])
+            if key not in self._records:
+                hessian = Hessian(key.num_inputs)
+                self._records[key] = _Record(hessian, _proportions(kernel))
+            self._records[key].hessian.add(rows)
 
 
 def _read(adapter: Adapter, sample: PromptBatch) -> None:
@@ -107,6 +136,7 @@ def _num_input_axes(
     return len(shared) if is_plain else 0
 
 
-def _key(matrix: np.ndarray, num_inputs: int) -> tuple[int, ...]:
-    """The same for all arrangements of a matrix's values."""
-    return num_inputs, matrix.size, int(matrix.view("uint32").sum(dtype="uint64"))
+def _proportions(matrix: np.ndarray) -> np.ndarray:
+    """Two numbers that are the same for all positive multiples of a matrix."""
+    mean_magnitude = np.abs(matrix).mean(dtype="float64")
+    return np.array([matrix.min(), matrix.max()]) / (mean_magnitude or 1)

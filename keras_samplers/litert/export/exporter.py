@@ -1,6 +1,8 @@
 """`export`: checks the arguments against the model, then writes and tests the file."""
 
 import os
+import textwrap
+import warnings
 from collections.abc import Callable
 
 import keras
@@ -107,7 +109,7 @@ def export(
         calibration = None
         if calibrates:
             progress.begin_stage("Calibrating")
-            calibration = Calibration(keras_models, calibration_samples())
+            calibration = _calibrate(keras_models, calibration_samples, options)
         progress.begin_stage("Tracing")
         if options.is_litert:
             manifest = _manifest(pipeline, inputs, options, constraints)
@@ -131,6 +133,26 @@ def export(
         verification.verify(inputs, live_signatures.trace_generate(), loaders, exact)
         if options.is_litert:
             self_test.add(path, inputs, options.quantize is not None)
+
+
+def _calibrate(
+    keras_models: list[keras.Model],
+    samples: Callable[[], list[PromptBatch]],
+    options: ExportOptions,
+) -> Calibration | None:
+    """A model that fails on its own samples gets plain rounding, with a warning."""
+    try:
+        return Calibration(keras_models, samples())
+    except Exception as error:  # A model may be anybody's code.
+        if options.calibration is not None:
+            raise
+        warnings.warn(
+            "The model failed on its own samples, so its weights are rounded plainly, "
+            "which is less exact. Pass samples as `calibration`, or False. "
+            f"Received: {type(error).__name__}: {textwrap.shorten(str(error), 200)}",
+            stacklevel=4,
+        )
+        return None
 
 
 def _deployment(options: ExportOptions) -> Deployment:

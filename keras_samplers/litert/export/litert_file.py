@@ -1,6 +1,7 @@
 """Writes the signatures as a LiteRT file: converts them, then completes the file."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import keras
 
 from keras_samplers import backend
 from keras_samplers.arguments import size_limits
-from keras_samplers.litert.export import converter, saved_model, self_test
+from keras_samplers.litert.export import converter, quantize, saved_model, self_test
 from keras_samplers.litert.export.calibration import Calibration
 from keras_samplers.litert.export.options import ExportOptions
 from keras_samplers.litert.export.progress import ExportProgress
@@ -25,6 +26,7 @@ from keras_samplers.process.garbage import paused_collection
 
 # LiteRT.js has 2 GB for the file, and a packed copy for each pass of the model in it.
 _COPIES_IN_A_BROWSER = 5
+_COPIES_WITH_EXTEND = 6
 
 
 def check_size(
@@ -51,14 +53,27 @@ def check_size(
             "A model off the fast path may have 2 GB of weights, as float32. "
             f"Received: {converted_bytes / 2**30:.1f} GB of weights"
         )
-    stored_bytes = sum(param_counts) * options.weight_bits // 8
-    copies = _COPIES_IN_A_BROWSER + options.prompt_cache
-    if options.is_for_web and stored_bytes * copies > size_limits.FLATBUFFER_BYTES:
+    vocab_size = models.adapters[0].vocab_size
+    stored_bytes = sum(
+        _stored_bytes(weight.shape, options.weight_bits, vocab_size)
+        for model in keras_models
+        for weight in model.weights
+    )
+    copies = _COPIES_WITH_EXTEND if options.prompt_cache else _COPIES_IN_A_BROWSER
+    room = size_limits.FLATBUFFER_BYTES / copies
+    if options.is_for_web and stored_bytes > room:
         raise ValueError(
-            "A browser has room for 400 MB of weights, or 335 with a prompt cache; "
+            f"A browser has room for {room / 1e6:.0f} MB of this file's weights; "
             "`quantize` makes them smaller. "
             f"Received: {stored_bytes / 1e6:.0f} MB of weights"
         )
+
+
+def _stored_bytes(shape: tuple[int, ...], bits: float, vocab_size: int) -> float:
+    """At 4 bits, a table of tokens keeps 8, and any other matrix has its scales."""
+    if bits == 4:
+        bits = 8 if vocab_size in shape else 4 + 16 / quantize.BLOCK_SIZE
+    return math.prod(shape) * bits / 8
 
 
 def write(

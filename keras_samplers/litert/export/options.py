@@ -1,8 +1,9 @@
 """The options of an export, and the checks of them that need no model."""
 
 import dataclasses
+import os
 import typing
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from keras_samplers.arguments import checks
 from keras_samplers.arguments.checks import complaint
@@ -46,9 +47,7 @@ class ExportOptions:
         checks.flag("runtime_settings", self.runtime_settings)
         checks.flag("text_output", self.text_output)
         checks.flag("prompt_cache", self.prompt_cache)
-        if self.calibration is not None and self.quantize != "int4":
-            expected = 'None, unless `quantize` is "int4"'
-            raise ValueError(complaint("calibration", expected, self.calibration))
+        self._check_calibration()
         checks.choice("verbose", self.verbose, (False, True, 0, 1))
         is_empty_list = self.chooses_constraint and not self.constraint
         all_valid = all(isinstance(item, Constraint) for item in self.constraints)
@@ -58,6 +57,18 @@ class ExportOptions:
         if self.chat.tools and self.constraints and not self.chooses_constraint:
             expected = "a list or None, since with `tools` an input of the file chooses"
             raise ValueError(complaint("constraint", expected, self.constraint))
+
+    def _check_calibration(self) -> None:
+        value = self.calibration
+        if value is None or value is False:
+            return
+        if self.quantize != "int4":
+            expected = 'None, unless `quantize` is "int4"'
+            raise ValueError(complaint("calibration", expected, value))
+        names_a_file = isinstance(value, str | os.PathLike) and os.path.isfile(value)
+        if names_a_file or value is True or isinstance(value, Mapping):
+            expected = "texts or sources themselves, None or False, and no path or dict"
+            raise TypeError(complaint("calibration", expected, value))
 
     def _check_litert_option(
         self, name: str, value: str | None, choices: Sequence[str | None]

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import mmap
 from pathlib import Path
 from typing import Any
 
@@ -42,13 +41,18 @@ def add(path: Path, inputs: FileInputs, is_quantized: bool) -> None:
     self_test["tolerance"] = _TOLERANCES[is_quantized]
     if is_quantized and _score(self_test) <= _SURE_SCORE:
         del self_test["outputs"]["token_ids"]
-    old = reading.read_manifest(path)
-    old_content = with_room(old)
-    content = dataclasses.replace(old, self_test=self_test).encode()
-    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
-        start = memory.find(old_content)
-        assert start > 0
-        memory[start : start + len(old_content)] = content.ljust(len(old_content))
+    _write_into_manifest(path, self_test)
+
+
+def _write_into_manifest(path: Path, self_test: dict[str, Any]) -> None:
+    from ai_edge_litert.schema_py_generated import Model  # A SavedModel needs none.
+
+    memory = np.memmap(path, mode="r+")
+    room = reading.manifest_bytes(Model.GetRootAs(memory.data))
+    assert room is not None
+    manifest = dataclasses.replace(Manifest.decode(room.tobytes()), self_test=self_test)
+    room[:] = np.frombuffer(manifest.encode().ljust(len(room)), "uint8")
+    memory.flush()
 
 
 def _run(runtime: Runtime, inputs: FileInputs, attempt: int) -> dict[str, Any]:

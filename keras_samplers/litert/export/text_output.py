@@ -2,7 +2,10 @@
 
 import contextlib
 import dataclasses
+import itertools
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -23,6 +26,19 @@ from keras_samplers.text.tokenizer import Tokenizer
 
 # The indices of a file's spellings. Each constraint has its own.
 _CONTINUATION, _NEW_TURN, _FIRST_CONSTRAINT = range(3)
+
+_CALL_ID = "a1b2c3d4e"  # Mistral's template demands nine letters and digits.
+_CALL = {"id": _CALL_ID, "type": "function", "function": {"name": "f", "arguments": {}}}
+_BEFORE_A_RESULT = [
+    {"role": "user", "content": "Hello"},
+    {"role": "assistant", "content": "", "tool_calls": [_CALL]},
+]
+# What a reply may follow: the earlier messages, and the last one without its content.
+_ENDINGS: list[tuple[list[Any], dict[str, str]]] = [
+    ([], {"role": "user"}),
+    ([], {"role": "system"}),
+    (_BEFORE_A_RESULT, {"role": "tool", "name": "f", "tool_call_id": _CALL_ID}),
+]
 
 
 class TextOutput:
@@ -127,12 +143,12 @@ def _new_turns(
     """The ids with which the template may open a reply, and the tags that one shows."""
     openings = set()
     tags = {}
-    for variables in THINKING_SWITCHES:
+    for variables, (earlier, last) in itertools.product(THINKING_SWITCHES, _ENDINGS):
         options = dataclasses.replace(chat, variables=variables)
-        # A template that refuses a plain question opens no reply that could be known.
-        with contextlib.suppress(ValueError):
+        # A template may refuse such a conversation, or leave out a part of it.
+        with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
             prompts = [
-                ChatPrompt([{"role": "user", "content": text}], tokenizer, options)
+                ChatPrompt([*earlier, last | {"content": text}], tokenizer, options)
                 for text in ("Hello", "12?")
             ]
             first, second = (prompt.token_ids()[::-1] for prompt in prompts)

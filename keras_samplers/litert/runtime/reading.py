@@ -5,6 +5,8 @@ import struct
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from keras_samplers.litert.runtime import versions
 from keras_samplers.litert.runtime.manifest import (
     METADATA_NAME,
@@ -87,12 +89,17 @@ def _tensor_types(model: "Model") -> set[int]:
     return {tensor.Type() for graph in graphs for tensor in _vector(graph, "Tensors")}
 
 
-def _stored_manifest(model: "Model") -> Manifest | None:
+def manifest_bytes(model: "Model") -> np.ndarray | None:
+    """A view of the manifest's JSON within the file, if it has one."""
     for entry in _vector(model, "Metadata"):
         if entry.Name() == METADATA_NAME.encode():
-            content = model.Buffers(entry.Buffer()).DataAsNumpy().tobytes()
-            return Manifest.decode(content)
+            return model.Buffers(entry.Buffer()).DataAsNumpy()
     return None
+
+
+def _stored_manifest(model: "Model") -> Manifest | None:
+    content = manifest_bytes(model)
+    return None if content is None else Manifest.decode(content.tobytes())
 
 
 def _manifest_from_signatures(model: "Model") -> Manifest:
