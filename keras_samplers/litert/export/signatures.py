@@ -324,4 +324,8 @@ def _trace(
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     parameters = [inspect.Parameter(name, kind) for name in specs]
     vars(endpoint)["__signature__"] = inspect.Signature(parameters)
-    return tf.function(endpoint, input_signature=list(specs.values()), autograph=False)
+    wrapper = tf.function(
+        endpoint, input_signature=list(specs.values()), autograph=False
+    )
+    wrapper.get_concrete_function()  # Traced by a call, it would warn of retracing.
+    return wrapper
