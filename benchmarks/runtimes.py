@@ -29,7 +29,7 @@ def verdict(path: str, self_test: str) -> str:
 
     test = json.loads(self_test)
     try:
-        interpreter = Interpreter(model_path=path)
+        interpreter = Interpreter(model_path=path, num_threads=2)
     except ValueError:
         return "refused"
     run = {

@@ -22,8 +22,9 @@ expose({
   async chat(messages, { stopStrings, ...settings }, show) {
     prompts ??= new ChatPrompts(model.manifest);
     // What a constraint allows is never cut.
-    const isConstrained = model.manifest.chooses_constraint ? settings.constraint >= 0 : model.manifest.constraints.length;
-    const endings = isConstrained ? [] : [...stopStrings, ...(model.manifest.call_defaults.stop_strings ?? [])];
+    const { chooses_constraint: hasSwitch, constraints, call_defaults: defaults } = model.manifest;
+    const isConstrained = hasSwitch ? settings.constraint >= 0 : constraints.length > 0;
+    const endings = isConstrained ? [] : [...stopStrings, ...(defaults.stop_strings ?? [])];
     const seed = Math.floor(Math.random() * 2 ** 31);
     let answer;
     for await (answer of model.stream(prompts.encode(messages), { seed, ...settings })) {
@@ -53,8 +54,8 @@ expose({
 /** Ends an answer at a stop string, and holds back what may be the beginning of one. */
 function beforeStopString(answer, strings) {
   const { text, reason } = answer;
-  const found = strings.map((string) => text.indexOf(string)).filter((index) => index >= 0);
-  if (found.length) return { ...answer, text: text.slice(0, Math.min(...found)), reason: STOP };
+  const starts = strings.map((string) => text.indexOf(string)).filter((index) => index >= 0);
+  if (starts.length) return { ...answer, text: text.slice(0, Math.min(...starts)), reason: STOP };
   for (let end = 0; !reason && end < text.length; end++) {
     if (strings.some((string) => string.startsWith(text.slice(end)))) return { ...answer, text: text.slice(0, end) };
   }

@@ -32,7 +32,7 @@ _PREVENT_FOLDING_OP = "DeepCopy"
 # channels of the fast path's output layer.
 _MIN_QUANTIZED_INPUTS = 16
 _MIN_QUANTIZED_VALUES = 1024
-# By the bits of a weight. LiteRT before 2.1 would take int4 at version 12, and compute
+# By the bits of a weight. LiteRT before 2.1 would take int4 at version 12, and may get
 # wrong numbers. It does not know version 14, and so refuses such a file in any app.
 _FULLY_CONNECTED_VERSIONS = {32: 5, 8: 12, 4: 14}
 _NO_TENSOR = -1  # The index of an optional input that an op lacks.

@@ -4,8 +4,8 @@ import re
 
 Version = tuple[int, ...]
 
-OLDEST = (1, 2, 0)  # 1.0 crashes, and some wheels of 1.1 open no file.
-INT4 = (2, 1, 0)  # Earlier ones load block-wise weights, and compute wrong numbers.
+OLDEST = (1, 2, 0)  # 1.0 crashes, and 1.1.0 fails on `num_threads`.
+INT4 = (2, 1, 0)  # Some earlier ones compute wrong numbers for block-wise weights.
 COMPILED_MODEL = (2, 3, 0)  # Before this, that API is missing, fails or floods the log.
 # For the first two, the first TensorFlow Lite that is known to be as new.
 TENSORFLOW_LITE = {OLDEST: (2, 20, 0), INT4: (2, 21, 0)}
