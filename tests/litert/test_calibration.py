@@ -7,11 +7,14 @@ import keras
 import numpy as np
 import pytest
 
+import keras_samplers as ks
+from keras_samplers import cli
 from keras_samplers.generation import calibration_samples
 from keras_samplers.litert.export import exporter, gptq
 from keras_samplers.litert.export.calibration import Calibration
 from keras_samplers.text.chat.options import ChatOptions
 from keras_samplers.text.prompt_batch import PromptBatch
+from tests import ROOT
 from tests.support import encoder_decoders as toys
 from tests.support.models import (
     Letters,
@@ -149,3 +152,21 @@ def test_sources_reach_the_encoder_and_their_answers_the_decoder(build, sources)
     kernels = [x.kernel.numpy() for x in layers if isinstance(x, keras.layers.Dense)]
     assert kernels
     assert all(calibration.feedback_for(kernel.T) for kernel in kernels)
+
+
+@pytest.mark.parametrize(
+    ("flags", "calibration"),
+    [("", None), ("--no-calibration", False), ("--calibration a.csv", ["a, b", "é"])],
+)
+def test_the_command_passes_its_flags_on(flags, calibration, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.csv").write_text('text\r\n"a, b"\r\né\r\n', "utf-8-sig")
+    options = {}
+    monkeypatch.setattr(ks.Generator, "export", lambda *_, **x: options.update(x))
+    model = ROOT / "tests/release/stored/1/generator.keras"
+    command = (
+        "export a.tflite --max-length 8 --quantize int4 --text-output --prompt-cache"
+    )
+    assert not cli.main([*command.split(), *flags.split(), "--model", str(model)])
+    assert options["calibration"] == calibration
+    assert (options["text_output"], options["prompt_cache"]) == (True, True)
