@@ -156,11 +156,15 @@ def test_sources_reach_the_encoder_and_their_answers_the_decoder(build, sources)
 
 @pytest.mark.parametrize(
     ("flags", "calibration"),
-    [("", None), ("--no-calibration", False), ("--calibration a.csv", ["a, b", "é"])],
+    [
+        ("", None),
+        ("--no-calibration", False),
+        ("--calibration a.csv --prompt-key body", ["a, b", "é"]),
+    ],
 )
 def test_the_command_passes_its_flags_on(flags, calibration, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "a.csv").write_text('text\r\n"a, b"\r\né\r\n', "utf-8-sig")
+    (tmp_path / "a.csv").write_text('body\r\n"a, b"\r\né\r\n', "utf-8-sig")
     options = {}
     monkeypatch.setattr(ks.Generator, "export", lambda *_, **x: options.update(x))
     model = ROOT / "tests/release/stored/1/generator.keras"
