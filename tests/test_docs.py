@@ -47,6 +47,8 @@ def cases():
             marks = []
             if "hf://" in text or "keras-samplers" in text:
                 marks += [pytest.mark.hub, pytest.mark.slow, pytest.mark.turns(4)]
+            elif ".fit(" in text:
+                marks += [pytest.mark.slow, pytest.mark.turns(2)]
             if "KERAS_BACKEND=jax" in text:
                 marks.append(pytest.mark.jax)
             yield pytest.param(examples, id=page.name, marks=marks)

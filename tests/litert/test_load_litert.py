@@ -385,12 +385,12 @@ def test_a_cache_of_another_model_is_dropped_with_one_line(live, loaded, path):
         loaded.generate(**call, cache=True)
 
 
-def test_extend_reads_each_row_after_its_own_state(live, signatures):
+def test_extend_reads_each_row_after_its_own_state(loaded, signatures):
     earlier = [[5, 9, 7, 8, 6, 6], [9, 9, 4, 11, 12]]
     state = state_in(stepwise(signatures, app_inputs(earlier, [0, 0]))[-1])
     prompts = [[5, 9, 7, 8, 20, 21], [9, 9, 4, 30, 31, 32, 33]]
     inputs = app_inputs(prompts, [1, 2])
-    expected = live.decode(prompts, MAX_LENGTH, seed=[1, 2])
+    expected = loaded.decode(prompts, MAX_LENGTH, seed=[1, 2])
     outputs = stepwise(signatures, inputs, state)[-1]
     assert_same(outputs, expected)
     reused = chat_file().metadata["keras_samplers"]["prompt_cache"]["reused"]

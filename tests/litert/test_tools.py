@@ -68,8 +68,9 @@ def test_it_answers_as_the_live_model(export, choice, thinks):
 def test_its_text_shows_the_tags_that_are_special_tokens(export):
     file = export.loaded
     ids = file.tokenize(QUESTION)
+    verdict = {"constraint": 0, "tool_choice": "none"}
     texts = []
-    for number, options in [(1, {}), (0, {"constraint": 0})]:  # 1 is for the tools.
+    for number, options in [(1, {}), (0, verdict)]:  # 1 is for the tools.
         inputs = inputs_for([ids], LENGTH, [0]) | {"constraint": np.int32([number])}
         texts.append(file.generate(QUESTION, max_length=LENGTH, **options))
         assert_gives_texts(export.interpreter, inputs, texts[-1:])

@@ -97,7 +97,10 @@ def results_of(sampler):
 
 @pytest.mark.parametrize(
     "compiled",
-    [False, pytest.param(True, marks=NOW_AND_THEN)],
+    [
+        pytest.param(False, marks=pytest.mark.turns(2)),
+        pytest.param(True, marks=[pytest.mark.slow, pytest.mark.turns(6)]),
+    ],
     ids=["eagerly", "as_stored"],
 )
 @pytest.mark.parametrize(("folder", "config"), list(stored_samplers()))

@@ -57,6 +57,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="int4: round plainly, which is quicker and less exact",
     )
+    add("--input-format", choices=prompt_file.FORMATS, help="that of --calibration")
     add("--prompt-key", metavar="KEY", help="the field or column of --calibration")
     add("--target", choices=("web",), help="litert: a file for LiteRT.js")
     add("--text-output", action="store_true", help="also give the text, as UTF-8")
@@ -121,7 +122,7 @@ def _calibration(args: argparse.Namespace) -> object:
     """The argument `calibration` of `export`."""
     if args.calibration is None:
         return False if args.no_calibration else None
-    prompts = prompt_file.read(args.calibration, None, args.prompt_key)
+    prompts = prompt_file.read(args.calibration, args.input_format, args.prompt_key)
     return [prompt.value for prompt in prompts]
 
 

@@ -116,6 +116,7 @@ def test_sources_that_training_would_have_to_pad():
         unmasked.fit([[4], [5]], TEXTS)
 
 
+@pytest.mark.slow
 @pytest.mark.turns(3)
 def test_a_quantized_model_with_lora_answers_from_its_new_layers():
     net = toys.hub_captioner()
