@@ -174,9 +174,10 @@ def assert_gives_texts(signatures, inputs, expected, streams=True):
 def passes_self_test(file, signatures):
     """Runs the test in the file's metadata, as the manual says."""
     test = file.metadata["keras_samplers"]["self_test"]
+    unused = Export(None, file.path).interpreter  # A call would change its shapes.
     inputs = {
         name: np.resize(test["inputs"][name], x["shape"]).astype(x["dtype"])
-        for name, x in file.interpreter["generate"].get_input_details().items()
+        for name, x in unused["generate"].get_input_details().items()
     }
     outputs = signatures["generate"](**inputs)
     return all(
